@@ -1,0 +1,1 @@
+"""The `rbmlm` command: thin subcommands over the other packages."""

@@ -1,0 +1,123 @@
+"""Arguments that several commands share."""
+
+import argparse
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+if TYPE_CHECKING:
+    from rbmlm.interface import Scorer
+
+Parser: TypeAlias = argparse.ArgumentParser
+Arguments: TypeAlias = argparse.Namespace
+Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
+
+TEXT_SETTINGS = ("lowercase", "fold_digits", "unicode_form", "tokenize", "factors")
+_MAX_THREADS = 1024
+
+
+def add_command(commands: Commands, name: str, run: Callable[[Arguments], None]) -> Parser:
+    """Add a subcommand, described by its function's docstring."""
+    about = run.__doc__ or ""
+    parser = commands.add_parser(
+        name, help=about.partition("\n")[0], description=about, allow_abbrev=False
+    )
+    parser.add_argument("-q", "--quiet", action="store_true", help="print only warnings and errors")
+    parser.set_defaults(run=run, parser=parser)
+    return parser
+
+
+def whole_number(low: int, high: int = 2**31 - 1) -> Callable[[str], int]:
+    """Return an argument type for a closed range."""
+
+    def number(text: str) -> int:
+        if not low <= int(text) <= high:
+            raise argparse.ArgumentTypeError(f"must be from {low} to {high}")
+        return int(text)
+
+    return number
+
+
+def add_encoding(parser: Parser) -> None:
+    """Add --encoding."""
+    parser.add_argument(
+        "--encoding",
+        default="utf-8",
+        metavar="NAME",
+        help="of the input files (default: UTF-8, or as a byte order mark says)",
+    )
+
+
+def add_threads(parser: Parser, about: str = "default: all cores") -> None:
+    """Add --threads."""
+    parser.add_argument("--threads", type=whole_number(1, _MAX_THREADS), metavar="T", help=about)
+
+
+def add_cache_dir(parser: Parser) -> None:
+    """Add --cache-dir."""
+    parser.add_argument(
+        "--cache-dir", metavar="DIR", help="default: $RBMLM_CACHE_DIR, or ~/.cache/rbmlm"
+    )
+
+
+def _columns(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(int, text.split(",")))
+    except ValueError:
+        raise argparse.ArgumentTypeError("write field numbers, such as 0,1") from None
+
+
+def add_text_settings(parser: Parser) -> None:
+    """Add the flags of `TextSettings`. Those not given stay out of the parsed arguments."""
+    group = parser.add_argument_group(
+        "text settings, which a model remembers", argument_default=argparse.SUPPRESS
+    )
+    group.add_argument("--lowercase", action="store_true", help="fold case")
+    group.add_argument("--fold-digits", action="store_true", help="replace each run of digits by #")
+    group.add_argument("--unicode-form", choices=["NFC", "NFKC"], help="default: NFC")
+    group.add_argument("--tokenize", action="store_true", help="run Moses' tokeniser on raw text")
+    group.add_argument("--language", metavar="CODE", help="the tokeniser's language (default: en)")
+    group.add_argument(
+        "--factors", type=_columns, metavar="0,1", help="read house|NN, and use these fields"
+    )
+
+
+def text_settings(arguments: Arguments) -> dict[str, Any]:
+    """Return the text settings that were given."""
+    given = {name: getattr(arguments, name) for name in TEXT_SETTINGS if name in arguments}
+    if "tokenize" in given:
+        given["tokenize"] = getattr(arguments, "language", "en")
+    elif "language" in arguments:
+        arguments.parser.error("--language goes with --tokenize")
+    return given
+
+
+def add_connection(parser: Parser) -> None:
+    """Add the flags that go with --server."""
+    group = parser.add_argument_group("with --server")
+    group.add_argument(
+        "--model-name", default="", metavar="NAME", help="the model's name on the server"
+    )
+    group.add_argument(
+        "--model-hash", default="", metavar="HASH", help="fail unless the model has this hash"
+    )
+    group.add_argument(
+        "--timeout", type=float, default=60.0, metavar="SECONDS", help="for each call (default: 60)"
+    )
+
+
+def open_scorer(arguments: Arguments, model: str | None, server: str | None) -> "Scorer":
+    """Return a client if `server` is given, and else the local model."""
+    if server is not None:
+        from rbmlm_client import Client
+
+        return Client(
+            server,
+            model=arguments.model_name,
+            model_hash=arguments.model_hash,
+            timeout=arguments.timeout,
+        )
+    if model is None:
+        arguments.parser.error("give a MODEL, or --server HOST:PORT")
+    from rbmlm.scorer import load
+
+    return load(model, getattr(arguments, "cache_dir", None))

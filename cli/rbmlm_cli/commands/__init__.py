@@ -1,0 +1,1 @@
+"""Each module adds its subcommands with `register`, and imports heavy code only to run them."""

@@ -1,0 +1,117 @@
+"""`rbmlm info`, `export` and `eval`."""
+
+import dataclasses
+import json
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from rbmlm.files import check_output
+from rbmlm_cli.arguments import (
+    Arguments,
+    Commands,
+    add_command,
+    add_connection,
+    add_encoding,
+    add_threads,
+    open_scorer,
+)
+
+if TYPE_CHECKING:
+    from rbmlm.interface import ModelInfo
+
+
+def register(commands: Commands) -> None:
+    """Add the subcommands."""
+    parser = add_command(commands, "info", info)
+    parser.add_argument("model", nargs="?", metavar="MODEL")
+    parser.add_argument("--server", metavar="HOST:PORT", help="describe a server's model")
+    parser.add_argument("--json", action="store_true", help="write one JSON object")
+    add_connection(parser)
+
+    parser = add_command(commands, "export", export)
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument(
+        "--npz", required=True, metavar="FILE", help="the folded arrays words, W, a and b"
+    )
+
+    parser = add_command(commands, "eval", evaluate)
+    parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("file", nargs="?", default="-", metavar="FILE")
+    parser.add_argument("--json", action="store_true", help="write one JSON object")
+    add_threads(parser)
+    add_encoding(parser)
+
+
+def info(arguments: Arguments) -> None:
+    """Describe a model, and how it was trained."""
+    from rbmlm.modelfile import read_info
+
+    if (arguments.model is None) == (arguments.server is None):
+        arguments.parser.error("give either a MODEL or --server HOST:PORT")
+    model = (
+        read_info(arguments.model)
+        if arguments.model
+        else open_scorer(arguments, None, arguments.server).info
+    )
+    if arguments.json:
+        print(json.dumps(dataclasses.asdict(model), ensure_ascii=False))
+    else:
+        for name, value in _summary(model):
+            print(f"{name:<16}{value}")
+
+
+def _summary(model: "ModelInfo") -> Iterator[tuple[str, object]]:
+    yield "hash", model.hash
+    yield "format version", model.format_version
+    yield "order", model.order
+    yield "hidden units", model.hidden
+    yield "vocabulary", " + ".join(f"{size:,}" for size in model.vocabulary_sizes)
+    for block in model.sub_blocks:
+        factor = f" of factor {model.text.factors[block['factor']]}" if model.text.factors else ""
+        size = (
+            f", with shared embeddings of size {block['embedding_size']}"
+            if block["embedding_size"]
+            else ""
+        )
+        yield "sub-block", f"{block['role']}{factor}: {block['units']:,} units{size}"
+    text = dataclasses.asdict(model.text)
+    yield (
+        "text",
+        ", ".join(
+            name if value is True else f"{name}={value}" for name, value in text.items() if value
+        ),
+    )
+    if "options" in (training := model.training):
+        yield (
+            "trained on",
+            "{words:,} words in {sentences:,} sentences".format(**training["corpus"]),
+        )
+        yield "objective", training["options"]["objective"]
+        yield (
+            "epochs",
+            f"{len(training['history'])}, of which epoch {training['best_epoch']} is kept",
+        )
+
+
+def export(arguments: Arguments) -> None:
+    """Write a model in a form that other programs read."""
+    from rbmlm.modelfile import export_npz, read_model
+
+    check_output(arguments.npz, [arguments.model])
+    export_npz(read_model(arguments.model), arguments.npz)
+
+
+def evaluate(arguments: Arguments) -> None:
+    """Guess each word of a text from both sides, and report how well that went."""
+    import rbmlm
+    import rbmlm_training
+
+    model = rbmlm.read_model(arguments.model)
+    result = rbmlm_training.evaluate(
+        model, arguments.file, encoding=arguments.encoding, threads=arguments.threads
+    )
+    if arguments.json:
+        print(json.dumps(dataclasses.asdict(result)))
+    else:
+        for name, value in dataclasses.asdict(result).items():
+            print(f"{name:<19}{round(value, 4)}")

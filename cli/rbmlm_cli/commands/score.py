@@ -1,0 +1,108 @@
+"""`rbmlm score`."""
+
+import json
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from rbmlm.text.lines import split_words
+from rbmlm.text.reader import read_blocks
+from rbmlm_cli.arguments import (
+    Arguments,
+    Commands,
+    add_cache_dir,
+    add_command,
+    add_connection,
+    add_encoding,
+    open_scorer,
+)
+
+if TYPE_CHECKING:
+    from rbmlm.interface import ModelInfo, Scores
+
+
+def register(commands: Commands) -> None:
+    """Add the subcommand."""
+    parser = add_command(commands, "score", score)
+    parser.add_argument("model", nargs="?", metavar="MODEL", help="left out with --server")
+    parser.add_argument("file", nargs="?", metavar="FILE", help="default: standard input")
+    parser.add_argument("--server", metavar="HOST:PORT[,...]", help="score over gRPC")
+    parser.add_argument(
+        "--words",
+        action="store_true",
+        help="also give each word's score: that of the n-gram it ends",
+    )
+    parser.add_argument("--json", action="store_true", help="write a JSON object for each line")
+    parser.add_argument(
+        "--free-energy", action="store_true", help="print +ΣF, for which lower is better"
+    )
+    parser.add_argument("--no-bos", action="store_true", help="leave out the n-grams with <s>")
+    parser.add_argument("--no-eos", action="store_true", help="leave out the n-grams with </s>")
+    add_encoding(parser)
+    add_cache_dir(parser)
+    add_connection(parser)
+
+
+def score(arguments: Arguments) -> None:
+    """Print a score for each line: higher is better, and it is not a probability."""
+    file = arguments.file
+    if arguments.server is not None:
+        if file is not None:
+            arguments.parser.error("give a MODEL or --server, not both")
+        file = arguments.model
+    scorer = open_scorer(arguments, arguments.model, arguments.server)
+    blocks = read_blocks(file or "-", arguments.encoding)
+    bos, eos = not arguments.no_bos, not arguments.no_eos
+    for lines, scores in scorer.score_blocks(blocks, bos=bos, eos=eos, details=arguments.words):
+        if arguments.free_energy:
+            scores = scores._replace(totals=-scores.totals, ngram_scores=-scores.ngram_scores)
+        if arguments.words or arguments.json:
+            name = "free_energy" if arguments.free_energy else "score"
+            records = _records(scores, name)
+            if arguments.words:
+                records = _with_words(records, lines, scores, scorer.info, bos, eos)
+            output = (
+                json.dumps(record, ensure_ascii=False) if arguments.json else _plain(record, name)
+                for record in records
+            )
+            sys.stdout.write("".join(f"{line}\n" for line in output))
+        else:
+            sys.stdout.write("%.6f\n" * len(scores.totals) % tuple(scores.totals.tolist()))
+        sys.stdout.flush()
+    scorer.check_text()
+
+
+def _records(scores: "Scores", name: str) -> Iterator[dict[str, Any]]:
+    columns = scores.totals.tolist(), scores.word_counts.tolist(), scores.unknown_counts.tolist()
+    for total, words, unknown in zip(*columns, strict=True):
+        yield {name: round(total, 6), "word_count": words, "unknown_count": unknown}
+
+
+def _with_words(
+    records: Iterator[dict[str, Any]],
+    lines: bytes,
+    scores: "Scores",
+    info: "ModelInfo",
+    bos: bool,
+    eos: bool,
+) -> Iterator[dict[str, Any]]:
+    """Give each word the n-gram that it ends, and `</s>` all the closing ones."""
+    ngram_scores, flags = iter(scores.ngram_scores.tolist()), iter(scores.unknown_flags.tolist())
+    for record, line in zip(records, info.text.normalize(lines).decode().split("\n"), strict=False):
+        words = split_words(line)
+        ends = range(len(words) + (info.order - 1) * eos)
+        values = [next(ngram_scores) if bos or end >= info.order - 1 else 0.0 for end in ends]
+        unknown = [next(flags) for _ in words]
+        if eos:
+            values[len(words) :] = [sum(values[len(words) :])]
+            words, unknown = [*words, "</s>"], [*unknown, False]
+        yield record | {
+            "words": words,
+            "word_scores": [round(value, 6) for value in values],
+            "unknown": unknown,
+        }
+
+
+def _plain(record: dict[str, Any], name: str) -> str:
+    pairs = zip(record["words"], record["word_scores"], strict=True)
+    return "\t".join([f"{record[name]:.6f}", *(f"{word} {value:.6f}" for word, value in pairs)])

@@ -1,0 +1,138 @@
+"""`rbmlm train` and `rbmlm classes`."""
+
+import argparse
+import dataclasses
+import logging
+import sys
+from typing import Any
+
+from rbmlm.files import check_output
+from rbmlm_cli.arguments import (
+    Arguments,
+    Commands,
+    Parser,
+    add_command,
+    add_encoding,
+    add_text_settings,
+    add_threads,
+    text_settings,
+    whole_number,
+)
+from rbmlm_training.options import DEFAULT_CLASSES, MAX_CLASSES, TrainingOptions, flag
+
+_logger = logging.getLogger("rbmlm")
+
+
+def register(commands: Commands) -> None:
+    """Add the subcommands."""
+    parser = add_command(commands, "train", train)
+    _add_corpus(parser, "MODEL")
+    parser.add_argument(
+        "--valid", metavar="FILE", help="validation text (default: 1%% of the corpus)"
+    )
+    parser.add_argument(
+        "--class-file",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="classes from mkcls, Brown clustering or word2vec; may be repeated",
+    )
+    parser.add_argument("--vocab", metavar="FILE", help="keep only these words, one on each line")
+    parser.add_argument("--init", metavar="MODEL", help="adapt this model, and add the new words")
+    parser.add_argument("--resume", action="store_true", help="go on from MODEL.checkpoint")
+    parser.add_argument("--log", metavar="FILE", help="write a JSON line for each epoch")
+    parser.add_argument("--plot", metavar="FILE", help="draw the learning curve (.png, .svg, .pdf)")
+    _add_training_options(parser)
+
+    parser = add_command(commands, "classes", classes)
+    _add_corpus(parser, "FILE")
+    parser.add_argument(
+        "--classes", type=whole_number(1, MAX_CLASSES), default=50, metavar="C", help="default: 50"
+    )
+    parser.add_argument(
+        "--min-count", type=whole_number(1), default=1, metavar="N", help="leave out rarer words"
+    )
+
+
+def _add_corpus(parser: Parser, output: str) -> None:
+    parser.add_argument(
+        "corpus", nargs="*", default=["-"], metavar="CORPUS", help="one sentence on each line"
+    )
+    parser.add_argument("-o", "--output", required=True, metavar=output, help="the file to write")
+    parser.add_argument("--work-dir", metavar="DIR", help="for the encoded corpus, 4 bytes a word")
+    add_threads(parser)
+    add_encoding(parser)
+    add_text_settings(parser)
+
+
+def _add_training_options(parser: Parser) -> None:
+    """Flags that are not given stay out of the arguments, so --resume and --init can supply them."""
+    group = parser.add_argument_group("model and objective", argument_default=argparse.SUPPRESS)
+    for field in dataclasses.fields(TrainingOptions):
+        kind, default = field.metadata["kind"], field.default
+        details: dict[str, Any] = {"type": kind, "metavar": "N" if kind is int else "X"}
+        if kind is bool:
+            details = {"action": argparse.BooleanOptionalAction if default else "store_true"}
+        elif kind is str:
+            details = {"choices": field.metadata["allowed"]}
+        elif field.name == "classes":
+            details["action"], default = "append", " and ".join(map(str, DEFAULT_CLASSES))
+        about = field.metadata["help"] + (f" (default: {default})" if default else "")
+        group.add_argument(flag(field.name), help=about, **details)
+
+
+def train(arguments: Arguments) -> None:
+    """Train a model on text."""
+    names = [field.name for field in dataclasses.fields(TrainingOptions)]
+    settings = {name: getattr(arguments, name) for name in names if name in arguments}
+    TrainingOptions(**settings)  # refuses bad values before the slow imports
+    import rbmlm_training
+    from rbmlm_training.checkpoint import checkpoint_path
+
+    try:
+        rbmlm_training.train(
+            arguments.corpus,
+            arguments.output,
+            valid=arguments.valid,
+            class_files=arguments.class_file,
+            vocab=arguments.vocab,
+            init=arguments.init,
+            resume=arguments.resume,
+            threads=arguments.threads,
+            encoding=arguments.encoding,
+            work_dir=arguments.work_dir,
+            log=arguments.log,
+            plot=arguments.plot,
+            progress=sys.stderr.isatty() and not arguments.quiet,
+            **settings,
+            **text_settings(arguments),
+        )
+    except KeyboardInterrupt:
+        if checkpoint_path(arguments.output).exists():
+            _logger.warning("interrupted; run the same command with --resume to go on")
+        raise
+    _logger.info("wrote %s", arguments.output)
+
+
+def classes(arguments: Arguments) -> None:
+    """Induce word classes, and write them as mkcls does."""
+    check_output(arguments.output, arguments.corpus)
+    from rbmlm_training import induce_classes
+    from rbmlm_training.wordlists import write_class_file
+
+    induced = induce_classes(
+        arguments.corpus,
+        arguments.classes,
+        threads=arguments.threads,
+        encoding=arguments.encoding,
+        work_dir=arguments.work_dir,
+        min_count=arguments.min_count,
+        **text_settings(arguments),
+    )
+    write_class_file(induced, arguments.output)
+    _logger.info(
+        "wrote %s words in %d classes to %s",
+        f"{len(induced):,}",
+        len(set(induced.values())),
+        arguments.output,
+    )

@@ -1,0 +1,39 @@
+"""Restricted Boltzmann machine language models: the model, its file and its scorer."""
+
+from typing import TYPE_CHECKING
+
+from rbmlm.errors import InputError, LimitError, ModelError, RbmlmError
+from rbmlm.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from rbmlm.interface import Scorer, Scores
+    from rbmlm.model import Model
+    from rbmlm.modelfile import read_model, write_model
+    from rbmlm.scorer import LocalScorer, load
+    from rbmlm.text.settings import TextSettings
+
+__version__ = "0.1.0"
+__all__ = [
+    "InputError",
+    "LimitError",
+    "LocalScorer",
+    "Model",
+    "ModelError",
+    "RbmlmError",
+    "Scorer",
+    "Scores",
+    "TextSettings",
+    "load",
+    "read_model",
+    "write_model",
+]
+__getattr__ = lazy_exports(
+    __name__,
+    {
+        "interface": ["Scorer", "Scores"],
+        "model": ["Model"],
+        "modelfile": ["read_model", "write_model"],
+        "scorer": ["LocalScorer", "load"],
+        "text.settings": ["TextSettings"],
+    },
+)

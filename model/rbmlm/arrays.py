@@ -1,0 +1,31 @@
+"""Array types and aligned allocation."""
+
+import math
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes: TypeAlias = NDArray[np.uint8]
+Flags: TypeAlias = NDArray[np.bool_]
+Floats: TypeAlias = NDArray[np.float32]
+Doubles: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.int32]
+Longs: TypeAlias = NDArray[np.int64]
+Bits: TypeAlias = NDArray[np.uint64]
+
+LANES = 16
+ALIGNMENT = 64
+
+
+def whole_vectors(size: int) -> int:
+    """Round a number of floats up to whole vectors."""
+    return -(-size // LANES) * LANES
+
+
+def aligned_zeros(*shape: int) -> Floats:
+    """Return float32 zeros that start on a cache line."""
+    size = math.prod(shape)
+    spare = np.zeros(size + LANES, np.float32)
+    skip = -spare.ctypes.data % ALIGNMENT // spare.itemsize
+    return spare[skip : skip + size].reshape(shape)

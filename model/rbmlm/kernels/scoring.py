@@ -1,0 +1,117 @@
+"""Sum −F over windows of word ids. `rbmlm.reference` has the same in plain numpy.
+
+Σ_j log(1 + e^x_j) is the log of Π_j (1 + e^b_j · Π_k E[w_k, k, j]), with E = exp(W): the fast
+path only multiplies, and takes one log for a whole sentence.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rbmlm.arrays import LANES, Doubles, Floats, Ints, Longs
+from rbmlm.jit import inlined, kernel
+from rbmlm.kernels.simd import load, log_of_product, multiply_in, splat
+from rbmlm.limits import BOS, EOS
+
+# Products of float32 numbers stay normal while their logs stay within this.
+MAX_REACH = 85.0
+_WINDOWS_PER_LOG = 4096
+
+
+class Tables(NamedTuple):
+    """A folded model. A cell is one word at one position: word × N + position."""
+
+    rows: Floats  # [cells, H in whole vectors]: exp(W), or W itself if `in_logs`
+    sides: Doubles  # [cells, 2]: a; and the reach, max_j |W|, with max |b| added at position 0
+    exp_bias: Floats  # [H in whole vectors]: exp(b), zero in the padding
+    bias: Doubles  # [H]: b
+    first_cells: Longs  # [N × factors]: the cell of id 0, for each id of a window
+    order: int
+    in_logs: bool
+
+
+@inlined
+def _safe_softplus_sum(tables: Tables, ids: Ints, at: int) -> float:
+    """Score the hidden units of one window in float64, whatever the weights."""
+    total = 0.0
+    for unit in range(len(tables.bias)):
+        x = tables.bias[unit]
+        product = 1.0
+        for place in range(len(tables.first_cells)):
+            value = float(
+                tables.rows[ids[at + place] * tables.order + tables.first_cells[place], unit]
+            )
+            if tables.in_logs:
+                x += value
+            else:
+                product *= value
+                if place % 8 == 7:  # a ninth factor could leave float64's range
+                    x += math.log(product)
+                    product = 1.0
+        x += math.log(product)
+        total += max(x, 0.0) + math.log1p(math.exp(-abs(x)))
+    return total
+
+
+@inlined
+def sum_windows(tables: Tables, ids: Ints, first: int, count: int, step: int) -> float:
+    """Return −ΣF over `count` windows, which start at ids[first] and lie `step` ids apart."""
+    order, width = np.uint64(tables.order), tables.rows.shape[1]
+    span = np.uint64(len(tables.first_cells))
+    total = 0.0
+    mantissas, exponents = splat(1), splat(0)
+    for window in range(count):
+        at = np.uint64(first + window * step)
+        biases = reach = 0.0
+        for place in range(span):
+            cell = np.uint64(ids[at + place]) * order + np.uint64(tables.first_cells[place])
+            biases += tables.sides[cell, 0]
+            reach += tables.sides[cell, 1]
+        total += biases
+        if reach > MAX_REACH:
+            total += _safe_softplus_sum(tables, ids, first + window * step)
+            continue
+        for lane in range(0, width, LANES):
+            odds = load(tables.exp_bias, lane)
+            for place in range(span):
+                cell = np.uint64(ids[at + place]) * order + np.uint64(tables.first_cells[place])
+                odds *= load(tables.rows, int(np.int64(cell)) * width + lane)
+            mantissas, exponents = multiply_in(mantissas, exponents, splat(1) + odds)
+        if window % _WINDOWS_PER_LOG == _WINDOWS_PER_LOG - 1:
+            total += log_of_product(mantissas, exponents)
+            mantissas, exponents = splat(1), splat(0)
+    return total + log_of_product(mantissas, exponents)
+
+
+@kernel
+def score_sentences(
+    tables: Tables,
+    ids: Ints,
+    lengths: Ints,
+    bos: bool,
+    eos: bool,
+    padded: Ints,
+    totals: Doubles,
+    ngram_scores: Doubles,
+) -> None:
+    """Pad and score each sentence, and each of its windows unless `ngram_scores` is empty."""
+    factors = len(tables.first_cells) // tables.order
+    padding = (tables.order - 1) * factors
+    opening, closing = padding * bos, padding * eos
+    read = written = 0
+    for at in range(opening):
+        padded[at] = BOS
+    for sentence in range(len(lengths)):
+        size = lengths[sentence] * factors
+        for at in range(size):
+            padded[np.uint64(opening + at)] = ids[np.uint64(read + at)]
+        for at in range(closing):
+            padded[np.uint64(opening + size + at)] = EOS
+        read += size
+        windows = max(0, lengths[sentence] + (tables.order - 1) * (bos + eos - 1))
+        totals[sentence] = sum_windows(tables, padded, 0, windows, factors)
+        if len(ngram_scores):
+            for window in range(windows):
+                ngram_scores[written] = sum_windows(tables, padded, window * factors, 1, factors)
+                written += 1

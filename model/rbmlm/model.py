@@ -1,0 +1,64 @@
+"""The learned parameters of every kind of model, and how they fold into W, a and b."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rbmlm.arrays import Doubles, Floats, Ints
+from rbmlm.text.settings import TextSettings
+
+WORDS, CLASSES = "words", "classes"
+
+
+@dataclass
+class SubBlock:
+    """One softmax group of visible units at each position: words, or their classes.
+
+    With `projections` it has shared embeddings: W[u, k] = projections[k] @ weights[u].
+    """
+
+    role: str  # WORDS or CLASSES
+    factor: int  # the vocabulary that it reads
+    units: Ints  # [V]: each word's unit
+    weights: Floats  # [units, N, H], or embeddings [units, d]
+    biases: Floats  # [units, N], or [units, 1] with embeddings
+    projections: Floats | None = None  # [N, H, d]
+
+    def folded_weights(self, words: slice) -> Doubles:
+        """Return this sub-block's part of W, [words, N, H]."""
+        rows = self.weights[self.units[words]].astype(np.float64)
+        if self.projections is None:
+            return rows
+        return np.tensordot(rows, self.projections.astype(np.float64), (1, 2))
+
+
+@dataclass
+class Model:
+    """An RBM language model. Plain text has one factor; `house|NN` has two."""
+
+    order: int
+    vocabularies: list[list[str]]  # for each factor; each starts with <unk>, <s>, </s>
+    sub_blocks: list[SubBlock]
+    hidden_bias: Floats  # [H]
+    offsets: list[Doubles]  # for each factor, [V, N]: what training's last step adds to a
+    text: TextSettings = field(default_factory=TextSettings)
+    training: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def hidden(self) -> int:
+        """H, the number of hidden units."""
+        return len(self.hidden_bias)
+
+    def folded_weights(self, factor: int = 0, words: slice = slice(None)) -> Floats:
+        """Return W, [words, N, H]."""
+        parts = [block.folded_weights(words) for block in self.sub_blocks if block.factor == factor]
+        return sum(parts[1:], parts[0]).astype(np.float32)
+
+    def folded_biases(self, factor: int = 0, *, adjusted: bool = True) -> Doubles:
+        """Return a, [V, N], with or without the offsets."""
+        total = self.offsets[factor].copy() if adjusted else np.zeros_like(self.offsets[factor])
+        for block in self.sub_blocks:
+            if block.factor == factor:
+                total += block.biases[block.units]
+        return total

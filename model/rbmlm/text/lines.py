@@ -1,0 +1,65 @@
+"""Sentences as one `bytes` of lines: the form that kernels and the wire share."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+
+from rbmlm.errors import InputError, LimitError
+from rbmlm.limits import MAX_LINE_BYTES
+
+_WORD = re.compile(r"[^ \t\r\n]+")
+_BATCH_SENTENCES = 2000
+
+
+def split_words(line: str) -> list[str]:
+    """Split a line as the kernels do: at ASCII blanks, without its `<s> … </s>` wrapping."""
+    words = _WORD.findall(line)
+    if words[:1] == ["<s>"]:
+        del words[0]
+    if words[-1:] == ["</s>"]:
+        del words[-1]
+    return words
+
+
+def join_lines(sentences: list[str], first_number: int = 1) -> bytes:
+    """Return one line for each sentence. A line feed inside a sentence counts as a space."""
+    try:
+        text = "\n".join([*sentences, ""]).encode()
+    except UnicodeEncodeError as error:
+        number = first_number + error.object.count("\n", 0, error.start)
+        raise InputError(f"sentence {number}: holds a lone surrogate, which is not text") from None
+    if count_lines(text) != len(sentences):
+        return join_lines([sentence.replace("\n", " ") for sentence in sentences], first_number)
+    return text
+
+
+def count_lines(text: bytes) -> int:
+    """Return the number of line feeds."""
+    return text.count(b"\n")
+
+
+def batch_lines(sentences: Iterable[str]) -> Iterator[bytes]:
+    """Yield any number of sentences as blocks of lines."""
+    if isinstance(sentences, str | bytes):
+        raise TypeError("expected a list of sentences; score() takes a single one")
+    remaining = iter(sentences)
+    number = 1
+    while batch := list(itertools.islice(remaining, _BATCH_SENTENCES)):
+        yield join_lines(batch, number)
+        number += len(batch)
+
+
+def check_lines(text: bytes) -> bytes:
+    """Refuse a line over the limit, and end the last line if it is open."""
+    if text and not text.endswith(b"\n"):
+        text += b"\n"
+    start = 0
+    while len(text) - start > MAX_LINE_BYTES:
+        end = text.rfind(b"\n", start, start + MAX_LINE_BYTES + 1)
+        if end < 0:
+            raise LimitError(
+                f"sentence {count_lines(text[:start]) + 1}: longer than the limit of "
+                f"{MAX_LINE_BYTES >> 20} MiB for a line"
+            )
+        start = end + 1
+    return text

@@ -1,0 +1,116 @@
+"""Read any text file as blocks of whole UTF-8 lines, each ended by a line feed."""
+
+import codecs
+import itertools
+from collections.abc import Iterator
+
+from rbmlm.errors import InputError, LimitError
+from rbmlm.files import PathLike
+from rbmlm.limits import MAX_LINE_BYTES
+from rbmlm.text.streams import read_chunks, read_past, source_name
+
+BLOCK_BYTES = 1 << 18
+_SNIFF_BYTES = 1024
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
+
+
+def read_blocks(
+    path: PathLike, encoding: str = "utf-8", block_bytes: int = BLOCK_BYTES
+) -> Iterator[bytes]:
+    """Yield a file's lines in blocks, without waiting for more than a pipe has.
+
+    The CR of a CRLF stays: it separates words, like a space. `-` is standard input.
+    """
+    name = source_name(path)
+    return _whole_lines(_as_utf8(read_chunks(path, block_bytes), encoding, name), name)
+
+
+def read_lines(path: PathLike, encoding: str = "utf-8") -> Iterator[str]:
+    """Yield a file's lines, without their line ends."""
+    for block in read_blocks(path, encoding):
+        for line in block.decode().split("\n")[:-1]:
+            yield line.rstrip("\r")
+
+
+def _as_utf8(chunks: Iterator[bytes], encoding: str, name: str) -> Iterator[bytes]:
+    head = read_past(chunks, list(_BYTE_ORDER_MARKS))
+    for mark, marked_encoding in _BYTE_ORDER_MARKS.items():
+        if head.startswith(mark):
+            head, encoding = head[len(mark) :], marked_encoding
+            break
+    try:
+        "".encode(encoding)
+        decoder = codecs.getincrementaldecoder(encoding)()
+    except LookupError:
+        raise InputError(f"--encoding {encoding}: no such text encoding") from None
+    canonical = codecs.lookup(encoding).name
+    if b"\0" in head[:_SNIFF_BYTES] and not canonical.startswith(("utf-16", "utf-32")):
+        raise InputError(
+            f"{name}, line {_line_of(head, head.index(0))}: holds NUL bytes, so it is a binary "
+            "file, not text; for UTF-16 with no byte order mark, pass --encoding utf-16-le"
+        )
+    line_feeds = returns = 0
+    for chunk in itertools.chain([head] if head else [], chunks, [b""]):
+        if not (canonical == "utf-8" and chunk.isascii() and not decoder.getstate()[0]):
+            try:
+                chunk = decoder.decode(chunk, final=not chunk).encode()
+            except UnicodeDecodeError as error:
+                before = error.object[: error.start].decode(encoding, "replace")
+                line = line_feeds + before.count("\n") or returns + before.count("\r")
+                raise InputError(
+                    f"{name}, line {line + 1}: byte 0x{error.object[error.start]:02x} is not "
+                    f"valid {canonical.upper()}; name the file's encoding with --encoding, "
+                    "such as --encoding latin-1"
+                ) from None
+            except UnicodeError as error:
+                raise InputError(
+                    f"{name}: not {encoding} text ({error}); check --encoding"
+                ) from None
+        line_feeds += chunk.count(b"\n")
+        returns += 0 if line_feeds else chunk.count(b"\r")
+        yield chunk
+
+
+def _line_of(text: bytes, at: int) -> int:
+    return text.count(b"\n", 0, at) + 1
+
+
+def _whole_lines(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
+    held = bytearray()
+    lines = 0
+    cr_ends_lines = False
+    for chunk in chunks:
+        # Only the whole file shows that it has no LF; a line over the limit is proof enough.
+        if not lines and b"\n" not in chunk and len(held) + len(chunk) > MAX_LINE_BYTES:
+            cr_ends_lines, chunk = True, bytes(held) + chunk
+            held.clear()
+        if cr_ends_lines:
+            if b"\n" in chunk:
+                raise _too_long(name, 1)
+            chunk = chunk.replace(b"\r", b"\n")
+        first = chunk.find(b"\n")
+        if len(held) + (len(chunk) if first < 0 else first) > MAX_LINE_BYTES:
+            raise _too_long(name, lines + 1)
+        if first < 0:
+            held += chunk
+            continue
+        end = chunk.rindex(b"\n") + 1
+        lines += chunk.count(b"\n")
+        yield b"".join([held, memoryview(chunk)[:end]])
+        held = bytearray(chunk[end:])
+    if held:
+        last = bytes(held) if lines else bytes(held).replace(b"\r", b"\n")
+        yield last if last.endswith(b"\n") else last + b"\n"
+
+
+def _too_long(name: str, line: int) -> LimitError:
+    return LimitError(
+        f"{name}, line {line}: longer than the limit of {MAX_LINE_BYTES >> 20} MiB for a line; "
+        "put one sentence on each line"
+    )

@@ -1,0 +1,72 @@
+"""The text settings that a model records, and applies to all that it reads."""
+
+import functools
+import re
+import unicodedata
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from rbmlm.errors import InputError
+from rbmlm.limits import MAX_FACTORS, RESERVED_WORDS
+
+_DIGIT_RUN = re.compile(rb"[0-9]+")
+_RESERVED = re.compile(r"(?<!\S)(" + "|".join(RESERVED_WORDS) + r")(?!\S)")
+
+
+@dataclass(frozen=True)
+class TextSettings:
+    """How raw text becomes words."""
+
+    lowercase: bool = False
+    fold_digits: bool = False  # each run of ASCII digits becomes `#`
+    unicode_form: Literal["NFC", "NFKC"] = "NFC"
+    tokenize: str | None = None  # the language for Moses' tokeniser
+    factors: tuple[int, ...] = ()  # the fields of `house|NN` to use; none for plain text
+
+    def __post_init__(self) -> None:
+        if self.unicode_form not in ("NFC", "NFKC"):
+            raise InputError(f"the Unicode form must be NFC or NFKC, not {self.unicode_form}")
+        if self.factors and self.tokenize:
+            raise InputError("--tokenize would split factored tokens; use one or the other")
+        if len(set(self.factors)) != len(self.factors) or len(self.factors) > MAX_FACTORS:
+            raise InputError(f"--factors takes up to {MAX_FACTORS} different numbers")
+        if not all(isinstance(column, int) and 0 <= column < 1000 for column in self.factors):
+            raise InputError("--factors takes field numbers, counted from 0")
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "TextSettings":
+        """Invert `dataclasses.asdict`."""
+        return cls(**{**fields, "factors": tuple(fields["factors"])})
+
+    def normalize(self, lines: bytes) -> bytes:
+        """Apply the settings to UTF-8 lines. The number of lines never changes."""
+        if lines.isascii() and not self.tokenize:
+            lines = lines.lower() if self.lowercase else lines
+        else:
+            try:
+                text = lines.decode()
+            except UnicodeDecodeError as error:
+                number = lines.count(b"\n", 0, error.start) + 1
+                raise InputError(f"sentence {number}: is not valid UTF-8") from None
+            # Joined files leave byte order marks at the start of inner lines.
+            text = unicodedata.normalize(self.unicode_form, text.replace("\ufeff", ""))
+            if self.tokenize:
+                text = "\n".join(_tokenize(line, self.tokenize) for line in text.split("\n"))
+            lines = (text.lower() if self.lowercase else text).encode()
+        return _DIGIT_RUN.sub(b"#", lines) if self.fold_digits else lines
+
+
+@functools.cache
+def _tokenizer(language: str) -> Any:
+    from sacremoses import MosesTokenizer  # slow to import, and few models need it
+
+    return MosesTokenizer(language)
+
+
+def _tokenize(line: str, language: str) -> str:
+    tokenizer = _tokenizer(language)
+    return " ".join(
+        part if part in RESERVED_WORDS else tokenizer.tokenize(part, escape=False, return_str=True)
+        for part in _RESERVED.split(line)
+        if part
+    )

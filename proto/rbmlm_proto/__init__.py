@@ -1,0 +1,1 @@
+"""The gRPC contract, and what both ends of it share."""

@@ -1,0 +1,1 @@
+"""Package `rbmlm.v1`. Everything here but scoring.proto is generated."""

@@ -1,0 +1,76 @@
+"""Induce word classes with the exchange algorithm, as mkcls does."""
+
+import numpy as np
+
+from rbmlm.arrays import Ints, Longs
+from rbmlm.limits import BOS, EOS, RESERVED_WORDS
+from rbmlm_training.corpus import Corpus
+from rbmlm_training.kernels.exchange import Bigrams, ClassCounts, exchange_pass
+
+_SAMPLE_TOKENS = 8_000_000  # bounds the memory that bigrams take
+_MAX_PASSES = 20
+_SETTLED_SHARE = 0.002
+_FIRST_CLASS = len(RESERVED_WORDS)  # each reserved word is a class of its own
+_SMALL_COUNTS = 1 << 16
+
+
+class ClassInducer:
+    """Holds the bigram counts of a corpus's first factor, for any number of class maps."""
+
+    def __init__(self, corpus: Corpus, unit_of_word: Ints) -> None:
+        """Words with the same unit, such as all that are `<unk>`, are classed together."""
+        self._unit_of_word = unit_of_word
+        self._size = size = int(unit_of_word.max()) + 1
+        units = unit_of_word[corpus.words[:, 0]][corpus.read(corpus.sample(_SAMPLE_TOKENS))]
+        previous = np.roll(units, 1).astype(np.int64)
+        previous[previous == EOS] = BOS
+        pairs, self._counts = np.unique(previous * size + units, return_counts=True)
+        self._left, self._right = np.divmod(pairs, size)
+        self._frequencies = np.bincount(self._right, self._counts, size)
+
+        lists = np.concatenate([2 * self._left, 2 * self._right + 1])
+        order = np.argsort(lists, kind="stable")
+        self._bigrams = Bigrams(
+            starts=np.searchsorted(lists[order], np.arange(2 * size + 1)),
+            neighbours=np.concatenate([self._right, self._left]).astype(np.int32)[order],
+            counts=np.tile(self._counts, 2)[order],
+        )
+
+    def induce(self, count: int) -> Ints:
+        """Return each word's class, numbered after the reserved ones."""
+        ranked = _FIRST_CLASS + np.argsort(-self._frequencies[_FIRST_CLASS:], kind="stable")
+        count = min(count, len(ranked))
+        classes = np.arange(self._size, dtype=np.int32)
+        # The most frequent words seed a class each, and the rest start together in the last.
+        classes[ranked] = _FIRST_CLASS + np.minimum(np.arange(len(ranked)), count - 1)
+        return self._settle(classes, _FIRST_CLASS + count, ranked)
+
+    def extend(self, known: Ints, count: int) -> Ints:
+        """Place the words whose class is -1 among `count` classes, and move no others."""
+        classes = np.zeros(self._size, np.int32)
+        classes[self._unit_of_word[::-1]] = known[::-1]  # a unit's first word speaks for it
+        new = np.flatnonzero(classes < 0)
+        classes[new] = 0
+        placed = self._settle(classes, count, new if count > _FIRST_CLASS else new[:0])
+        return np.where(known < 0, placed, known)
+
+    def _settle(self, classes: Ints, count: int, movable: Longs) -> Ints:
+        cells = classes[self._left].astype(np.int64) * count + classes[self._right]
+        pairs = np.bincount(cells, self._counts, count**2).astype(np.int64).reshape(count, count)
+        small = np.arange(_SMALL_COUNTS, dtype=np.float64)
+        state = ClassCounts(
+            classes=classes,
+            members=np.bincount(classes, minlength=count),
+            pairs=np.ascontiguousarray(np.stack([pairs.T, pairs])),
+            totals=np.stack([pairs.sum(axis=1), pairs.sum(axis=0)]),
+            around=np.zeros((2, count), np.int64),
+            gains=np.zeros(count),
+            small=small * np.log(np.maximum(small, 1)),
+        )
+        words = movable.astype(np.int32)
+        for _ in range(_MAX_PASSES):
+            if exchange_pass(self._bigrams, state, words, _FIRST_CLASS) <= _SETTLED_SHARE * len(
+                words
+            ):
+                break
+        return classes[self._unit_of_word]

@@ -1,0 +1,136 @@
+"""An encoded corpus, in blocks of whole sentences that can be shuffled and held out."""
+
+import zlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rbmlm.arrays import Ints, Longs
+from rbmlm.limits import EOS, RESERVED_WORDS
+from rbmlm_training.encoding import NumberedText
+from rbmlm_training.kernels.corpus import cut_blocks, pad_sentences
+
+_MAX_BLOCKS = 1 << 16
+_MIN_BLOCK_TOKENS = 64
+_TASK_TOKENS = 8192
+_MIN_TASK_BLOCKS = 16
+_CHUNK_TOKENS = 1 << 20
+_HELD_OUT_SHARE = 0.01
+_HELD_OUT_TOKENS = 2000, 100_000
+_MIN_TOKENS_TO_HOLD_OUT = 20_000
+
+
+class Sentences(NamedTuple):
+    """Some sentences, ready for a kernel."""
+
+    padded: Ints  # tokens, with N − 1 BOS before and N − 1 EOS after each sentence
+    spans: Ints  # [sentences, 2]: the start and stop of each one's words
+
+    @property
+    def words(self) -> int:
+        """The number of words."""
+        return int((self.spans[:, 1] - self.spans[:, 0]).sum())
+
+
+@dataclass
+class Corpus:
+    """A token is one word id for each factor, so kernels need not know of factors."""
+
+    tokens: Ints  # memory-mapped; EOS ends each sentence
+    words: Ints  # [distinct tokens, factors]: their word ids; the reserved tokens come first
+    counts: Longs  # [distinct tokens], in the training text; for EOS, the sentences
+    bounds: Longs  # [blocks + 1]
+    training_blocks: Longs
+    validation_blocks: Longs  # empty if the corpus is too small to spare any
+    checksum: int
+
+    @property
+    def sentence_share(self) -> float:
+        """The share of tokens that are sentence ends."""
+        return float(self.counts[EOS] / self.counts.sum())
+
+    def read(self, blocks: Longs) -> Ints:
+        """Return the tokens of some blocks."""
+        spans = zip(self.bounds[blocks].tolist(), self.bounds[blocks + 1].tolist(), strict=True)
+        return np.concatenate([self.tokens[start:stop] for start, stop in spans])
+
+    def sentences(self, blocks: Longs, order: int) -> Sentences:
+        """Return the padded sentences of some blocks."""
+        tokens = self.read(blocks)
+        spans = np.empty((np.count_nonzero(tokens == EOS), 2), np.int32)
+        padded = np.empty(len(tokens) + len(spans) * (2 * order - 3), np.int32)
+        pad_sentences(tokens, order, padded, spans)
+        return Sentences(padded, spans)
+
+    def size(self, blocks: Longs) -> int:
+        """Return the number of tokens in some blocks, sentence ends included."""
+        return int((self.bounds[blocks + 1] - self.bounds[blocks]).sum())
+
+    def tasks(self, blocks: Longs) -> list[Longs]:
+        """Group blocks into pieces of work, within which a thread shuffles."""
+        count = min(self.size(blocks) // _TASK_TOKENS, len(blocks) // _MIN_TASK_BLOCKS)
+        return np.array_split(blocks, max(1, count))
+
+    def sample(self, tokens: int, *, held_out_too: bool = False) -> Longs:
+        """Return blocks from all over the training text, with about so many tokens at most."""
+        blocks = self.training_blocks
+        if held_out_too:
+            blocks = np.flatnonzero(self.bounds[1:] <= self.counts.sum())
+        return blocks[:: -(-self.size(blocks) // tokens)]
+
+
+def build_corpus(
+    text: NumberedText, word_ids: Ints, threads: int, *, hold_out: bool = True
+) -> Corpus:
+    """Rewrite the map in place, given each distinct token's word ids [tokens, factors]."""
+    reserved = np.repeat(
+        np.arange(len(RESERVED_WORDS), dtype=np.int32)[:, None], word_ids.shape[1], axis=1
+    )
+    distinct, inverse = np.unique(np.concatenate([reserved, word_ids]), axis=0, return_inverse=True)
+    # np.unique sorts, so move the reserved tokens back to the front.
+    ranked = np.concatenate(
+        [inverse[: len(reserved)], np.setdiff1d(inverse, inverse[: len(reserved)])]
+    )
+    token_of = np.argsort(ranked).astype(np.int32)[inverse]
+
+    def rewrite(chunk: Ints) -> int:
+        chunk[:] = token_of[chunk]
+        return zlib.crc32(chunk.data)
+
+    with ThreadPoolExecutor(threads) as pool:
+        checksum = zlib.crc32(np.fromiter(pool.map(rewrite, _chunks(text.tokens)), np.uint32).data)
+    counts = np.bincount(token_of[len(reserved) :], text.counts, len(distinct)).astype(np.int64)
+    counts[EOS] = text.training_size - text.counts.sum()
+
+    bounds = _block_bounds(text.tokens[: text.training_size])
+    training = np.arange(len(bounds) - 1)
+    if text.training_size < len(text.tokens):
+        bounds = np.append(
+            bounds, text.training_size + _block_bounds(text.tokens[text.training_size :])[1:]
+        )
+        validation = np.arange(len(training), len(bounds) - 1)
+    else:
+        validation = _held_out(len(training), text.training_size) if hold_out else training[:0]
+        training = np.setdiff1d(training, validation)
+    return Corpus(text.tokens, distinct[ranked], counts, bounds, training, validation, checksum)
+
+
+def _chunks(tokens: Ints) -> Iterator[Ints]:
+    return (tokens[start : start + _CHUNK_TOKENS] for start in range(0, len(tokens), _CHUNK_TOKENS))
+
+
+def _block_bounds(tokens: Ints) -> Longs:
+    size = max(_MIN_BLOCK_TOKENS, -(-len(tokens) // _MAX_BLOCKS))
+    bounds = np.zeros(len(tokens) // size + 2, np.int64)
+    return bounds[: cut_blocks(tokens, size, bounds) + 1]
+
+
+def _held_out(blocks: int, tokens: int) -> Longs:
+    wanted = np.clip(_HELD_OUT_SHARE * tokens, *_HELD_OUT_TOKENS)
+    if tokens < _MIN_TOKENS_TO_HOLD_OUT or blocks < 10:
+        return np.empty(0, np.int64)
+    step = min(blocks, int(tokens / wanted))
+    return np.arange(step // 2, blocks, step)

@@ -1,0 +1,100 @@
+"""One pass of the exchange algorithm, which raises the likelihood of a class bigram model.
+
+Up to a constant, that likelihood is Σ f(N(c, d)) − Σ f(N(c, ·)) − Σ f(N(·, d)), with f(n) = n log n.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rbmlm.arrays import Doubles, Ints, Longs
+from rbmlm.jit import inlined, kernel
+
+FOLLOWING, PRECEDING = 0, 1
+
+
+class Bigrams(NamedTuple):
+    """Sparse counts. List 2w holds the words that follow w, and list 2w + 1 those before it."""
+
+    starts: Longs  # [2V + 1]
+    neighbours: Ints
+    counts: Longs
+
+
+class ClassCounts(NamedTuple):
+    """The class model, and scratch space."""
+
+    classes: Ints  # [V]
+    members: Longs  # [C]
+    pairs: Longs  # [2, C, C]: N(d, c) at [FOLLOWING, c, d], and N(c, d) at [PRECEDING, c, d]
+    totals: Longs  # [2, C]: N(d, ·) and N(·, d)
+    around: Longs  # [2, C]: one word's bigrams, by its neighbour's class
+    gains: Doubles  # [C]
+    small: Doubles  # f(n) for small n
+
+
+@inlined
+def _f(small: Doubles, count: int) -> float:
+    return float(small[np.uint64(count)]) if count < len(small) else count * math.log(count)
+
+
+@inlined
+def _enter(state: ClassCounts, home: int, repeats: int, sums: tuple[int, int], sign: int) -> None:
+    """Add the word in `around` to a class, or take it out."""
+    for side in range(2):
+        for other, count in enumerate(state.around[side]):
+            if count:
+                state.pairs[side, other, home] += sign * count
+                state.pairs[1 - side, home, other] += sign * count
+        state.pairs[side, home, home] += sign * repeats
+        state.totals[side, home] += sign * sums[side]
+    state.members[home] += sign
+
+
+@kernel
+def exchange_pass(bigrams: Bigrams, state: ClassCounts, words: Ints, first_class: int) -> int:
+    """Move each of the words to its best class from `first_class` on; return how many moved."""
+    moved, count_of_classes, small = 0, len(state.members), state.small
+    for word in words:
+        home = state.classes[word]
+        if state.members[home] == 1 and home >= first_class:
+            continue
+        state.around[:] = 0
+        repeats = 0
+        for side in range(2):
+            for at in range(bigrams.starts[2 * word + side], bigrams.starts[2 * word + side + 1]):
+                if bigrams.neighbours[at] == word:
+                    repeats = bigrams.counts[at]
+                else:
+                    state.around[side, state.classes[bigrams.neighbours[at]]] += bigrams.counts[at]
+        sums = state.around[FOLLOWING].sum() + repeats, state.around[PRECEDING].sum() + repeats
+        _enter(state, home, repeats, sums, -1)
+
+        for target in range(count_of_classes):
+            # The diagonal cell grows from both sides at once, which the sums below miss.
+            inner, after, before = (
+                state.pairs[0, target, target],
+                state.around[0, target],
+                state.around[1, target],
+            )
+            gain = _f(small, inner + after + before + repeats) + _f(small, inner)
+            gain -= _f(small, inner + after) + _f(small, inner + before)
+            for side in range(2):
+                total = state.totals[side, target]
+                gain -= _f(small, total + sums[side]) - _f(small, total)
+            state.gains[target] = gain
+        for side in range(2):
+            for other, count in enumerate(state.around[side]):
+                if count:
+                    for target, cell in enumerate(state.pairs[side, other]):
+                        state.gains[np.uint64(target)] += _f(small, cell + count) - _f(small, cell)
+
+        best = max(home, first_class)
+        for target in range(first_class, count_of_classes):
+            if state.gains[target] > state.gains[best] + 1e-7:
+                best = target
+        _enter(state, best, repeats, sums, 1)
+        state.classes[word] = best
+        moved += best != home
+    return moved

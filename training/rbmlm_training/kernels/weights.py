@@ -1,0 +1,203 @@
+"""Read and update the weights of any kind of model. Objectives know no more than this.
+
+A row is N × H weights, each position padded to whole vectors, and then a tail of one vector: the
+N biases, and the row's Adagrad sum. Keeping these together gives threads fewer cache lines to
+share. Threads update rows without locks.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from rbmlm.arrays import LANES, Floats, Ints
+from rbmlm.jit import inlined
+from rbmlm.kernels.simd import lane_sum, load, prefetch, splat, store
+
+SQUARES = 8  # the lane of the tail that holds the Adagrad sum
+PADDING_BIAS = -100.0  # keeps the hidden units that only fill a vector switched off
+
+
+class Weights(NamedTuple):
+    """All parameters. Units are numbered through the sub-blocks, embedded ones first."""
+
+    table: Floats  # [units that are not embedded, row]
+    embeddings: Floats  # [embedded units, d in whole vectors + tail], with one bias each
+    dense: Floats  # [d + 1, row]: the projection of each embedding dimension, and then b
+    units: Ints  # [tokens, sub-blocks]
+    first_units: Ints  # [sub-blocks + 1]
+    order: int
+    hidden: int
+    width: int  # H in whole vectors
+
+
+class Optimizer(NamedTuple):
+    """How a gradient becomes a step."""
+
+    rate: float
+    l2: float
+    adagrad: bool
+
+
+@inlined
+def add_scaled(target: Floats, to: int, source: Floats, at: int, size: int, scale: float) -> None:
+    """target[to : to + size] += scale × source[at : at + size], on the flattened arrays."""
+    for lane in range(0, size, LANES):
+        store(target, to + lane, load(target, to + lane) + splat(scale) * load(source, at + lane))
+
+
+@inlined
+def clear(target: Floats, to: int, size: int) -> None:
+    """Zero a range of the flattened array."""
+    for lane in range(0, size, LANES):
+        store(target, to + lane, splat(0))
+
+
+@inlined
+def dot(left: Floats, at_left: int, right: Floats, at_right: int, size: int) -> float:
+    """Return the dot product of two ranges of the flattened arrays."""
+    total = splat(0)
+    for lane in range(0, size, LANES):
+        total += load(left, at_left + lane) * load(right, at_right + lane)
+    return lane_sum(total)
+
+
+@inlined
+def bias_row(weights: Weights) -> int:
+    """Return where b starts in the flattened `dense`, and in its gradient."""
+    return (len(weights.dense) - 1) * weights.dense.shape[1]
+
+
+@inlined
+def unit_bias(weights: Weights, unit: int, position: int) -> float:
+    """Return a[unit, position]."""
+    if unit < len(weights.embeddings):
+        return float(weights.embeddings[unit, weights.embeddings.shape[1] - LANES])
+    tail = weights.order * weights.width
+    return float(
+        weights.table[np.uint64(unit - len(weights.embeddings)), np.uint64(tail + position)]
+    )
+
+
+@inlined
+def prefetch_unit(weights: Weights, unit: int, first: int, stop: int) -> None:
+    """Ask for a unit's weights at positions [first, stop), and its tail."""
+    rows, start, size = weights.embeddings, 0, weights.embeddings.shape[1] - LANES
+    if unit >= len(rows):
+        unit -= len(rows)
+        rows, start, size = weights.table, first * weights.width, (stop - first) * weights.width
+    for lane in range(start, start + size, LANES):
+        prefetch(rows, unit * rows.shape[1] + lane)
+    prefetch(rows, (unit + 1) * rows.shape[1] - LANES)
+
+
+@inlined
+def add_unit(
+    weights: Weights, unit: int, first: int, stop: int, target: Floats, to: int, sign: float
+) -> None:
+    """Add sign × W[unit, first:stop] to the flattened target."""
+    row, start, size = weights.table.shape[1], first * weights.width, (stop - first) * weights.width
+    if unit >= len(weights.embeddings):
+        at = (unit - len(weights.embeddings)) * row + start
+        add_scaled(target, to, weights.table, at, size, sign)
+        return
+    for lane in range(0, size, LANES):
+        # Two sums hide the latency of the additions.
+        even = odd = splat(0)
+        for dimension in range(len(weights.dense) - 1):
+            along = splat(weights.embeddings[np.uint64(unit), np.uint64(dimension)])
+            even, odd = odd, even + along * load(weights.dense, dimension * row + start + lane)
+        store(target, to + lane, load(target, to + lane) + splat(sign) * (even + odd))
+
+
+@inlined
+def _descend(
+    rows: Floats,
+    row: int,
+    start: int,
+    size: int,
+    count: int,
+    gradient: Floats,
+    at: int,
+    bias_squares: float,
+    optimizer: Optimizer,
+    l2: float,
+) -> float:
+    """Move `size` weights of a row, `count` of them real, and return the step size used."""
+    step = optimizer.rate
+    if optimizer.adagrad:
+        where = np.uint64(row), np.uint64(rows.shape[1] - LANES + SQUARES)
+        squares = rows[where] + (dot(gradient, at, gradient, at, size) + bias_squares) / count
+        rows[where] = squares
+        step /= math.sqrt(squares)
+    to = row * rows.shape[1] + start
+    keep, move = splat(max(0.0, 1 - step * l2)), splat(step)
+    for lane in range(0, size, LANES):
+        store(rows, to + lane, keep * load(rows, to + lane) - move * load(gradient, at + lane))
+    return step
+
+
+@inlined
+def update_unit(
+    weights: Weights,
+    unit: int,
+    first: int,
+    stop: int,
+    gradient: Floats,
+    at: int,
+    bias_gradient: float,
+    dense_gradient: Floats,
+    optimizer: Optimizer,
+) -> None:
+    """Descend on a unit, given the gradient of its W[first:stop], and of its a at each position.
+
+    The projections' share is added to `dense_gradient`, whose extra last row is scratch space.
+    """
+    row, positions = weights.table.shape[1], stop - first
+    start, size = first * weights.width, positions * weights.width
+    if unit >= len(weights.embeddings):
+        unit -= len(weights.embeddings)
+        count, squares = positions * weights.hidden, positions * bias_gradient**2
+        step = _descend(
+            weights.table, unit, start, size, count, gradient, at, squares, optimizer, optimizer.l2
+        )
+        for position in range(row - LANES + first, row - LANES + stop):
+            weights.table[np.uint64(unit), np.uint64(position)] -= step * bias_gradient
+        return
+    dimensions, scratch = len(weights.dense) - 1, len(weights.dense)
+    for dimension in range(dimensions):
+        to = dimension * row + start
+        dense_gradient[scratch, dimension] = dot(weights.dense, to, gradient, at, size)
+        add_scaled(dense_gradient, to, gradient, at, size, weights.embeddings[unit, dimension])
+    tail = weights.embeddings.shape[1] - LANES
+    step = _descend(
+        weights.embeddings,
+        unit,
+        0,
+        tail,
+        dimensions,
+        dense_gradient,
+        scratch * dense_gradient.shape[1],
+        bias_gradient**2,
+        optimizer,
+        optimizer.l2,
+    )
+    weights.embeddings[unit, tail] -= step * positions * bias_gradient
+
+
+@inlined
+def update_dense(weights: Weights, dense_gradient: Floats, optimizer: Optimizer) -> None:
+    """Descend on the projections and b, and clear their gradient."""
+    row = weights.dense.shape[1]
+    for number in range(len(weights.dense)):
+        is_bias = number == len(weights.dense) - 1
+        positions = 1 if is_bias else weights.order
+        size, count, l2 = (
+            positions * weights.width,
+            positions * weights.hidden,
+            0.0 if is_bias else optimizer.l2,
+        )
+        _descend(
+            weights.dense, number, 0, size, count, dense_gradient, number * row, 0.0, optimizer, l2
+        )
+        clear(dense_gradient, number * row, size)

@@ -1,0 +1,111 @@
+"""What a training run can be asked for. The command line's flags are made from these fields."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from rbmlm.errors import InputError, LimitError
+from rbmlm.limits import MAX_HIDDEN, MAX_ORDER, MIN_ORDER
+
+MAX_CLASSES = 4096
+DEFAULT_CLASSES = (100,)
+
+
+def _option(default: Any, kind: type, about: str, allowed: tuple[Any, ...] = ()) -> Any:
+    """Declare a field. `allowed` is a closed range for numbers, and the choices for text."""
+    return dataclasses.field(
+        default=default, metadata={"kind": kind, "help": about, "allowed": allowed}
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingOptions:
+    """The model's shape, the objective and the optimiser. docs/training.md explains each."""
+
+    order: int = _option(5, int, "N, the words in a window", (MIN_ORDER, MAX_ORDER))
+    hidden: int = _option(64, int, "H, the hidden units", (1, MAX_HIDDEN))
+    classes: tuple[int, ...] | None = _option(
+        None, int, "induce so many word classes; may be repeated; 0 for none", (0, MAX_CLASSES)
+    )
+    class_only: bool = _option(False, bool, "leave out the word sub-block")
+    embedding_size: int = _option(
+        0, int, "share word embeddings of this size across positions", (0, 1024)
+    )
+    vocab_size: int = _option(200_000, int, "keep at most so many words", (1, 50_000_000))
+    min_count: int | None = _option(
+        None, int, "keep words seen this often (default: 2, or 1 in a tiny corpus)", (1, 10**12)
+    )
+
+    objective: str = _option("sentence", str, "what to fit", ("cd", "pcd", "sentence"))
+    negatives: int = _option(15, int, "sentence: replacements for each word", (1, 1000))
+    share_negatives: int = _option(
+        4, int, "sentence: neighbouring words that share one draw of replacements", (1, 32)
+    )
+    edit_weight: float = _option(1.0, float, "sentence: the weight of the edit loss", (0, 100))
+    dropout: float = _option(
+        0.0, float, "sentence: the share of hidden units left out of each batch", (0, 0.9)
+    )
+    sampler: str = _option(
+        "mtmh", str, "cd, pcd: how to draw words", ("gibbs", "mh", "mtmh", "mtmh-published")
+    )
+    proposals: int = _option(100, int, "cd, pcd: tries in a multiple-try step", (1, 100_000))
+    mh_steps: int = _option(1, int, "cd, pcd: Metropolis-Hastings steps for each draw", (1, 10_000))
+    cd_steps: int = _option(
+        1, int, "cd, pcd: Gibbs steps for each n-gram, the k of CD-k", (1, 1000)
+    )
+
+    epochs: int = _option(5, int, "passes over the corpus, at most", (1, 100_000))
+    patience: int = _option(
+        2,
+        int,
+        "stop after so many epochs without a better validation loss; 0 never stops and keeps the last",
+        (0, 100_000),
+    )
+    optimizer: str = _option("adagrad", str, "the update rule", ("adagrad", "sgd"))
+    learning_rate: float | None = _option(
+        None, float, "the step size (default: by objective and optimiser)", (1e-9, 1e9)
+    )
+    l2: float = _option(0.001, float, "weight decay, at each update of a row", (0, 1))
+    average: bool = _option(True, bool, "keep a running average of the weights")
+    seed: int = _option(
+        1, int, "with one thread, a seed always gives the same model", (0, 2**63 - 1)
+    )
+
+    def __post_init__(self) -> None:
+        if self.classes is not None:
+            object.__setattr__(self, "classes", tuple(self.classes))
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            for item in value if isinstance(value, tuple) else [value]:
+                if item is not None or field.default is not None:
+                    _check(field, item)
+        if self.class_only and self.embedding_size:
+            raise InputError(
+                "--embedding-size needs the word sub-block, which --class-only leaves out"
+            )
+
+    @property
+    def rate(self) -> float:
+        """The learning rate, given or default."""
+        if self.learning_rate is not None:
+            return self.learning_rate
+        if self.optimizer == "sgd":
+            return 0.01
+        return 0.15 if self.objective == "sentence" else 0.1
+
+
+def flag(name: str) -> str:
+    """Return a field's command-line flag."""
+    return "--" + name.replace("_", "-")
+
+
+def _check(field: "dataclasses.Field[Any]", value: Any) -> None:
+    kind, allowed = field.metadata["kind"], field.metadata["allowed"]
+    if not isinstance(value, (int, float) if kind is float else kind):
+        raise InputError(f"{flag(field.name)} must be of type {kind.__name__}, not {value!r}")
+    if kind is str and value not in allowed:
+        raise InputError(f"{flag(field.name)} must be one of {', '.join(allowed)}, not {value}")
+    if kind in (int, float) and not allowed[0] <= value <= allowed[1]:
+        raise LimitError(
+            f"{flag(field.name)} {value} is beyond the limit: it must be from {allowed[0]} to {allowed[1]}"
+        )

@@ -1,0 +1,98 @@
+"""Move parameters between a `Model` and the rows that the training kernels use."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from rbmlm.arrays import LANES, Floats, Ints, aligned_zeros, whole_vectors
+from rbmlm.model import Model
+from rbmlm_training.kernels.weights import PADDING_BIAS, SQUARES, Weights
+
+PARAMETERS = ("table", "embeddings", "dense")
+
+
+def pack(model: Model, token_words: Ints, squares: float) -> Weights:
+    """Lay out a model for tokens with these word ids, and start each Adagrad sum at `squares`."""
+    blocks, width = model.sub_blocks, whole_vectors(model.hidden)
+    first_units = np.cumsum([0, *(len(block.weights) for block in blocks)]).astype(np.int32)
+    embedded, size = (0, 0) if blocks[0].projections is None else blocks[0].weights.shape
+    units = [
+        first + block.units[token_words[:, block.factor]]
+        for first, block in zip(first_units, blocks, strict=False)
+    ]
+    weights = Weights(
+        table=aligned_zeros(first_units[-1] - embedded, model.order * width + LANES),
+        embeddings=aligned_zeros(embedded, whole_vectors(size) + LANES),
+        dense=aligned_zeros(size + 1, model.order * width + LANES),
+        units=np.ascontiguousarray(np.stack(units, axis=1)),
+        first_units=first_units,
+        order=model.order,
+        hidden=model.hidden,
+        width=width,
+    )
+    weights.dense[-1, :width] = PADDING_BIAS
+    for view, tensor in zip(_views(weights), _tensors(model), strict=True):
+        view[...] = tensor
+    for sums in adagrad_sums(weights).values():
+        sums[:] = squares
+    return weights
+
+
+def unpack(weights: Weights, structure: Model) -> Model:
+    """Return a model like `structure`, with a copy of these weights."""
+    tensors = (view.copy() for view in _views(weights))
+    hidden_bias = next(tensors)
+    blocks = [
+        dataclasses.replace(
+            block,
+            weights=next(tensors),
+            biases=next(tensors),
+            projections=None if block.projections is None else next(tensors),
+        )
+        for block in structure.sub_blocks
+    ]
+    return dataclasses.replace(structure, hidden_bias=hidden_bias, sub_blocks=blocks)
+
+
+def adagrad_sums(weights: Weights) -> dict[str, Floats]:
+    """Return views of each row's sum of squared gradients."""
+    return {name: getattr(weights, name)[:, SQUARES - LANES] for name in PARAMETERS}
+
+
+def parameters(weights: Weights) -> list[Floats]:
+    """Return the arrays that training changes."""
+    return [getattr(weights, name) for name in PARAMETERS]
+
+
+def copy_weights(weights: Weights) -> Weights:
+    """Return an aligned copy."""
+    copies = [aligned_zeros(*array.shape) for array in parameters(weights)]
+    for copy, array in zip(copies, parameters(weights), strict=True):
+        copy[...] = array
+    return Weights(*copies, *weights[len(copies) :])  # type: ignore[arg-type]
+
+
+def _tensors(model: Model) -> Iterator[Floats]:
+    yield model.hidden_bias
+    for block in model.sub_blocks:
+        yield from (t for t in (block.weights, block.biases, block.projections) if t is not None)
+
+
+def _views(weights: Weights) -> Iterator[Floats]:
+    """Yield a view for each of `_tensors`, in the same order and shape."""
+    order, embedded = weights.order, len(weights.embeddings)
+
+    def by_position(rows: Floats) -> Floats:
+        return rows[:, :-LANES].reshape(len(rows), order, weights.width)[:, :, : weights.hidden]
+
+    yield weights.dense[-1, : weights.hidden]
+    for first, stop in zip(weights.first_units, weights.first_units[1:], strict=False):
+        if first < embedded:
+            yield weights.embeddings[:, : len(weights.dense) - 1]
+            yield weights.embeddings[:, -LANES:][:, :1]
+            yield by_position(weights.dense[:-1]).transpose(1, 2, 0)
+        else:
+            rows = weights.table[first - embedded : stop - embedded]
+            yield by_position(rows)
+            yield rows[:, -LANES:][:, :order]

@@ -1,0 +1,187 @@
+"""Whole jobs, from users' files to a model or a class file."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import rbmlm
+from rbmlm.errors import InputError
+from rbmlm.files import PathLike, check_output, usable_cores
+from rbmlm.limits import EOS, RESERVED_WORDS
+from rbmlm.model import Model
+from rbmlm.modelfile import read_model_and_hash, write_model
+from rbmlm.text.streams import check_readable
+from rbmlm_training.adjust import adjusted
+from rbmlm_training.checkpoint import Checkpoint, checkpoint_path, write_checkpoint
+from rbmlm_training.classes import ClassInducer
+from rbmlm_training.continuing import inherited_settings, resumed_settings, split_settings
+from rbmlm_training.corpus import build_corpus
+from rbmlm_training.encoding import number_text
+from rbmlm_training.loop import TrainingLoop
+from rbmlm_training.objectives import make_learners
+from rbmlm_training.reports import Reporter, picture_format
+from rbmlm_training.state import TrainingState
+from rbmlm_training.structure import Lexicon, choose_lexicons, grown_model, new_model
+from rbmlm_training.vocabulary import count_words, factor_spellings
+from rbmlm_training.wordlists import read_class_file, read_word_list
+from rbmlm_training.workers import ThreadWorkers
+
+_logger = logging.getLogger("rbmlm")
+
+
+def train(
+    corpus: PathLike | Sequence[PathLike],
+    output: PathLike | None = None,
+    *,
+    valid: PathLike | None = None,
+    class_files: Sequence[PathLike] = (),
+    vocab: PathLike | None = None,
+    init: PathLike | None = None,
+    resume: bool = False,
+    threads: int | None = None,
+    encoding: str = "utf-8",
+    work_dir: PathLike | None = None,
+    log: PathLike | None = None,
+    plot: PathLike | None = None,
+    progress: bool = False,
+    **settings: Any,
+) -> Model:
+    """Train a model, and write it to `output` if that is given.
+
+    `settings` are the fields of `TrainingOptions` and `rbmlm.TextSettings`. The other arguments
+    are as for `rbmlm train`. Checkpoints go beside `output`.
+    """
+    paths = _as_paths(corpus)
+    _check_files([*paths, valid, vocab, *class_files], [output, log, plot])
+    if plot:
+        picture_format(plot)
+    threads = threads or usable_cores()
+    saving = checkpoint_path(output) if output else None
+
+    checkpoint, base, origin = None, None, {}
+    if resume:
+        if saving is None:
+            raise InputError("resume needs the output, beside which the checkpoint is")
+        checkpoint = Checkpoint.read(saving)
+        settings = resumed_settings(settings, checkpoint.options, checkpoint.best)
+    elif init:
+        if class_files:
+            raise InputError(
+                "--class-file cannot be used with --init, which keeps its model's classes"
+            )
+        base, origin["init_hash"] = read_model_and_hash(init)
+        settings = inherited_settings(settings, base)
+    options, text = split_settings(settings)
+    if saving and saving.exists() and not resume:
+        _logger.warning("%s will be replaced; to go on from it, stop now and add --resume", saving)
+    listed = read_word_list(vocab, text, encoding) if vocab else None
+    class_maps = [read_class_file(path, text, encoding) for path in class_files]
+
+    work_dir = work_dir or (Path(output).resolve().parent if output else None)
+    numbered = number_text(
+        paths, valid, text, encoding=encoding, threads=threads, work_dir=work_dir, progress=progress
+    )
+    spellings = factor_spellings(numbered, text)
+    counts = [count_words(words, numbered) for words in spellings]
+    if checkpoint:
+        lexicons = [Lexicon.of(checkpoint.best, factor) for factor in range(len(counts))]
+    else:
+        lexicons = choose_lexicons(counts, options, listed, class_maps, base)
+    word_ids = np.stack(list(map(Lexicon.ids, lexicons, spellings)), axis=1)
+    encoded = build_corpus(numbered, word_ids, threads)
+    sizes = {"words": counts[0].total(), "sentences": int(encoded.counts[EOS])}
+    _logger.info(
+        "%s words in %s sentences; a vocabulary of %s",
+        *(f"{n:,}" for n in (*sizes.values(), len(lexicons[0].words))),
+    )
+    for path, classes in zip(class_files, class_maps, strict=True):
+        if not any(word in classes for word in counts[0]):
+            raise InputError(f"{path}: has no word of the corpus; its lines must be `word class`")
+
+    if checkpoint:
+        state = checkpoint.restore(encoded)
+    else:
+        start = (
+            grown_model(base, lexicons, encoded)
+            if base
+            else new_model(lexicons, class_maps, encoded, options, text)
+        )
+        start.training = origin
+        state = TrainingState.start(start, encoded, options, trained=base is not None)
+        del start
+    del checkpoint, base  # each is as large as the model
+
+    def save() -> None:
+        if saving:
+            write_checkpoint(saving, state, options, encoded)
+
+    workers = ThreadWorkers(
+        make_learners(threads, options, state.best, encoded, state.weights, state.chains), encoded
+    )
+    reporter = Reporter(state.progress.history, log, plot)
+    TrainingLoop(state, encoded, options, workers, save, reporter, progress).run()
+
+    model = adjusted(state.best, encoded, counts)
+    model.training = {
+        **model.training,
+        "rbmlm_version": rbmlm.__version__,
+        "options": dataclasses.asdict(options) | {"learning_rate": options.rate},
+        "corpus": sizes,
+        "best_epoch": state.progress.best_epoch,
+        "history": state.progress.history,
+    }
+    if output:
+        write_model(model, output)
+        checkpoint_path(output).unlink(missing_ok=True)
+    return model
+
+
+def induce_classes(
+    corpus: PathLike | Sequence[PathLike],
+    classes: int = 50,
+    *,
+    threads: int | None = None,
+    encoding: str = "utf-8",
+    work_dir: PathLike | None = None,
+    **settings: Any,
+) -> dict[str, int]:
+    """Return a class, from 1 on, for every word. `settings` are as for `train`."""
+    defaults = {"min_count": 1, "vocab_size": 50_000_000, "classes": [classes]}
+    options, text = split_settings(defaults | settings)
+    if not classes:
+        raise InputError("--classes must be at least 1")
+    threads = threads or usable_cores()
+    numbered = number_text(
+        _as_paths(corpus),
+        None,
+        text,
+        encoding=encoding,
+        threads=threads,
+        work_dir=work_dir,
+        progress=False,
+    )
+    spellings = factor_spellings(numbered, text)[0]
+    (lexicon,) = choose_lexicons([count_words(spellings, numbered)], options)
+    encoded = build_corpus(numbered, lexicon.ids(spellings)[:, None], threads, hold_out=False)
+    numbers = ClassInducer(encoded, lexicon.units).induce(classes) - EOS
+    return dict(list(zip(lexicon.words, numbers.tolist(), strict=True))[len(RESERVED_WORDS) :])
+
+
+def _as_paths(corpus: PathLike | Sequence[PathLike]) -> list[PathLike]:
+    return [corpus] if isinstance(corpus, str | os.PathLike) else list(corpus)
+
+
+def _check_files(inputs: Sequence[PathLike | None], outputs: Sequence[PathLike | None]) -> None:
+    """Fail now rather than after hours."""
+    for path in filter(None, inputs):
+        check_readable(path)
+    written = [path for path in outputs if path]
+    if len({os.path.abspath(path) for path in written}) < len(written):
+        raise InputError("the model, the log and the plot need different file names")
+    for path in written:
+        check_output(path, inputs)

@@ -1,0 +1,65 @@
+"""Everything that a run has learned so far."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rbmlm.arrays import Ints
+from rbmlm.model import Model
+from rbmlm_training.corpus import Corpus
+from rbmlm_training.kernels.weights import Weights
+from rbmlm_training.objectives import window_starts
+from rbmlm_training.options import TrainingOptions
+from rbmlm_training.packing import copy_weights, pack, parameters
+
+_CHAINS = 100
+_FRESH_SQUARES = 0.01
+_TRAINED_SQUARES = 1.0  # small first steps, or adaptation would wreck the weights it starts from
+_AVERAGE_DECAY = 3
+_AVERAGE_ROWS = 4096
+
+
+@dataclass
+class Progress:
+    """Where a run is."""
+
+    task: int = 0  # the next one in the current epoch
+    snapshots: int = 0  # how many the average holds
+    loss_total: float = 0.0
+    loss_terms: int = 0
+    best_epoch: int = 0
+    history: list[dict[str, float]] = field(default_factory=list)  # one record for each epoch
+
+
+@dataclass
+class TrainingState:
+    """The weights in training, their running average, and the best of that so far."""
+
+    best: Model  # before the first epoch ends, the starting point
+    weights: Weights
+    average: Weights
+    chains: Ints  # [chains, N, sub-blocks]: empty but for PCD
+    progress: Progress = field(default_factory=Progress)
+
+    @classmethod
+    def start(
+        cls, model: Model, corpus: Corpus, options: TrainingOptions, *, trained: bool
+    ) -> "TrainingState":
+        """Begin a run from a model's weights."""
+        weights = pack(model, corpus.words, _TRAINED_SQUARES if trained else _FRESH_SQUARES)
+        text = corpus.sentences(corpus.sample(100 * _CHAINS), model.order)
+        count = _CHAINS if options.objective == "pcd" else 0
+        starts = np.random.default_rng(options.seed).choice(window_starts(text, model.order), count)
+        chains = weights.units[text.padded[starts[:, None] + np.arange(model.order)]]
+        return cls(model, weights, copy_weights(weights) if options.average else weights, chains)
+
+    def take_snapshot(self) -> None:
+        """Add the weights to the average, in which snapshot t counts as about t³."""
+        self.progress.snapshots += 1
+        if self.average is self.weights:
+            return
+        share = (_AVERAGE_DECAY + 1) / (self.progress.snapshots + _AVERAGE_DECAY)
+        for mean, current in zip(parameters(self.average), parameters(self.weights), strict=True):
+            for start in range(0, len(mean), _AVERAGE_ROWS):
+                rows = slice(start, start + _AVERAGE_ROWS)
+                mean[rows] += share * (current[rows] - mean[rows])
