@@ -105,19 +105,24 @@ def add_connection(parser: Parser) -> None:
     )
 
 
-def open_scorer(arguments: Arguments, model: str | None, server: str | None) -> "Scorer":
+def open_scorer(
+    arguments: Arguments, model: str | None, server: str | None, *, pin: bool = False
+) -> "Scorer":
     """Return a client if `server` is given, and else the local model."""
     if server is not None:
         from rbmlm_client import Client
 
-        return Client(
+        client = Client(
             server,
             model=arguments.model_name,
             model_hash=arguments.model_hash,
             timeout=arguments.timeout,
         )
+        if pin:
+            client.pin()
+        return client
     if model is None:
         arguments.parser.error("give a MODEL, or --server HOST:PORT")
     from rbmlm.scorer import load
 
-    return load(model, getattr(arguments, "cache_dir", None))
+    return load(str(model), getattr(arguments, "cache_dir", None))

@@ -9,9 +9,9 @@ import sys
 from collections.abc import Sequence
 
 import rbmlm
-from rbmlm_cli.commands import demo, inspect, score, serve, train
+from rbmlm_cli.commands import demo, inspect, nbest, score, serve, train
 
-_COMMANDS = (demo, train, score, serve, inspect)
+_COMMANDS = (demo, train, score, serve, nbest, inspect)
 _INTERRUPTED = 130
 
 

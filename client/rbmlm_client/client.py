@@ -87,6 +87,12 @@ class Client(Scorer):
             self._info = messages.read_info(reply)
         return self._info
 
+    def pin(self) -> str:
+        """From now on, accept only the model that the server has now. Return its hash."""
+        self._info = None
+        self._model_hash = self.info.hash
+        return self._model_hash
+
     def vocabulary(self, factor: int = 0) -> list[str]:
         if factor < 0:
             raise InputError(f"no factor {factor}")

@@ -1,5 +1,6 @@
 """Cut input into requests of a good size, and read replies."""
 
+import itertools
 import json
 from collections.abc import Iterator
 
@@ -37,7 +38,7 @@ def split_ids(ids: ArrayLike, lengths: ArrayLike, factors: int) -> Iterator[pb.W
         raise InputError(f"the lengths call for {starts[-1]} ids, but there are {len(words)}")
     batches = (starts[:-1] + np.arange(len(sizes))) // (BATCH_BYTES // 4)
     cuts = np.flatnonzero(np.diff(batches, prepend=-1, append=-1))
-    for first, stop in zip(cuts, cuts[1:], strict=False):
+    for first, stop in itertools.pairwise(cuts):
         yield pb.WordIds(
             ids=words[starts[first] : starts[stop]].astype("<u4").tobytes(),
             lengths=sizes[first:stop].astype("<u4").tobytes(),

@@ -1,5 +1,6 @@
 """A model folded into the flat arrays that the kernels read, and the calls that run them."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -33,7 +34,7 @@ def fold(model: Model) -> Tensors:
     rows = aligned_zeros(first_rows[-1], order, whole_vectors(hidden))
     sides = np.empty((first_rows[-1], order, 2))
     chunk = max(1, _FOLD_FLOATS // (order * hidden))
-    for factor, (first, stop) in enumerate(zip(first_rows, first_rows[1:], strict=False)):
+    for factor, (first, stop) in enumerate(itertools.pairwise(first_rows)):
         sides[first:stop, :, 0] = model.folded_biases(factor)
         for start in range(0, stop - first, chunk):
             weights = model.folded_weights(factor, slice(start, start + chunk))
@@ -87,9 +88,11 @@ class FoldedModel:
             sides=arrays["sides"].reshape(-1, 2),
             exp_bias=arrays["exp_bias"],
             bias=arrays["bias"],
-            first_cells=(
-                np.arange(self.order)[:, None] + self.first_rows[:-1] * self.order
-            ).ravel(),
+            first_cells=tuple(
+                (np.arange(self.order)[:, None] + self.first_rows[:-1] * self.order)
+                .ravel()
+                .tolist()
+            ),
             order=self.order,
             in_logs=bool(arrays["in_logs"][0]),
         )

@@ -12,7 +12,8 @@ def windows(ids: Ints, order: int, bos: bool = True, eos: bool = True) -> Ints:
     opening = np.full(((order - 1) * bos, ids.shape[1]), BOS, np.int32)
     closing = np.full(((order - 1) * eos, ids.shape[1]), EOS, np.int32)
     padded = np.concatenate([opening, ids, closing])
-    return padded[np.arange(len(padded) - order + 1)[:, None] + np.arange(order)]
+    ngrams: Ints = padded[np.arange(len(padded) - order + 1)[:, None] + np.arange(order)]
+    return ngrams
 
 
 def free_energy(model: Model, ngrams: Ints) -> Doubles:

@@ -19,16 +19,18 @@ _CENTRING_TOKENS = 1_000_000
 _PROBE_PLACES = 5000
 
 
-def adjusted(model: Model, corpus: Corpus, counts: Sequence[Counter[str]]) -> Model:
+def adjusted(model: Model, corpus: Corpus, counts: Sequence[Counter[str]], objective: str) -> Model:
     """Return the model with its offsets set. `counts` has each factor's words in the corpus."""
     model = dataclasses.replace(model, offsets=[np.zeros_like(part) for part in model.offsets])
     folded = FoldedModel.from_model(model)
     text = corpus.sentences(corpus.sample(_CENTRING_TOKENS, held_out_too=True), model.order)
     ids = corpus.words[text.padded]
+    # CD makes each window a model of its own, so a word pays for its rarity in every one.
+    payments = 1 if objective == "sentence" else model.order
     for factor, offsets in enumerate(model.offsets):
         lexicon = Lexicon.of(model, factor)
         penalty = max(
-            folded_entropy(lexicon, counts[factor]),
+            payments * folded_entropy(lexicon, counts[factor]),
             _lead_over_rare_words(folded, ids, text, factor, lexicon, counts[factor]),
         )
         offsets[lexicon.units == UNK] = -penalty / model.order

@@ -33,7 +33,7 @@ class DivergedError(RbmlmError):
 
 @dataclass
 class TrainingLoop:
-    """Trains `state` in place. `save` writes a checkpoint, and `report` takes each epoch's record."""
+    """Trains `state` in place. `save` writes a checkpoint; `report` takes an epoch's record."""
 
     state: TrainingState
     corpus: Corpus
@@ -147,7 +147,7 @@ class TrainingLoop:
 
 @contextlib.contextmanager
 def _deferred_interrupts() -> Iterator[threading.Event]:
-    """Turn the first Ctrl-C or SIGTERM into an event, so that the state is whole when it is saved."""
+    """Turn the first Ctrl-C or SIGTERM into an event, so that a whole state can be saved."""
     stop = threading.Event()
     if threading.current_thread() is not threading.main_thread():
         yield stop

@@ -240,4 +240,5 @@ class ContrastiveLearner(Learner):
 def window_starts(text: Sentences, order: int) -> Ints:
     """Return where each n-gram starts in the padded tokens."""
     owners, places = _ranges(text.spans[:, 1] - text.spans[:, 0] + order - 1)
-    return text.spans[owners, 0] - (order - 1) + places
+    starts: Ints = text.spans[owners, 0] - (order - 1) + places
+    return starts

@@ -58,7 +58,7 @@ class TrainingOptions:
     patience: int = _option(
         2,
         int,
-        "stop after so many epochs without a better validation loss; 0 never stops and keeps the last",
+        "stop after so many epochs with no better validation loss; 0 keeps the last epoch",
         (0, 100_000),
     )
     optimizer: str = _option("adagrad", str, "the update rule", ("adagrad", "sgd"))
@@ -107,5 +107,6 @@ def _check(field: "dataclasses.Field[Any]", value: Any) -> None:
         raise InputError(f"{flag(field.name)} must be one of {', '.join(allowed)}, not {value}")
     if kind in (int, float) and not allowed[0] <= value <= allowed[1]:
         raise LimitError(
-            f"{flag(field.name)} {value} is beyond the limit: it must be from {allowed[0]} to {allowed[1]}"
+            f"{flag(field.name)} {value} is beyond the limit: "
+            f"it must be from {allowed[0]} to {allowed[1]}"
         )

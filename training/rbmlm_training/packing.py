@@ -1,6 +1,7 @@
 """Move parameters between a `Model` and the rows that the training kernels use."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -87,7 +88,7 @@ def _views(weights: Weights) -> Iterator[Floats]:
         return rows[:, :-LANES].reshape(len(rows), order, weights.width)[:, :, : weights.hidden]
 
     yield weights.dense[-1, : weights.hidden]
-    for first, stop in zip(weights.first_units, weights.first_units[1:], strict=False):
+    for first, stop in itertools.pairwise(weights.first_units):
         if first < embedded:
             yield weights.embeddings[:, : len(weights.dense) - 1]
             yield weights.embeddings[:, -LANES:][:, :1]

@@ -126,7 +126,7 @@ def train(
     reporter = Reporter(state.progress.history, log, plot)
     TrainingLoop(state, encoded, options, workers, save, reporter, progress).run()
 
-    model = adjusted(state.best, encoded, counts)
+    model = adjusted(state.best, encoded, counts, options.objective)
     model.training = {
         **model.training,
         "rbmlm_version": rbmlm.__version__,

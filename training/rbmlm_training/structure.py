@@ -152,7 +152,7 @@ def _class_units(words: Sequence[str], classes: Mapping[str, str]) -> Ints:
 
 
 def grown_model(base: Model, lexicons: Sequence[Lexicon], corpus: Corpus) -> Model:
-    """Add new words to a trained model. Each starts as a share of `<unk>`, in its likeliest class."""
+    """Add new words to a trained model. Each starts as a share of `<unk>`, in its best class."""
     blocks = []
     for block in base.sub_blocks:
         lexicon = lexicons[block.factor]

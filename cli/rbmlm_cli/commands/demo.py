@@ -45,7 +45,7 @@ def demo(arguments: Arguments) -> None:
     held_out = [text for text in sentences[1::_HOLD_OUT_EVERY] if len(set(text.split(" "))) > 1]
     if not held_out:
         raise InputError(
-            f"{source_name(arguments.corpus)}: the demo needs at least two different sentences of several words"
+            f"{source_name(arguments.corpus)}: the demo needs two or more different sentences"
         )
     del sentences[1::_HOLD_OUT_EVERY]
     folder = Path(arguments.dir)
@@ -70,9 +70,8 @@ def demo(arguments: Arguments) -> None:
 
     print("\nHeld-out sentences and their scrambled forms; a higher score is better:\n")
     for number in sorted(range(len(pairs)), key=lambda n: abs(len(held_out[n]) - 55))[:_EXAMPLES]:
-        print(
-            f"{pairs[number][0]:9.2f}  {held_out[number]}\n{pairs[number][1]:9.2f}  {scrambled[number]}\n"
-        )
+        print(f"{pairs[number][0]:9.2f}  {held_out[number]}")
+        print(f"{pairs[number][1]:9.2f}  {scrambled[number]}\n")
     wins = sum(real > fake for real, fake in pairs)
     print(f"The real sentence wins {wins} of {len(pairs)} times ({wins / len(pairs):.1%}).")
     model_name, test_name = shlex.quote(str(model)), shlex.quote(str(test))

@@ -66,7 +66,7 @@ def _add_corpus(parser: Parser, output: str) -> None:
 
 
 def _add_training_options(parser: Parser) -> None:
-    """Flags that are not given stay out of the arguments, so --resume and --init can supply them."""
+    """Flags not given stay out of the arguments, so --resume and --init can supply them."""
     group = parser.add_argument_group("model and objective", argument_default=argparse.SUPPRESS)
     for field in dataclasses.fields(TrainingOptions):
         kind, default = field.metadata["kind"], field.default

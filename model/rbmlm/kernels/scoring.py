@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rbmlm.arrays import LANES, Doubles, Floats, Ints, Longs
+from rbmlm.arrays import LANES, Doubles, Floats, Ints
 from rbmlm.jit import inlined, kernel
 from rbmlm.kernels.simd import load, log_of_product, multiply_in, splat
 from rbmlm.limits import BOS, EOS
@@ -26,7 +26,9 @@ class Tables(NamedTuple):
     sides: Doubles  # [cells, 2]: a; and the reach, max_j |W|, with max |b| added at position 0
     exp_bias: Floats  # [H in whole vectors]: exp(b), zero in the padding
     bias: Doubles  # [H]: b
-    first_cells: Longs  # [N × factors]: the cell of id 0, for each id of a window
+    # [N × factors]: the cell of id 0, for each id of a window. A tuple's length is known when
+    # compiling, so the loops over a window unroll, which doubles the speed.
+    first_cells: tuple[int, ...]
     order: int
     in_logs: bool
 

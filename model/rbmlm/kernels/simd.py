@@ -227,5 +227,5 @@ def exp(x: Vector, bound: float) -> Vector:
     series = splat(1) + rest * (
         splat(1) + rest * (splat(0.5) + rest * (splat(1 / 6) + rest * series))
     )
-    power: Vector = _power_of_two(twos)
-    return series * power
+    result: Vector = series * _power_of_two(twos)
+    return result

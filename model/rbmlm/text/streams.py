@@ -36,7 +36,7 @@ def check_readable(path: PathLike) -> None:
 
 
 def read_past(chunks: Iterator[bytes], signatures: Sequence[bytes]) -> bytes:
-    """Read just enough to tell which signature, if any, starts a stream: a pipe may have no more."""
+    """Read just enough to tell if a signature starts a stream: a pipe may have no more."""
     head = b""
     while any(signature.startswith(head) and signature != head for signature in signatures):
         if not (more := next(chunks, b"")):

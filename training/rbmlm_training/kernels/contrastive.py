@@ -1,4 +1,4 @@
-"""Contrastive divergence on single n-grams, from the data (CD-k) or from persistent chains (PCD)."""
+"""Contrastive divergence on single n-grams, from the data (CD-k) or from lasting chains (PCD)."""
 
 import math
 from typing import NamedTuple
@@ -124,7 +124,7 @@ def learn_windows(
                 real, dreamt = work.data[position, block], work.fantasy[position, block]
                 for row in range(_SHARED if real == dreamt else _DATA, _SHARED + (real == dreamt)):
                     unit, bias_gradient = (
-                        (real, -1.0) if row == _DATA else (dreamt, float(row == _MODEL))
+                        (real, -1.0) if row == _DATA else (dreamt, 1.0 * (row == _MODEL))
                     )
                     update_unit(
                         weights,

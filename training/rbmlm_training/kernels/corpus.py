@@ -43,7 +43,7 @@ def number_tokens(index: WordIndex, lengths: Longs, numbers: Ints) -> tuple[int,
 
 @kernel
 def cut_blocks(tokens: Ints, size: int, bounds: Longs) -> int:
-    """Cut the corpus at the first sentence end after every `size` tokens; return the block count."""
+    """Cut at the first sentence end after every `size` tokens; return the block count."""
     blocks = at = 0
     while at < len(tokens):
         at = min(at + size, len(tokens))

@@ -1,6 +1,6 @@
 """One pass of the exchange algorithm, which raises the likelihood of a class bigram model.
 
-Up to a constant, that likelihood is Σ f(N(c, d)) − Σ f(N(c, ·)) − Σ f(N(·, d)), with f(n) = n log n.
+Up to a constant, that is Σ f(N(c, d)) − Σ f(N(c, ·)) − Σ f(N(·, d)), with f(n) = n log n.
 """
 
 import math

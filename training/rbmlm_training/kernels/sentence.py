@@ -156,7 +156,7 @@ def _learn_window(
 def _write_edit(
     work: SentenceWork, edit: int, at: int, inserted: int, order: int, to: int
 ) -> tuple[int, int, int]:
-    """Write an edit of text[at] in its context. Return where it starts, and its old and new length."""
+    """Write an edit of text[at] in its context. Return its start, and its old and new length."""
     start = at - REACH if edit == BACKWARD else at
     old = new = 2 if edit == SWAP else REACH + 1
     if edit >= DROP:

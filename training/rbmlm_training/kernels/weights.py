@@ -65,7 +65,7 @@ def dot(left: Floats, at_left: int, right: Floats, at_right: int, size: int) -> 
 @inlined
 def bias_row(weights: Weights) -> int:
     """Return where b starts in the flattened `dense`, and in its gradient."""
-    return (len(weights.dense) - 1) * weights.dense.shape[1]
+    return int((len(weights.dense) - 1) * weights.dense.shape[1])
 
 
 @inlined

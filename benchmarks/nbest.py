@@ -1,0 +1,127 @@
+"""The speed of `nbest add`, and `nbest tune` beside Moses' mert."""
+
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from harness import (
+    RBMLM,
+    have,
+    one_core,
+    parser_with_data,
+    print_table,
+    private_megabytes,
+    run,
+    scratch,
+    seconds,
+    side_by_side,
+)
+from rbmlm_rerank import FeatureWeights, Judge, NBestList, rerank
+from rbmlm_training import train
+
+PLAIN_LOOP = """
+import sys
+with open(sys.argv[1]) as lines, open(sys.argv[2], "w") as output:
+    for line in lines:
+        output.write("|||".join(line.split("|||")))
+"""
+
+
+def peak_megabytes(*command: object) -> float:
+    """Run a command, and return the most private memory that it was seen to hold."""
+    peak = 0.0
+    with subprocess.Popen(list(map(str, command))) as process:
+        while process.poll() is None:
+            peak = max(peak, private_megabytes(process.pid))
+            time.sleep(0.01)
+    return peak
+
+
+def adding(work: Path, plain: bytes) -> None:
+    """Time a million hypotheses."""
+    (work / "million").write_bytes(b"".join((plain * 11).splitlines(keepends=True)[:1_000_000]))
+    add = [*RBMLM, "nbest", "add", "--model", work / "model", "-o", work / "out"]
+    calls = {
+        "add": lambda: run(*add, work / "million"),
+        "loop": lambda: run(sys.executable, "-c", PLAIN_LOOP, work / "million", work / "out2"),
+    }
+    ours, loop = side_by_side(calls, 5).values()
+    print(f"`nbest add`, a million hypotheses: {ours:.2f} s, {ours / loop:.1f}× the plain loop.")
+    large, small = (peak_megabytes(*add, work / name) for name in ("million", "plain"))
+    print(f"It takes {large:.0f} MB, and {small:.0f} MB for a tenth of them.")
+
+
+def tuning(work: Path, folder: Path, system: str) -> list[str]:
+    """Tune one list with both tuners: 20 restarts, one core, statistics included."""
+    nbest, references, ini = work / "dev", folder / "dev.en", folder / f"moses/{system}.ini"
+    run(
+        *RBMLM,
+        "nbest",
+        "add",
+        folder / f"nbest/{system}.dev.nbest.xz",
+        "--model",
+        work / "model",
+        "-o",
+        nbest,
+    )
+    command = [*RBMLM, "nbest", "tune", nbest, "--ref", references, "--init", ini, "--threads", 1]
+    ours = seconds(lambda: run(*command, "--average", 1, "-o", work / "weights"))
+
+    judge = Judge(NBestList.read(nbest), references)
+    given = FeatureWeights.read(ini).values
+    start = [value for name in judge.nbest.dense for value in given.get(name, [0.0])]
+    (work / "init.opt").write_text(
+        "".join(
+            " ".join(map(str, row)) + "\n" for row in (start, [0] * len(start), [1] * len(start))
+        )
+    )
+    files = ["--scfile", "scores", "--ffile", "features"]
+    extraction = seconds(
+        lambda: run("extractor", "-n", nbest, "-r", references.resolve(), *files, cwd=work)
+    )
+    search = seconds(
+        lambda: run(
+            "mert", "-d", len(start), "-n", 20, "-r", 1, "--ifile", "init.opt", *files, cwd=work
+        )
+    )
+    found = iter(map(float, re.findall(r"\S+", (work / "weights.txt").read_text())))
+    theirs = FeatureWeights(
+        {name: [next(found) for _ in column.T] for name, column in judge.nbest.dense.items()}
+    )
+    scores = [
+        judge.score(rerank(judge.nbest, each).choice)
+        for each in (FeatureWeights.read(work / "weights"), theirs)
+    ]
+    return [
+        f"`{system}`",
+        f"{scores[0]:.2f}",
+        f"{ours:.1f}",
+        f"{scores[1]:.2f}",
+        f"{search:.1f} + {extraction:.1f}",
+    ]
+
+
+def main() -> None:
+    folder = parser_with_data(__doc__).parse_args().data / "multi30k"
+    with scratch() as work:
+        train(folder / "train.en", work / "model")
+        (work / "plain").write_bytes(run("xz", "-dc", folder / "nbest/indomain.dev.nbest.xz"))
+        with one_core():
+            adding(work, (work / "plain").read_bytes())
+            if have("extractor", "mert"):
+                header = [
+                    "dev list",
+                    "`tune`, best restart",
+                    "seconds",
+                    "`mert`",
+                    "seconds, + `extractor`",
+                ]
+                print_table(
+                    header, (tuning(work, folder, system) for system in ("general", "indomain"))
+                )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,251 @@
+"""`rbmlm nbest add`, `tune` and `rerank`."""
+
+import logging
+import sys
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from rbmlm.files import atomic_write, check_output
+from rbmlm_cli.arguments import (
+    Arguments,
+    Commands,
+    Parser,
+    add_cache_dir,
+    add_command,
+    add_connection,
+    add_encoding,
+    add_threads,
+    open_scorer,
+    whole_number,
+)
+from rbmlm_rerank.formats import DIALECTS, SUBWORDS, ListFormat
+
+if TYPE_CHECKING:
+    from rbmlm_rerank import Judge, NBestList
+
+_logger = logging.getLogger("rbmlm")
+
+
+def register(commands: Commands) -> None:
+    """Add the subcommands."""
+    about = "Add features to n-best lists, tune their weights, and rerank."
+    steps = commands.add_parser("nbest", help=about, description=about).add_subparsers(
+        metavar="STEP", required=True
+    )
+
+    parser = add_command(steps, "add", add)
+    parser.add_argument(
+        "--model",
+        dest="scorers",
+        action="append",
+        type=lambda path: (path, None),
+        metavar="MODEL",
+        help="may be repeated",
+    )
+    parser.add_argument(
+        "--server",
+        dest="scorers",
+        action="append",
+        type=lambda address: (None, address),
+        metavar="HOST:PORT",
+        help="may be repeated",
+    )
+    parser.add_argument(
+        "--name", action="append", help="one for each model (default: RBMLM0, RBMLM1, ...)"
+    )
+    parser.add_argument(
+        "--count-unknown", action="store_true", help="add each model's count of unknown words too"
+    )
+    parser.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
+    _add_list(parser)
+    add_cache_dir(parser)
+    add_connection(parser)
+
+    parser = add_command(steps, "tune", tune)
+    parser.add_argument(
+        "-o", "--output", required=True, metavar="WEIGHTS", help="the file to write"
+    )
+    parser.add_argument(
+        "--init",
+        metavar="MOSES.INI",
+        help="start from these weights (default: those behind the list's totals)",
+    )
+    parser.add_argument(
+        "--restarts", type=whole_number(1, 100_000), default=20, metavar="N", help="default: 20"
+    )
+    parser.add_argument(
+        "--average",
+        type=whole_number(1),
+        metavar="N",
+        help="average the best N restarts (default: half)",
+    )
+    add_threads(parser)
+    _add_list(parser)
+    _add_references(parser, required=True)
+
+    parser = add_command(steps, "rerank", rerank)
+    parser.add_argument("--weights", required=True, help="from `nbest tune`, or a moses.ini")
+    parser.add_argument(
+        "--sort", action="store_true", help="write the whole list, re-sorted, with new totals"
+    )
+    parser.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
+    _add_list(parser)
+    _add_references(parser, required=False)
+
+
+def _add_list(parser: Parser) -> None:
+    parser.add_argument(
+        "nbest", nargs="?", default="-", metavar="NBEST", help="default: standard input"
+    )
+    parser.add_argument(
+        "--format", choices=DIALECTS, default="auto", help="`moses` covers Joshua, cdec and Marian"
+    )
+    parser.add_argument("--undo", choices=SUBWORDS, help="join subwords into words")
+    parser.add_argument(
+        "--factor",
+        type=whole_number(-1, 999),
+        metavar="N",
+        help="the field of house|NN that is the word; -1 keeps tokens whole",
+    )
+    parser.add_argument(
+        "--kaldi-cost",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="`utt-rank cost` lines, as a feature; may be repeated",
+    )
+    add_encoding(parser)
+
+
+def _add_references(parser: Parser, *, required: bool) -> None:
+    parser.add_argument(
+        "--ref",
+        nargs="+",
+        action="extend",
+        required=required,
+        metavar="FILE",
+        help="references, one line for each id",
+    )
+    parser.add_argument("--metric", choices=["bleu", "chrf", "wer"], default="bleu")
+    parser.add_argument(
+        "--tokenize",
+        choices=["none", "13a", "intl", "zh", "char"],
+        default="none",
+        help="sacrebleu's tokeniser for BLEU (default: none)",
+    )
+    parser.add_argument("--lowercase", action="store_true", help="ignore case in the metric")
+    parser.add_argument(
+        "--sentences",
+        type=whole_number(1),
+        metavar="N",
+        help="how many there are, if the last ids may be missing",
+    )
+    parser.add_argument("--seed", type=whole_number(0), default=1, metavar="S")
+
+
+def _form(arguments: Arguments) -> ListFormat:
+    return ListFormat(
+        dialect=arguments.format,
+        encoding=arguments.encoding,
+        subwords=arguments.undo,
+        factor=arguments.factor,
+        kaldi_costs=arguments.kaldi_cost,
+    )
+
+
+def _read(arguments: Arguments) -> "NBestList":
+    from rbmlm_rerank import NBestList
+
+    return NBestList.read(arguments.nbest, _form(arguments), sentences=arguments.sentences)
+
+
+def _judge(arguments: Arguments, nbest: "NBestList") -> "Judge":
+    from rbmlm_rerank import Judge
+
+    return Judge(
+        nbest,
+        arguments.ref,
+        arguments.metric,
+        tokenize=arguments.tokenize,
+        lowercase=arguments.lowercase,
+        encoding=arguments.encoding,
+    )
+
+
+def _write(arguments: Arguments, blocks: Iterable[bytes]) -> None:
+    if arguments.output in (None, "-"):
+        sys.stdout.buffer.writelines(blocks)
+    else:
+        with atomic_write(arguments.output) as file:
+            file.writelines(blocks)
+
+
+def add(arguments: Arguments) -> None:
+    """Write the list with a score from each model added to its features."""
+    from rbmlm_rerank import add_features
+
+    if not arguments.scorers:
+        arguments.parser.error("give --model MODEL or --server HOST:PORT")
+    names = arguments.name or [f"RBMLM{number}" for number in range(len(arguments.scorers))]
+    if not len(set(names)) == len(names) == len(arguments.scorers):
+        arguments.parser.error("give one --name for each model, and none twice")
+    if arguments.output:
+        check_output(arguments.output, [model for model, _ in arguments.scorers])
+    scorers = {
+        name: open_scorer(arguments, *source, pin=True)
+        for name, source in zip(names, arguments.scorers, strict=True)
+    }
+    _write(
+        arguments,
+        add_features(
+            arguments.nbest, scorers, count_unknown=arguments.count_unknown, form=_form(arguments)
+        ),
+    )
+
+
+def tune(arguments: Arguments) -> None:
+    """Find the weights that give the best score against references."""
+    import rbmlm_rerank
+
+    check_output(arguments.output, [arguments.nbest, arguments.init, *arguments.ref])
+    init = rbmlm_rerank.FeatureWeights.read(arguments.init) if arguments.init else None
+    tuning = rbmlm_rerank.tune(
+        _judge(arguments, _read(arguments)),
+        init,
+        restarts=arguments.restarts,
+        average=arguments.average,
+        seed=arguments.seed,
+        threads=arguments.threads,
+    )
+    tuning.weights.write(arguments.output)
+    _logger.info(
+        "%s: before %.2f, best restart %.2f, averaged weights %.2f; wrote %s",
+        arguments.metric.upper().replace("CHRF", "chrF"),
+        tuning.before,
+        tuning.best_restart,
+        tuning.score,
+        arguments.output,
+    )
+
+
+def rerank(arguments: Arguments) -> None:
+    """Write the best hypothesis for each id; with --ref, report the change on standard error."""
+    import rbmlm_rerank
+
+    if arguments.output:
+        check_output(arguments.output, [arguments.nbest, arguments.weights, *(arguments.ref or [])])
+    weights = rbmlm_rerank.FeatureWeights.read(arguments.weights)
+    nbest = _read(arguments)
+    ranking = rbmlm_rerank.rerank(nbest, weights)
+    judge = _judge(arguments, nbest) if arguments.ref else None
+    if arguments.sort:
+        _write(arguments, ranking.sorted_lines())
+    else:
+        lines = ranking.best()
+        if nbest.keys is not None:
+            lines = [
+                f"{key} {line}".rstrip(" ") for key, line in zip(nbest.keys, lines, strict=True)
+            ]
+        _write(arguments, (f"{line}\n".encode() for line in lines))
+    if judge:
+        print(ranking.compare(judge, seed=arguments.seed), file=sys.stderr)

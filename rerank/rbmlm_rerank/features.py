@@ -1,0 +1,66 @@
+"""Parse a field of features, however it is labelled."""
+
+import math
+from typing import NamedTuple
+
+UNLABELLED = "Features0"
+
+
+class Features(NamedTuple):
+    """One line's features."""
+
+    shape: tuple[tuple[str, int], ...]  # the name and size of each that every line must have
+    values: list[float]  # of those
+    optional: dict[str, float]  # sparse and `name=value` features, which are 0 where left out
+
+
+def is_number(text: str | bytes) -> bool:
+    """Say whether `float` takes the text."""
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
+
+
+def is_sparse(name: str) -> bool:
+    """Moses' rule."""
+    return "_" in name
+
+
+def parse_features(field: str) -> Features:
+    """Read `name= 1 2`, `name: 1 2`, `name=1` or bare numbers. Raises ValueError."""
+    groups: dict[str, list[float]] = {}
+    optional: dict[str, float] = {}
+    current = None
+    for token in field.split():
+        if token[-1] in "=:":
+            if (name := token[:-1]) in groups and token[-1] == "=":
+                raise ValueError(f"the feature {name} stands twice")
+            current = groups.setdefault(name, [])  # old Moses repeats `lm:` and `tm:`
+        elif "=" in token:
+            name, _, value = token.rpartition("=")
+            optional[name], current = _number(value), None
+        else:
+            if current is None:
+                current = groups.setdefault(UNLABELLED, [])
+            current.append(_number(token))
+    shape, values = [], []
+    for name, numbers in groups.items():
+        if not numbers:
+            raise ValueError(f"the feature {name} has no value")
+        if len(numbers) == 1 and is_sparse(name):
+            optional[name] = numbers[0]
+        else:
+            shape.append((name, len(numbers)))
+            values += numbers
+    return Features(tuple(shape), values, optional)
+
+
+def _number(token: str) -> float:
+    try:
+        if math.isfinite(value := float(token)) and abs(value) < 1e100:
+            return value
+    except ValueError:
+        pass
+    raise ValueError(f"{token[:40]!r} is neither a label nor a finite number")

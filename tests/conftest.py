@@ -1,0 +1,81 @@
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+import rbmlm
+from rbmlm_cli.main import main
+from support import toy_sentences, write_lines
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_caches(tmp_path_factory):
+    os.environ["RBMLM_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+    # Kept between runs, because compiling is most of a first run.
+    os.environ.setdefault("RBMLM_KERNEL_DIR", str(ROOT / ".pytest_cache" / "kernels"))
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(os.environ.get("RBMLM_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("needs the real corpora: set RBMLM_DATA to their folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    return write_lines(tmp_path_factory.mktemp("corpus") / "toy.txt", toy_sentences(4000))
+
+
+@pytest.fixture(scope="session")
+def model_path(corpus, _private_caches):
+    from rbmlm_training import train
+
+    path = corpus.with_name("toy.rbm")
+    train(corpus, path, order=3, hidden=20, classes=[6], epochs=3, threads=1)
+    return path
+
+
+@pytest.fixture(scope="session")
+def scorer(model_path):
+    return rbmlm.load(model_path)
+
+
+@pytest.fixture(scope="session")
+def server(model_path):
+    from rbmlm_server import Server
+
+    with Server(model_path, "127.0.0.1:0") as running:
+        yield running
+
+
+@pytest.fixture
+def client(server):
+    from rbmlm_client import Client
+
+    with Client(server.address) as connected:
+        yield connected
+
+
+@pytest.fixture
+def cli(capfd):
+    """Run a command in this process, and check its exit status."""
+
+    def run(*arguments, status=0):
+        capfd.readouterr()
+        try:
+            actual = main(list(map(str, arguments)))
+        except SystemExit as stop:
+            actual = stop.code
+        out, err = capfd.readouterr()
+        assert actual == status, err
+        return SimpleNamespace(out=out, err=err, lines=out.split("\n")[:-1])
+
+    return run

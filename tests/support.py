@@ -1,0 +1,166 @@
+"""Small models and corpora, and the scoring formula written out independently of the package."""
+
+import contextlib
+import random
+import re
+import socket
+import subprocess
+import sys
+import time
+
+import numpy as np
+
+import rbmlm
+from rbmlm.model import Model, SubBlock
+
+COMMAND = [sys.executable, "-m", "rbmlm_cli"]
+RESERVED = ["<unk>", "<s>", "</s>"]
+WORDS = [
+    "a",
+    "b",
+    "cat",
+    "eightchr",
+    "ninechars",
+    "ninecharz",
+    "x" * 40,
+    "x" * 39 + "y",
+    "café",
+    "日本",
+    "a|b",
+    "\f",
+]
+NOUNS = ["man", "woman", "dog", "child", "horse", "café"]
+VERBS = ["rides", "sees", "feeds", "follows"]
+ADJECTIVES = ["red", "small", "old", "happy"]
+
+
+def toy_sentences(count, seed=0):
+    generator = random.Random(seed)
+
+    def phrase():
+        noun = (
+            generator.choice(NOUNS)
+            if generator.random() > 0.02
+            else f"rare{generator.randrange(10**6)}"
+        )
+        return [
+            generator.choice(["a", "the"]),
+            *generator.sample(ADJECTIVES, generator.randrange(2)),
+            noun,
+        ]
+
+    return [" ".join([*phrase(), generator.choice(VERBS), *phrase(), "."]) for _ in range(count)]
+
+
+def write_lines(path, lines):
+    path.write_bytes("".join(f"{line}\n" for line in lines).encode())
+    return path
+
+
+def random_model(
+    order=3, hidden=5, scale=1.0, *, words=WORDS, classes=0, embedding=0, tags=(), seed=0
+):
+    generator = np.random.default_rng(seed)
+
+    def uniform(*shape):
+        return generator.uniform(-scale, scale, shape).astype(np.float32)
+
+    def block(role, factor, units):
+        count = units.max() + 1
+        return SubBlock(
+            role,
+            factor,
+            units.astype(np.int32),
+            uniform(count, order, hidden),
+            uniform(count, order),
+        )
+
+    vocabularies = [RESERVED + list(each) for each in (words, tags) if each]
+    blocks = [
+        block("words", factor, np.arange(len(each))) for factor, each in enumerate(vocabularies)
+    ]
+    size = len(vocabularies[0])
+    if embedding:
+        blocks[0].weights, blocks[0].biases = uniform(size, embedding), uniform(size, 1)
+        blocks[0].projections = uniform(order, hidden, embedding)
+    if classes:
+        blocks.append(block("classes", 0, np.arange(size) % classes))
+    offsets = [uniform(len(each), order).astype(np.float64) for each in vocabularies]
+    text = rbmlm.TextSettings(factors=(0, 1) if tags else ())
+    return Model(order, vocabularies, blocks, uniform(hidden), offsets, text)
+
+
+def saved(model, path):
+    rbmlm.write_model(model, path)
+    return path
+
+
+def ngram_scores(model, sentence, bos=True, eos=True):
+    """−F of each window, from the learned parameters, in float64."""
+    tokens = [token for token in re.split("[ \t\r]", sentence) if token]
+    edge = model.order - 1
+    x, visible = model.hidden_bias.astype(np.float64), 0.0
+    for factor, vocabulary in enumerate(model.vocabularies):
+        index = {word: number for number, word in enumerate(vocabulary) if number > 2}
+        words = (
+            [(token + "||").split("|")[factor] for token in tokens]
+            if model.text.factors
+            else tokens
+        )
+        ids = np.array(
+            [1] * edge * bos + [index.get(word, 0) for word in words] + [2] * edge * eos, int
+        )
+        for k in range(model.order):
+            column = ids[k : k + max(0, len(ids) - edge)]
+            visible = visible + model.offsets[factor][column, k]
+            for block in model.sub_blocks:
+                if block.factor == factor:
+                    rows = block.weights[block.units[column]].astype(np.float64)
+                    shared = block.projections is not None
+                    x = x + (rows @ block.projections[k].T if shared else rows[:, k])
+                    visible = visible + block.biases[block.units[column], 0 if shared else k]
+    return visible + np.logaddexp(0, x).sum(axis=1)
+
+
+def run(*arguments, **options):
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, timeout=240, **options
+    )
+
+
+@contextlib.contextmanager
+def started(*arguments, **options):
+    """A command running in its own process, which is gone afterwards."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*COMMAND, *map(str, arguments)], **(pipes | options)) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextlib.contextmanager
+def serving(*arguments, listen="127.0.0.1:0", **options):
+    with started("serve", *arguments, "--listen", listen, **options) as process:
+        for line in process.stderr:
+            if match := re.search(rb"listening on ([^\s\"]+)", line):
+                process.address = match[1].decode()
+                break
+        else:
+            raise AssertionError("the server did not start")
+        yield process
+
+
+@contextlib.contextmanager
+def silent_address():
+    """An address that is ours, where nobody listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{held.getsockname()[1]}"
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.01)
