@@ -2,16 +2,17 @@ import os
 from pathlib import Path
 from types import SimpleNamespace
 
+import grpc
 import pytest
 from hypothesis import settings
 
 import rbmlm
 from rbmlm_cli.main import main
-from support import toy_sentences, write_lines
+from rbmlm_proto.v1.scoring_pb2_grpc import ScoringServiceStub
+from support import ROOT, build_cpp, toy_sentences, write_lines
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
-ROOT = Path(__file__).parent.parent
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -62,6 +63,23 @@ def client(server):
 
     with Client(server.address) as connected:
         yield connected
+
+
+@pytest.fixture
+def channel(server):
+    options = [("grpc.enable_http_proxy", 0), ("grpc.max_send_message_length", -1)]
+    with grpc.insecure_channel(server.address, options) as opened:
+        yield opened
+
+
+@pytest.fixture
+def stub(channel):
+    return ScoringServiceStub(channel)
+
+
+@pytest.fixture(scope="session")
+def cpp_query():
+    return build_cpp(grpc=True)
 
 
 @pytest.fixture

@@ -1,18 +1,23 @@
 """Small models and corpora, and the scoring formula written out independently of the package."""
 
 import contextlib
+import os
 import random
 import re
+import shutil
 import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
+import pytest
 
 import rbmlm
 from rbmlm.model import Model, SubBlock
 
+ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "rbmlm_cli"]
 RESERVED = ["<unk>", "<s>", "</s>"]
 WORDS = [
@@ -86,8 +91,9 @@ def random_model(
     if classes:
         blocks.append(block("classes", 0, np.arange(size) % classes))
     offsets = [uniform(len(each), order).astype(np.float64) for each in vocabularies]
+    counts = [generator.integers(100, size=len(each)) for each in vocabularies]
     text = rbmlm.TextSettings(factors=(0, 1) if tags else ())
-    return Model(order, vocabularies, blocks, uniform(hidden), offsets, text)
+    return Model(order, vocabularies, blocks, uniform(hidden), offsets, counts, text)
 
 
 def saved(model, path):
@@ -164,3 +170,22 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "timed out"
         time.sleep(0.01)
+
+
+def needs(present, reason):
+    """Skip for want of a tool, except in CI, which installs them all."""
+    if not present:
+        (pytest.fail if os.environ.get("RBMLM_ALL_TOOLS") else pytest.skip)(f"needs {reason}")
+
+
+def build_cpp(grpc):
+    """Build the C++ client alone, and return its command-line program."""
+    folder = ROOT / ".pytest_cache" / f"cpp-grpc-{grpc}"
+    needs(shutil.which("cmake"), "CMake")
+    configured = subprocess.run(
+        ["cmake", "-S", ROOT / "client/moses", "-B", folder, f"-DRBMLM_WITH_GRPC={int(grpc)}"],
+        capture_output=True,
+    )
+    needs(configured.returncode == 0, "the C++ client's libraries: see docs/moses.md")
+    subprocess.run(["cmake", "--build", folder, "--parallel", "2"], check=True)
+    return folder / "rbmlm-query"

@@ -16,7 +16,6 @@ from rbmlm_client import Client, ServerError
 from rbmlm_client.pipeline import map_in_flight
 from rbmlm_proto.limits import MAX_BATCH_ITEMS, MAX_MESSAGE_BYTES, SERVICE_NAME
 from rbmlm_proto.v1 import scoring_pb2 as pb
-from rbmlm_proto.v1.scoring_pb2_grpc import ScoringServiceStub
 from rbmlm_server import Server
 from support import (
     WORDS,
@@ -31,18 +30,6 @@ from support import (
 )
 
 Status = grpc.StatusCode
-
-
-@pytest.fixture
-def channel(server):
-    options = [("grpc.enable_http_proxy", 0), ("grpc.max_send_message_length", -1)]
-    with grpc.insecure_channel(server.address, options) as opened:
-        yield opened
-
-
-@pytest.fixture
-def stub(channel):
-    return ScoringServiceStub(channel)
 
 
 def packed(*numbers):

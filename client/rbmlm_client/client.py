@@ -9,10 +9,12 @@ from typing import Any, Self
 import grpc
 from numpy.typing import ArrayLike
 
+from rbmlm.decoder import Decoder
 from rbmlm.errors import InputError
 from rbmlm.interface import ModelInfo, Scorer, Scores
 from rbmlm_client import messages
 from rbmlm_client.channel import MAX_RETRIES, channel_options, channel_target
+from rbmlm_client.decoder import RemoteDecoder
 from rbmlm_client.failures import ServerError, explain
 from rbmlm_client.pipeline import map_in_flight
 from rbmlm_proto.limits import DEFAULT_ADDRESS
@@ -161,6 +163,13 @@ class Client(Scorer):
         if len(batches) == 1:
             return score(batches[0])
         return Scores.join(map_in_flight(score, iter(batches), self._in_flight))
+
+    def decoder(self, *, lookahead: bool = True) -> Decoder:
+        return RemoteDecoder(self._call, self._spec(), lookahead)
+
+    def _call(self, method: str, request: Any) -> Any:
+        with self._calling():
+            return getattr(self._stub, method)(request, timeout=self._timeout)
 
     def score_ngrams(self, ngrams: Sequence[str]) -> list[float]:
         if isinstance(ngrams, str):

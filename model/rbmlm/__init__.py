@@ -6,6 +6,7 @@ from rbmlm.errors import InputError, LimitError, ModelError, RbmlmError
 from rbmlm.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from rbmlm.decoder import Decoder, Extension, State
     from rbmlm.interface import Scorer, Scores
     from rbmlm.model import Model
     from rbmlm.modelfile import read_model, write_model
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Decoder",
+    "Extension",
     "InputError",
     "LimitError",
     "LocalScorer",
@@ -22,6 +25,7 @@ __all__ = [
     "RbmlmError",
     "Scorer",
     "Scores",
+    "State",
     "TextSettings",
     "load",
     "read_model",
@@ -30,6 +34,7 @@ __all__ = [
 __getattr__ = lazy_exports(
     __name__,
     {
+        "decoder": ["Decoder", "Extension", "State"],
         "interface": ["Scorer", "Scores"],
         "model": ["Model"],
         "modelfile": ["read_model", "write_model"],

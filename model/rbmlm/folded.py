@@ -1,21 +1,21 @@
-"""A model folded into the flat arrays that the kernels read, and the calls that run them."""
+"""Run the kernels over a folded model."""
 
-import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from rbmlm.arrays import Bytes, Doubles, Floats, Ints, aligned_zeros, whole_vectors
+from rbmlm.arrays import Doubles, Floats, Ints, aligned_zeros
 from rbmlm.container import Tensors
+from rbmlm.folding import fold
 from rbmlm.interface import window_counts
-from rbmlm.kernels.scoring import MAX_REACH, Tables, score_sentences
-from rbmlm.kernels.words import WordIndex, encode_lines, index_words
+from rbmlm.kernels.decoding import extend_states
+from rbmlm.kernels.scoring import Tables, score_sentences
+from rbmlm.kernels.words import WordIndex, encode_lines
 from rbmlm.limits import BOS, EOS, UNK
 from rbmlm.model import Model
-from rbmlm.text.lines import count_lines, join_lines
+from rbmlm.text.lines import count_lines
 
-_FOLD_FLOATS = 1 << 21
 _NO_SCORES = np.empty(0)
 
 
@@ -25,52 +25,6 @@ class Encoded(NamedTuple):
     ids: Ints  # [words × factors]
     lengths: Ints  # [sentences], in words
     unknown_counts: Ints  # [sentences]
-
-
-def fold(model: Model) -> Tensors:
-    """Return all that scoring needs, in the form that the cache stores."""
-    order, hidden = model.order, model.hidden
-    first_rows = np.cumsum([0, *map(len, model.vocabularies)])
-    rows = aligned_zeros(first_rows[-1], order, whole_vectors(hidden))
-    sides = np.empty((first_rows[-1], order, 2))
-    chunk = max(1, _FOLD_FLOATS // (order * hidden))
-    for factor, (first, stop) in enumerate(itertools.pairwise(first_rows)):
-        sides[first:stop, :, 0] = model.folded_biases(factor)
-        for start in range(0, stop - first, chunk):
-            weights = model.folded_weights(factor, slice(start, start + chunk))
-            words = slice(first + start, first + start + len(weights))
-            rows[words, :, :hidden] = weights
-            sides[words, :, 1] = np.abs(weights).max(axis=2)
-
-    bias = model.hidden_bias.astype(np.float64)
-    in_logs = bool(sides[..., 1].max() > MAX_REACH)  # exp(W) itself would not fit a float32
-    if in_logs:
-        sides[..., 1] = np.inf
-    else:
-        sides[: first_rows[1], 0, 1] += np.abs(bias).max()
-        for start in range(0, len(rows), chunk):
-            rows[start : start + chunk] = np.exp(rows[start : start + chunk], dtype=np.float64)
-    exp_bias = aligned_zeros(whole_vectors(hidden))
-    exp_bias[:hidden] = np.exp(np.minimum(bias, MAX_REACH))
-
-    spellings = np.frombuffer(b"".join(map(join_lines, model.vocabularies)), np.uint8)
-    index = empty_index(spellings, int(first_rows[-1]))
-    index_words(index)
-    return {
-        "rows": rows,
-        "sides": sides,
-        "exp_bias": exp_bias,
-        "bias": bias,
-        "in_logs": np.array([in_logs]),
-        "first_rows": first_rows,
-        **index._asdict(),
-    }
-
-
-def empty_index(spellings: Bytes, words: int) -> WordIndex:
-    """Return a table with room for so many words."""
-    slots = np.zeros((1 << (2 * words).bit_length(), 2), np.uint64)
-    return WordIndex(slots, spellings, np.empty(words, np.int64))
 
 
 class FoldedModel:
@@ -96,6 +50,10 @@ class FoldedModel:
             order=self.order,
             in_logs=bool(arrays["in_logs"][0]),
         )
+        # Each factor's mean word, as an id past the end of its vocabulary.
+        self.mean_ids = (
+            self.first_rows[-1] + np.arange(self.factors) - self.first_rows[:-1]
+        ).astype(np.int32)
         self._columns = np.array(columns, np.int64)
 
     @classmethod
@@ -149,3 +107,43 @@ class FoldedModel:
         """Return the `around` and `context` arrays of `score_candidates`."""
         around = np.empty((2 * self.order - 1) * self.factors, np.int32)
         return around, aligned_zeros(self.order, self.tables.rows.shape[1])
+
+    def encode_phrases(self, lines: bytes) -> Encoded:
+        """Like `encode`, for pieces of sentences: `<s>` and `</s>` are unknown at the edges too."""
+        ids, lengths, _ = self.encode(lines, keep_markers=True)
+        ids[ids <= EOS] = UNK
+        return self.with_unknown_counts(ids, lengths)
+
+    def with_unknown_counts(self, ids: Ints, lengths: Ints) -> Encoded:
+        """Count each sentence's `<unk>` ids."""
+        places = np.flatnonzero(ids[:: self.factors] == UNK)
+        before_end = np.searchsorted(places, np.cumsum(lengths, dtype=np.int64))
+        return Encoded(ids, lengths, np.diff(before_end, prepend=0).astype(np.int32))
+
+    def extend(
+        self, states: Ints, ids: Ints, lengths: Ints, lookahead: bool
+    ) -> tuple[Doubles, Ints]:
+        """Return the score that each phrase adds to its state, and the states after."""
+        scores, after = np.empty(len(states)), states.copy()
+        scratch = np.empty(
+            int(lengths.max(initial=0)) * self.factors + 2 * states.shape[1], np.int32
+        )
+        extend_states(
+            self.tables, after, ids, lengths, self.mean_ids, bool(lookahead), scratch, scores
+        )
+        return scores, after
+
+    def end(self, states: Ints, lookahead: bool) -> Doubles:
+        """Return the score of each state's closing n-grams."""
+        lengths = np.full(len(states), self.order - 1, np.int32)
+        return self.extend(states, np.full(states.size, EOS, np.int32), lengths, lookahead)[0]
+
+    def estimate(self, ids: Ints, lengths: Ints) -> Doubles:
+        """Return what each phrase adds when it is put in the midst of mean words."""
+        states = np.tile(self.mean_ids, (len(lengths), self.order - 1))
+        return self.extend(states, ids, lengths, True)[0]
+
+    def word_rows(self, factor: int, ids: Ints) -> tuple[Floats, Doubles]:
+        """Return some words' cached rows [words, N, H], and their biases [words, N]."""
+        cells = (self.first_rows[factor] + ids[:, None]) * self.order + np.arange(self.order)
+        return self.tables.rows[cells, : len(self.tables.bias)], self.tables.sides[cells, 0]

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rbmlm.arrays import Doubles, Flags, Ints, Longs
+from rbmlm.decoder import Decoder
 from rbmlm.errors import InputError
 from rbmlm.text.lines import batch_lines, join_lines, split_words
 from rbmlm.text.mismatch import MismatchWatch
@@ -107,6 +108,10 @@ class Scorer(abc.ABC):
     @abc.abstractmethod
     def score_ngrams(self, ngrams: Sequence[str]) -> list[float]:
         """Return −F of n-grams of exactly N words, in which `<s>` and `</s>` are padding."""
+
+    @abc.abstractmethod
+    def decoder(self, *, lookahead: bool = True) -> Decoder:
+        """Return the calls that score a sentence as it grows, phrase by phrase."""
 
     def _score_each(
         self, blocks: Iterable[bytes], bos: bool, eos: bool, details: bool

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from rbmlm.arrays import Doubles, Floats, Ints
+from rbmlm.arrays import Doubles, Floats, Ints, Longs
+from rbmlm.limits import BOS, EOS
 from rbmlm.text.settings import TextSettings
 
 WORDS, CLASSES = "words", "classes"
@@ -42,6 +43,7 @@ class Model:
     sub_blocks: list[SubBlock]
     hidden_bias: Floats  # [H]
     offsets: list[Doubles]  # for each factor, [V, N]: what training's last step adds to a
+    counts: list[Longs]  # for each factor, [V]: how often training saw each word
     text: TextSettings = field(default_factory=TextSettings)
     training: dict[str, Any] = field(default_factory=dict)
 
@@ -62,3 +64,10 @@ class Model:
             if block.factor == factor:
                 total += block.biases[block.units]
         return total
+
+    def word_shares(self, factor: int = 0) -> Doubles:
+        """Return each word's share of the training text, [V]. Padding has none."""
+        counts = self.counts[factor] + 1e-9  # equal shares, if nothing was counted
+        counts[[BOS, EOS]] = 0
+        shares: Doubles = counts / counts.sum()
+        return shares

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rbmlm.container import Container, Tensors
 from rbmlm.errors import ModelError
-from rbmlm.files import PathLike, atomic_write
+from rbmlm.files import PathLike
 from rbmlm.interface import ModelInfo
 from rbmlm.limits import MAX_HIDDEN, MAX_ORDER, MIN_ORDER, RESERVED_WORDS
 from rbmlm.model import Model, SubBlock
@@ -86,6 +86,7 @@ def model_tensors(model: Model) -> Tensors:
     for factor, words in enumerate(model.vocabularies):
         tensors[f"factor.{factor}.words"] = np.frombuffer(join_lines(words), np.uint8)
         tensors[f"factor.{factor}.offsets"] = model.offsets[factor]
+        tensors[f"factor.{factor}.counts"] = model.counts[factor]
     for number, block in enumerate(model.sub_blocks):
         for name in ("units", "weights", "biases", "projections"):
             if (tensor := getattr(block, name)) is not None:
@@ -115,6 +116,7 @@ def assemble_model(description: dict[str, Any], tensors: Tensors) -> Model:
         ],
         hidden_bias=tensors["hidden_bias"],
         offsets=[tensors[f"factor.{factor}.offsets"] for factor in factors],
+        counts=[tensors[f"factor.{factor}.counts"] for factor in factors],
         text=TextSettings.from_json(description["text"]),
         training=description["training"],
     )
@@ -138,10 +140,12 @@ def check_model(model: Model) -> None:
         "each factor needs a sub-block",
     )
     _check_tensor("the hidden bias", model.hidden_bias, np.float32, (hidden,))
-    for words, offsets in zip(model.vocabularies, model.offsets, strict=True):
+    for words, offsets, counts in zip(model.vocabularies, model.offsets, model.counts, strict=True):
         _require(tuple(words[:3]) == RESERVED_WORDS, "a vocabulary must start <unk>, <s>, </s>")
         _require(all(words) and len(set(words)) == len(words), "a word is empty or repeated")
         _check_tensor("the offsets", offsets, np.float64, (len(words), order))
+        _check_tensor("the counts", counts, np.int64, (len(words),))
+        _require(counts.min() >= 0, "a count is negative")
     for block in model.sub_blocks:
         units = len(block.weights)
         _check_tensor("a unit map", block.units, np.int32, (len(model.vocabularies[block.factor]),))
@@ -167,15 +171,3 @@ def _check_tensor(name: str, tensor: NDArray[Any], dtype: type, shape: tuple[int
 def _require(condition: bool, cause: str) -> None:
     if not condition:
         raise ValueError(cause)
-
-
-def export_npz(model: Model, path: PathLike) -> None:
-    """Write the folded `words`, `W`, `a` and `b`; further factors add `words_1`, `W_1`, `a_1`."""
-    arrays: dict[str, Any] = {"b": model.hidden_bias}
-    for factor, words in enumerate(model.vocabularies):
-        suffix = f"_{factor}" if factor else ""
-        arrays[f"words{suffix}"] = np.array(words)
-        arrays[f"W{suffix}"] = model.folded_weights(factor)
-        arrays[f"a{suffix}"] = model.folded_biases(factor)
-    with atomic_write(path) as file:
-        np.savez(file, **arrays)

@@ -11,11 +11,14 @@ from numpy.typing import ArrayLike
 from rbmlm.arrays import Doubles, Ints
 from rbmlm.cache import cached_arrays
 from rbmlm.container import Tensors
+from rbmlm.decoder import Decoder
 from rbmlm.errors import InputError, ModelError
 from rbmlm.files import PathLike, default_cache_dir
-from rbmlm.folded import Encoded, FoldedModel, fold
+from rbmlm.folded import Encoded, FoldedModel
+from rbmlm.folding import fold
 from rbmlm.interface import ModelInfo, Scorer, Scores, as_whole_numbers
 from rbmlm.limits import UNK
+from rbmlm.localdecoder import LocalDecoder
 from rbmlm.modelfile import read_info, read_model_and_hash
 from rbmlm.text.lines import batch_lines, check_lines
 
@@ -75,14 +78,14 @@ class LocalScorer(Scorer):
         eos: bool = True,
         details: bool = False,
     ) -> Scores:
+        return self._score(self.checked_sentences(ids, lengths), bos, eos, details)
+
+    def checked_sentences(self, ids: ArrayLike, lengths: ArrayLike) -> Encoded:
+        """Return sentences of ids, if the ids are in range and the lengths fit them."""
         words, sizes = self.checked_ids(ids), as_whole_numbers(lengths, "lengths")
-        factors = self.folded.factors
-        ends = np.cumsum(sizes, dtype=np.int64)
-        if (needed := int(ends[-1:].sum()) * factors) != len(words):
+        if (needed := int(sizes.sum(dtype=np.int64)) * self.folded.factors) != len(words):
             raise InputError(f"the lengths call for {needed} ids, but there are {len(words)}")
-        unknown = np.searchsorted(np.flatnonzero(words[::factors] == UNK), ends)
-        encoded = Encoded(words, sizes, np.diff(unknown, prepend=0).astype(np.int32))
-        return self._score(encoded, bos, eos, details)
+        return self.folded.with_unknown_counts(words, sizes)
 
     def checked_ids(self, ids: ArrayLike) -> Ints:
         """Return a private copy of the ids, if each is in its factor's vocabulary."""
@@ -106,6 +109,9 @@ class LocalScorer(Scorer):
             )
         scores: list[float] = self.score_ngram_ids(encoded.ids).tolist()
         return scores
+
+    def decoder(self, *, lookahead: bool = True) -> Decoder:
+        return LocalDecoder(self, lookahead)
 
     def score_ngram_ids(self, ids: ArrayLike) -> Doubles:
         """Return −F of n-grams, given as their ids end to end."""

@@ -30,22 +30,32 @@ def check_batch_size(count: int, what: str) -> None:
         raise LimitError(f"{count:,} {what} are over the limit of {MAX_BATCH_ITEMS:,} in a request")
 
 
+def check_line_count(lines: bytes) -> bytes:
+    """Return the lines, unless there are too many."""
+    if len(lines) > MAX_BATCH_ITEMS:
+        check_batch_size(count_lines(lines) + (not lines.endswith(b"\n")), "sentences")
+    return lines
+
+
+def unpack_sentences(packed: pb.WordIds) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
+    """Return the ids and the lengths."""
+    lengths = unpack(packed.lengths, "word_ids.lengths")
+    check_batch_size(len(lengths), "sentences")
+    return unpack(packed.ids, "word_ids.ids"), lengths
+
+
 def _score(scorer: LocalScorer, request: pb.ScoreRequest) -> Scores:
     lines, has_ids = request.lines, request.HasField("word_ids")
     if bool(lines) + has_ids + bool(request.sentences) > 1:
         raise InputError("set only one of sentences, lines and word_ids")
     bos, eos, details = not request.omit_bos, not request.omit_eos, request.want_ngrams
     if has_ids:
-        lengths = unpack(request.word_ids.lengths, "word_ids.lengths")
-        check_batch_size(len(lengths), "sentences")
-        ids = unpack(request.word_ids.ids, "word_ids.ids")
+        ids, lengths = unpack_sentences(request.word_ids)
         return scorer.score_ids(ids, lengths, bos=bos, eos=eos, details=details)
     if not lines:
         check_batch_size(len(request.sentences), "sentences")
         lines = join_lines(list(request.sentences))
-    elif len(lines) > MAX_BATCH_ITEMS:
-        check_batch_size(count_lines(lines) + (not lines.endswith(b"\n")), "sentences")
-    return scorer.score_lines(lines, bos=bos, eos=eos, details=details)
+    return scorer.score_lines(check_line_count(lines), bos=bos, eos=eos, details=details)
 
 
 def score_reply(scorer: LocalScorer, request: pb.ScoreRequest) -> pb.ScoreResponse:

@@ -9,7 +9,7 @@ from rbmlm.errors import InputError, LimitError
 from rbmlm.scorer import LocalScorer
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_proto.v1.scoring_pb2_grpc import ScoringServiceServicer
-from rbmlm_server import messages
+from rbmlm_server import decoding, messages
 
 Context = grpc.ServicerContext
 
@@ -77,3 +77,29 @@ class ScoringService(ScoringServiceServicer):
     ) -> Iterator[pb.GetVocabularyResponse]:
         with _Call(self, request.model, context) as scorer:
             yield from messages.vocabulary_replies(scorer, request.factor)
+
+    def BeginSentence(
+        self, request: pb.BeginSentenceRequest, context: Context
+    ) -> pb.BeginSentenceResponse:
+        with _Call(self, request.model, context) as scorer:
+            return decoding.begin_reply(scorer)
+
+    def Extend(self, request: pb.ExtendRequest, context: Context) -> pb.ExtendResponse:
+        with _Call(self, request.model, context) as scorer:
+            return decoding.extend_reply(scorer, request)
+
+    def EndSentence(
+        self, request: pb.EndSentenceRequest, context: Context
+    ) -> pb.EndSentenceResponse:
+        with _Call(self, request.model, context) as scorer:
+            return decoding.end_reply(scorer, request)
+
+    def EstimatePhrases(
+        self, request: pb.EstimatePhrasesRequest, context: Context
+    ) -> pb.EstimatePhrasesResponse:
+        with _Call(self, request.model, context) as scorer:
+            return decoding.estimate_reply(scorer, request)
+
+    def GetRows(self, request: pb.GetRowsRequest, context: Context) -> Iterator[pb.GetRowsResponse]:
+        with _Call(self, request.model, context) as scorer:
+            yield from decoding.rows_replies(scorer, self.name, request)

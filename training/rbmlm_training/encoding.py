@@ -15,7 +15,7 @@ from tqdm import tqdm
 from rbmlm.arrays import Ints, Longs
 from rbmlm.errors import InputError, RbmlmError
 from rbmlm.files import PathLike
-from rbmlm.folded import empty_index
+from rbmlm.folding import empty_index
 from rbmlm.limits import EOS, RESERVED_WORDS
 from rbmlm.text.reader import read_blocks
 from rbmlm.text.settings import TextSettings

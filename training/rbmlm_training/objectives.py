@@ -20,6 +20,7 @@ from rbmlm_training.structure import unit_counts
 
 _NOISE_POWER = 0.75
 _NEGLIGIBLE = 1e-3
+_PROJECTION_RATE = 0.2  # a step of one projection moves every word
 _PROBE_EVERY = 16
 
 
@@ -36,8 +37,9 @@ class Learner(abc.ABC):
     chance_loss: float  # the mean loss of a blind guess
 
     def __init__(self, options: TrainingOptions) -> None:
+        rate, adagrad = float(options.rate), options.optimizer == "adagrad"
         self._optimizer = Optimizer(
-            float(options.rate), float(options.l2), options.optimizer == "adagrad"
+            rate, rate * (_PROJECTION_RATE if adagrad else 1), float(options.l2), adagrad
         )
 
     @abc.abstractmethod

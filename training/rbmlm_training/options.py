@@ -8,7 +8,7 @@ from rbmlm.errors import InputError, LimitError
 from rbmlm.limits import MAX_HIDDEN, MAX_ORDER, MIN_ORDER
 
 MAX_CLASSES = 4096
-DEFAULT_CLASSES = (100,)
+DEFAULT_CLASSES = (50, 200)
 
 
 def _option(default: Any, kind: type, about: str, allowed: tuple[Any, ...] = ()) -> Any:
@@ -23,7 +23,7 @@ class TrainingOptions:
     """The model's shape, the objective and the optimiser. docs/training.md explains each."""
 
     order: int = _option(5, int, "N, the words in a window", (MIN_ORDER, MAX_ORDER))
-    hidden: int = _option(64, int, "H, the hidden units", (1, MAX_HIDDEN))
+    hidden: int = _option(128, int, "H, the hidden units", (1, MAX_HIDDEN))
     classes: tuple[int, ...] | None = _option(
         None, int, "induce so many word classes; may be repeated; 0 for none", (0, MAX_CLASSES)
     )

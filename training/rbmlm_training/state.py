@@ -13,7 +13,7 @@ from rbmlm_training.options import TrainingOptions
 from rbmlm_training.packing import copy_weights, pack, parameters
 
 _CHAINS = 100
-_FRESH_SQUARES = 0.01
+_FRESH_SQUARES = 0.1
 _TRAINED_SQUARES = 1.0  # small first steps, or adaptation would wreck the weights it starts from
 _AVERAGE_DECAY = 3
 _AVERAGE_ROWS = 4096

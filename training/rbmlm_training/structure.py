@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
-from rbmlm.arrays import Doubles, Ints
+from rbmlm.arrays import Doubles, Ints, Longs
 from rbmlm.errors import InputError
 from rbmlm.limits import BOS, EOS, RESERVED_WORDS, UNK
 from rbmlm.model import CLASSES, WORDS, Model, SubBlock
@@ -18,7 +18,7 @@ from rbmlm_training.options import DEFAULT_CLASSES, TrainingOptions
 from rbmlm_training.vocabulary import choose_words
 
 _WEIGHT_SCALE = 0.1
-_HIDDEN_BIAS = 0.0
+_HIDDEN_BIAS = -1.0
 
 
 @dataclasses.dataclass
@@ -134,8 +134,16 @@ def new_model(
         sub_blocks=blocks,
         hidden_bias=np.full(hidden, _HIDDEN_BIAS, np.float32),
         offsets=[np.zeros((len(lexicon.words), order)) for lexicon in lexicons],
+        counts=_word_counts(lexicons, corpus),
         text=text,
     )
+
+
+def _word_counts(lexicons: Sequence[Lexicon], corpus: Corpus) -> list[Longs]:
+    return [
+        np.bincount(ids, corpus.counts, len(lexicon.words)).astype(np.int64)
+        for ids, lexicon in zip(corpus.words.T, lexicons, strict=True)
+    ]
 
 
 def _class_units(words: Sequence[str], classes: Mapping[str, str]) -> Ints:
@@ -178,4 +186,8 @@ def grown_model(base: Model, lexicons: Sequence[Lexicon], corpus: Corpus) -> Mod
         vocabularies=[lexicon.words for lexicon in lexicons],
         sub_blocks=blocks,
         offsets=[np.zeros((len(lexicon.words), base.order)) for lexicon in lexicons],
+        counts=[
+            new + np.pad(old, (0, len(new) - len(old)))
+            for old, new in zip(base.counts, _word_counts(lexicons, corpus), strict=True)
+        ],
     )

@@ -30,8 +30,9 @@ def register(commands: Commands) -> None:
 
     parser = add_command(commands, "export", export)
     parser.add_argument("model", metavar="MODEL")
+    parser.add_argument("--npz", metavar="FILE", help="the folded arrays words, W, a and b")
     parser.add_argument(
-        "--npz", required=True, metavar="FILE", help="the folded arrays words, W, a and b"
+        "--rows", metavar="FILE", help="the cached rows, for the Moses feature's path="
     )
 
     parser = add_command(commands, "eval", evaluate)
@@ -95,10 +96,19 @@ def _summary(model: "ModelInfo") -> Iterator[tuple[str, object]]:
 
 def export(arguments: Arguments) -> None:
     """Write a model in a form that other programs read."""
-    from rbmlm.modelfile import export_npz, read_model
+    from rbmlm import export as formats
+    from rbmlm.modelfile import read_model_and_hash
 
-    check_output(arguments.npz, [arguments.model])
-    export_npz(read_model(arguments.model), arguments.npz)
+    outputs = [path for path in (arguments.npz, arguments.rows) if path]
+    if not outputs:
+        arguments.parser.error("say what to write: --npz or --rows")
+    for path in outputs:
+        check_output(path, [arguments.model])
+    model, model_hash = read_model_and_hash(arguments.model)
+    if arguments.npz:
+        formats.export_npz(model, arguments.npz)
+    if arguments.rows:
+        formats.export_rows(model, model_hash, arguments.rows)
 
 
 def evaluate(arguments: Arguments) -> None:

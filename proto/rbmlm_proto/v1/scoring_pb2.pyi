@@ -475,3 +475,437 @@ class GetVocabularyResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetVocabularyResponse: _TypeAlias = GetVocabularyResponse  # noqa: Y015
+
+@_typing.final
+class BeginSentenceRequest(_message.Message):
+    """Asks for the first state."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def model(self) -> Global___ModelSpec:
+        """The model to use."""
+
+    def __init__(
+        self,
+        *,
+        model: Global___ModelSpec | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BeginSentenceRequest: _TypeAlias = BeginSentenceRequest  # noqa: Y015
+
+@_typing.final
+class BeginSentenceResponse(_message.Message):
+    """The state before a sentence's first word. It has no score."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_HASH_FIELD_NUMBER: _builtins.int
+    STATE_FIELD_NUMBER: _builtins.int
+    model_hash: _builtins.str
+    """The hash of the model that answered."""
+    state: _builtins.bytes
+    """The state. Every state of this model has this length."""
+    def __init__(
+        self,
+        *,
+        model_hash: _builtins.str = ...,
+        state: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_hash", b"model_hash", "state", b"state"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BeginSentenceResponse: _TypeAlias = BeginSentenceResponse  # noqa: Y015
+
+@_typing.final
+class Phrases(_message.Message):
+    """Phrases, in at most one of the two forms. In a phrase, <s> and </s> are unknown words."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    LINES_FIELD_NUMBER: _builtins.int
+    WORD_IDS_FIELD_NUMBER: _builtins.int
+    lines: _builtins.bytes
+    """UTF-8 text with a line feed after each phrase; the last may be left out."""
+    @_builtins.property
+    def word_ids(self) -> Global___WordIds:
+        """Ids from GetVocabulary."""
+
+    def __init__(
+        self,
+        *,
+        lines: _builtins.bytes = ...,
+        word_ids: Global___WordIds | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["word_ids", b"word_ids"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lines", b"lines", "word_ids", b"word_ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Phrases: _TypeAlias = Phrases  # noqa: Y015
+
+@_typing.final
+class ExtendRequest(_message.Message):
+    """Pairs of a state and a phrase."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    STATES_FIELD_NUMBER: _builtins.int
+    PHRASES_FIELD_NUMBER: _builtins.int
+    LOOKAHEAD_FIELD_NUMBER: _builtins.int
+    states: _builtins.bytes
+    """One state for each phrase, end to end."""
+    lookahead: _builtins.bool
+    """Also score the N-1 windows that reach past the phrase, with a frequency-weighted mean word in
+    the unknown places, and refund that at the next step. This makes pruning fair. Use one value
+    for all of a sentence's calls.
+    """
+    @_builtins.property
+    def model(self) -> Global___ModelSpec:
+        """The model to use."""
+
+    @_builtins.property
+    def phrases(self) -> Global___Phrases:
+        """The phrases. An empty one adds 0 and keeps its state."""
+
+    def __init__(
+        self,
+        *,
+        model: Global___ModelSpec | None = ...,
+        states: _builtins.bytes = ...,
+        phrases: Global___Phrases | None = ...,
+        lookahead: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "phrases", b"phrases"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lookahead", b"lookahead", "model", b"model", "phrases", b"phrases", "states", b"states"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExtendRequest: _TypeAlias = ExtendRequest  # noqa: Y015
+
+@_typing.final
+class ExtendResponse(_message.Message):
+    """The result of each pair, in order."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_HASH_FIELD_NUMBER: _builtins.int
+    SCORES_FIELD_NUMBER: _builtins.int
+    STATES_FIELD_NUMBER: _builtins.int
+    UNKNOWN_COUNTS_FIELD_NUMBER: _builtins.int
+    model_hash: _builtins.str
+    """The hash of the model that answered."""
+    states: _builtins.bytes
+    """The states after the phrases, end to end."""
+    @_builtins.property
+    def scores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The score that each phrase adds. Higher is better."""
+
+    @_builtins.property
+    def unknown_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """How many of each phrase's words were scored as <unk>."""
+
+    def __init__(
+        self,
+        *,
+        model_hash: _builtins.str = ...,
+        scores: _abc.Iterable[_builtins.float] | None = ...,
+        states: _builtins.bytes = ...,
+        unknown_counts: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_hash", b"model_hash", "scores", b"scores", "states", b"states", "unknown_counts", b"unknown_counts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ExtendResponse: _TypeAlias = ExtendResponse  # noqa: Y015
+
+@_typing.final
+class EndSentenceRequest(_message.Message):
+    """States whose sentences are complete."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    STATES_FIELD_NUMBER: _builtins.int
+    LOOKAHEAD_FIELD_NUMBER: _builtins.int
+    states: _builtins.bytes
+    """The states, end to end."""
+    lookahead: _builtins.bool
+    """The value that Extend was given. If set, the last look-ahead is refunded."""
+    @_builtins.property
+    def model(self) -> Global___ModelSpec:
+        """The model to use."""
+
+    def __init__(
+        self,
+        *,
+        model: Global___ModelSpec | None = ...,
+        states: _builtins.bytes = ...,
+        lookahead: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lookahead", b"lookahead", "model", b"model", "states", b"states"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EndSentenceRequest: _TypeAlias = EndSentenceRequest  # noqa: Y015
+
+@_typing.final
+class EndSentenceResponse(_message.Message):
+    """The last part of each sentence's score."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_HASH_FIELD_NUMBER: _builtins.int
+    SCORES_FIELD_NUMBER: _builtins.int
+    model_hash: _builtins.str
+    """The hash of the model that answered."""
+    @_builtins.property
+    def scores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The score that ending adds to each state."""
+
+    def __init__(
+        self,
+        *,
+        model_hash: _builtins.str = ...,
+        scores: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_hash", b"model_hash", "scores", b"scores"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EndSentenceResponse: _TypeAlias = EndSentenceResponse  # noqa: Y015
+
+@_typing.final
+class EstimatePhrasesRequest(_message.Message):
+    """Phrases with no context."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    PHRASES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def model(self) -> Global___ModelSpec:
+        """The model to use."""
+
+    @_builtins.property
+    def phrases(self) -> Global___Phrases:
+        """The phrases."""
+
+    def __init__(
+        self,
+        *,
+        model: Global___ModelSpec | None = ...,
+        phrases: Global___Phrases | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "phrases", b"phrases"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "phrases", b"phrases"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EstimatePhrasesRequest: _TypeAlias = EstimatePhrasesRequest  # noqa: Y015
+
+@_typing.final
+class EstimatePhrasesResponse(_message.Message):
+    """What each phrase adds to the score when it is put in the midst of mean words."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_HASH_FIELD_NUMBER: _builtins.int
+    SCORES_FIELD_NUMBER: _builtins.int
+    UNKNOWN_COUNTS_FIELD_NUMBER: _builtins.int
+    model_hash: _builtins.str
+    """The hash of the model that answered."""
+    @_builtins.property
+    def scores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """One estimate for each phrase; 0 for an empty one."""
+
+    @_builtins.property
+    def unknown_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """How many of each phrase's words were scored as <unk>."""
+
+    def __init__(
+        self,
+        *,
+        model_hash: _builtins.str = ...,
+        scores: _abc.Iterable[_builtins.float] | None = ...,
+        unknown_counts: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_hash", b"model_hash", "scores", b"scores", "unknown_counts", b"unknown_counts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___EstimatePhrasesResponse: _TypeAlias = EstimatePhrasesResponse  # noqa: Y015
+
+@_typing.final
+class GetRowsRequest(_message.Message):
+    """Asks for the rows of all words, or of some."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    WORDS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def model(self) -> Global___ModelSpec:
+        """The model whose rows are wanted."""
+
+    @_builtins.property
+    def words(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """If any are listed, only their rows come, and those of <unk>, <s> and </s>. The server applies
+        the model's text settings, and leaves out unknown and repeated words.
+        """
+
+    def __init__(
+        self,
+        *,
+        model: Global___ModelSpec | None = ...,
+        words: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "words", b"words"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetRowsRequest: _TypeAlias = GetRowsRequest  # noqa: Y015
+
+@_typing.final
+class Rows(_message.Message):
+    """The rows of some words of one factor. An n-gram's score is
+      sum_k a[w_k][k] + sum_j log(1 + exp(b[j]) * prod_k E[w_k][k][j]),
+    where the sum and product over k also run over the factors.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FACTOR_FIELD_NUMBER: _builtins.int
+    WORDS_FIELD_NUMBER: _builtins.int
+    IDS_FIELD_NUMBER: _builtins.int
+    WEIGHTS_FIELD_NUMBER: _builtins.int
+    BIASES_FIELD_NUMBER: _builtins.int
+    factor: _builtins.int
+    """Which vocabulary, as an index into `vocabulary_sizes`."""
+    weights: _builtins.bytes
+    """Little-endian float32 [word][position][hidden]: E = exp(W), or W if the header says `in_logs`.
+    A product of these can leave float32's range.
+    """
+    biases: _builtins.bytes
+    """Little-endian float64 [word][position]: a."""
+    @_builtins.property
+    def words(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The words, in rising order of id."""
+
+    @_builtins.property
+    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Their ids."""
+
+    def __init__(
+        self,
+        *,
+        factor: _builtins.int = ...,
+        words: _abc.Iterable[_builtins.str] | None = ...,
+        ids: _abc.Iterable[_builtins.int] | None = ...,
+        weights: _builtins.bytes = ...,
+        biases: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["biases", b"biases", "factor", b"factor", "ids", b"ids", "weights", b"weights", "words", b"words"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Rows: _TypeAlias = Rows  # noqa: Y015
+
+@_typing.final
+class RowsHeader(_message.Message):
+    """What is needed, besides the words' rows, to score."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    INFO_FIELD_NUMBER: _builtins.int
+    HIDDEN_BIAS_FIELD_NUMBER: _builtins.int
+    IN_LOGS_FIELD_NUMBER: _builtins.int
+    MEAN_WORDS_FIELD_NUMBER: _builtins.int
+    in_logs: _builtins.bool
+    """Set if some exp(W) would not fit a float32, so that `weights` hold W itself."""
+    @_builtins.property
+    def info(self) -> Global___GetModelInfoResponse:
+        """The model's shape and text settings."""
+
+    @_builtins.property
+    def hidden_bias(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """b, one for each hidden unit."""
+
+    @_builtins.property
+    def mean_words(self) -> _containers.RepeatedCompositeFieldContainer[Global___Rows]:
+        """For each factor, the one row of its mean word, with no `words` or `ids`."""
+
+    def __init__(
+        self,
+        *,
+        info: Global___GetModelInfoResponse | None = ...,
+        hidden_bias: _abc.Iterable[_builtins.float] | None = ...,
+        in_logs: _builtins.bool = ...,
+        mean_words: _abc.Iterable[Global___Rows] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["info", b"info"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hidden_bias", b"hidden_bias", "in_logs", b"in_logs", "info", b"info", "mean_words", b"mean_words"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RowsHeader: _TypeAlias = RowsHeader  # noqa: Y015
+
+@_typing.final
+class GetRowsResponse(_message.Message):
+    """One part of a model's rows."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_HASH_FIELD_NUMBER: _builtins.int
+    HEADER_FIELD_NUMBER: _builtins.int
+    ROWS_FIELD_NUMBER: _builtins.int
+    model_hash: _builtins.str
+    """The hash of the model that answered."""
+    @_builtins.property
+    def header(self) -> Global___RowsHeader:
+        """Set in the first reply."""
+
+    @_builtins.property
+    def rows(self) -> Global___Rows:
+        """Set in the others, which go through the factors in order."""
+
+    def __init__(
+        self,
+        *,
+        model_hash: _builtins.str = ...,
+        header: Global___RowsHeader | None = ...,
+        rows: Global___Rows | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "rows", b"rows"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "model_hash", b"model_hash", "rows", b"rows"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetRowsResponse: _TypeAlias = GetRowsResponse  # noqa: Y015

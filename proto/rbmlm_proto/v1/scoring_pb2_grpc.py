@@ -75,6 +75,31 @@ class ScoringServiceStub:
                 request_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.GetVocabularyRequest.SerializeToString,
                 response_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.GetVocabularyResponse.FromString,
                 _registered_method=True)
+        self.BeginSentence = channel.unary_unary(
+                '/rbmlm.v1.ScoringService/BeginSentence',
+                request_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.BeginSentenceRequest.SerializeToString,
+                response_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.BeginSentenceResponse.FromString,
+                _registered_method=True)
+        self.Extend = channel.unary_unary(
+                '/rbmlm.v1.ScoringService/Extend',
+                request_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.ExtendRequest.SerializeToString,
+                response_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.ExtendResponse.FromString,
+                _registered_method=True)
+        self.EndSentence = channel.unary_unary(
+                '/rbmlm.v1.ScoringService/EndSentence',
+                request_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.EndSentenceRequest.SerializeToString,
+                response_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.EndSentenceResponse.FromString,
+                _registered_method=True)
+        self.EstimatePhrases = channel.unary_unary(
+                '/rbmlm.v1.ScoringService/EstimatePhrases',
+                request_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.EstimatePhrasesRequest.SerializeToString,
+                response_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.EstimatePhrasesResponse.FromString,
+                _registered_method=True)
+        self.GetRows = channel.unary_stream(
+                '/rbmlm.v1.ScoringService/GetRows',
+                request_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.GetRowsRequest.SerializeToString,
+                response_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.GetRowsResponse.FromString,
+                _registered_method=True)
 
 
 class ScoringServiceServicer:
@@ -131,6 +156,48 @@ class ScoringServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def BeginSentence(self, request, context):
+        """The next four calls score a sentence as a decoder builds it. However the sentence is cut into
+        phrases, the scores from Extend and EndSentence add up to its score.
+
+        A state is the ids of the last N-1 tokens, as little-endian uint32. Equal states have equal
+        futures, so their hypotheses can be recombined. States hold ids: pin the model's hash.
+
+        Gives the state at the start of a sentence.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Extend(self, request, context):
+        """Extends many states, each by one phrase.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EndSentence(self, request, context):
+        """Scores the N-1 closing n-grams of many states.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EstimatePhrases(self, request, context):
+        """Estimates what phrases add when their context is not known, for future costs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetRows(self, request, context):
+        """Gives the cached rows, for a client that scores by itself. The first reply holds `header` and
+        the others `rows`.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ScoringServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -158,6 +225,31 @@ def add_ScoringServiceServicer_to_server(servicer, server):
                     servicer.GetVocabulary,
                     request_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.GetVocabularyRequest.FromString,
                     response_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.GetVocabularyResponse.SerializeToString,
+            ),
+            'BeginSentence': grpc.unary_unary_rpc_method_handler(
+                    servicer.BeginSentence,
+                    request_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.BeginSentenceRequest.FromString,
+                    response_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.BeginSentenceResponse.SerializeToString,
+            ),
+            'Extend': grpc.unary_unary_rpc_method_handler(
+                    servicer.Extend,
+                    request_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.ExtendRequest.FromString,
+                    response_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.ExtendResponse.SerializeToString,
+            ),
+            'EndSentence': grpc.unary_unary_rpc_method_handler(
+                    servicer.EndSentence,
+                    request_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.EndSentenceRequest.FromString,
+                    response_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.EndSentenceResponse.SerializeToString,
+            ),
+            'EstimatePhrases': grpc.unary_unary_rpc_method_handler(
+                    servicer.EstimatePhrases,
+                    request_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.EstimatePhrasesRequest.FromString,
+                    response_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.EstimatePhrasesResponse.SerializeToString,
+            ),
+            'GetRows': grpc.unary_stream_rpc_method_handler(
+                    servicer.GetRows,
+                    request_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.GetRowsRequest.FromString,
+                    response_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.GetRowsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -311,6 +403,141 @@ class ScoringService:
             '/rbmlm.v1.ScoringService/GetVocabulary',
             rbmlm__proto_dot_v1_dot_scoring__pb2.GetVocabularyRequest.SerializeToString,
             rbmlm__proto_dot_v1_dot_scoring__pb2.GetVocabularyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def BeginSentence(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rbmlm.v1.ScoringService/BeginSentence',
+            rbmlm__proto_dot_v1_dot_scoring__pb2.BeginSentenceRequest.SerializeToString,
+            rbmlm__proto_dot_v1_dot_scoring__pb2.BeginSentenceResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Extend(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rbmlm.v1.ScoringService/Extend',
+            rbmlm__proto_dot_v1_dot_scoring__pb2.ExtendRequest.SerializeToString,
+            rbmlm__proto_dot_v1_dot_scoring__pb2.ExtendResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EndSentence(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rbmlm.v1.ScoringService/EndSentence',
+            rbmlm__proto_dot_v1_dot_scoring__pb2.EndSentenceRequest.SerializeToString,
+            rbmlm__proto_dot_v1_dot_scoring__pb2.EndSentenceResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EstimatePhrases(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rbmlm.v1.ScoringService/EstimatePhrases',
+            rbmlm__proto_dot_v1_dot_scoring__pb2.EstimatePhrasesRequest.SerializeToString,
+            rbmlm__proto_dot_v1_dot_scoring__pb2.EstimatePhrasesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetRows(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/rbmlm.v1.ScoringService/GetRows',
+            rbmlm__proto_dot_v1_dot_scoring__pb2.GetRowsRequest.SerializeToString,
+            rbmlm__proto_dot_v1_dot_scoring__pb2.GetRowsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -59,6 +59,25 @@ class ScoringServiceStub:
     """Describes a model."""
     GetVocabulary: _grpc.UnaryStreamMultiCallable[_scoring_pb2.GetVocabularyRequest, _scoring_pb2.GetVocabularyResponse]
     """Lists a model's words, in the order of their ids, in as many replies as it takes."""
+    BeginSentence: _grpc.UnaryUnaryMultiCallable[_scoring_pb2.BeginSentenceRequest, _scoring_pb2.BeginSentenceResponse]
+    """The next four calls score a sentence as a decoder builds it. However the sentence is cut into
+    phrases, the scores from Extend and EndSentence add up to its score.
+
+    A state is the ids of the last N-1 tokens, as little-endian uint32. Equal states have equal
+    futures, so their hypotheses can be recombined. States hold ids: pin the model's hash.
+
+    Gives the state at the start of a sentence.
+    """
+    Extend: _grpc.UnaryUnaryMultiCallable[_scoring_pb2.ExtendRequest, _scoring_pb2.ExtendResponse]
+    """Extends many states, each by one phrase."""
+    EndSentence: _grpc.UnaryUnaryMultiCallable[_scoring_pb2.EndSentenceRequest, _scoring_pb2.EndSentenceResponse]
+    """Scores the N-1 closing n-grams of many states."""
+    EstimatePhrases: _grpc.UnaryUnaryMultiCallable[_scoring_pb2.EstimatePhrasesRequest, _scoring_pb2.EstimatePhrasesResponse]
+    """Estimates what phrases add when their context is not known, for future costs."""
+    GetRows: _grpc.UnaryStreamMultiCallable[_scoring_pb2.GetRowsRequest, _scoring_pb2.GetRowsResponse]
+    """Gives the cached rows, for a client that scores by itself. The first reply holds `header` and
+    the others `rows`.
+    """
 
 @_typing.type_check_only
 class ScoringServiceAsyncStub(ScoringServiceStub):
@@ -91,6 +110,25 @@ class ScoringServiceAsyncStub(ScoringServiceStub):
     """Describes a model."""
     GetVocabulary: _aio.UnaryStreamMultiCallable[_scoring_pb2.GetVocabularyRequest, _scoring_pb2.GetVocabularyResponse]  # type: ignore[assignment]
     """Lists a model's words, in the order of their ids, in as many replies as it takes."""
+    BeginSentence: _aio.UnaryUnaryMultiCallable[_scoring_pb2.BeginSentenceRequest, _scoring_pb2.BeginSentenceResponse]  # type: ignore[assignment]
+    """The next four calls score a sentence as a decoder builds it. However the sentence is cut into
+    phrases, the scores from Extend and EndSentence add up to its score.
+
+    A state is the ids of the last N-1 tokens, as little-endian uint32. Equal states have equal
+    futures, so their hypotheses can be recombined. States hold ids: pin the model's hash.
+
+    Gives the state at the start of a sentence.
+    """
+    Extend: _aio.UnaryUnaryMultiCallable[_scoring_pb2.ExtendRequest, _scoring_pb2.ExtendResponse]  # type: ignore[assignment]
+    """Extends many states, each by one phrase."""
+    EndSentence: _aio.UnaryUnaryMultiCallable[_scoring_pb2.EndSentenceRequest, _scoring_pb2.EndSentenceResponse]  # type: ignore[assignment]
+    """Scores the N-1 closing n-grams of many states."""
+    EstimatePhrases: _aio.UnaryUnaryMultiCallable[_scoring_pb2.EstimatePhrasesRequest, _scoring_pb2.EstimatePhrasesResponse]  # type: ignore[assignment]
+    """Estimates what phrases add when their context is not known, for future costs."""
+    GetRows: _aio.UnaryStreamMultiCallable[_scoring_pb2.GetRowsRequest, _scoring_pb2.GetRowsResponse]  # type: ignore[assignment]
+    """Gives the cached rows, for a client that scores by itself. The first reply holds `header` and
+    the others `rows`.
+    """
 
 class ScoringServiceServicer(metaclass=_abc_1.ABCMeta):
     """Scores text with restricted Boltzmann machine language models.
@@ -150,5 +188,54 @@ class ScoringServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_scoring_pb2.GetVocabularyResponse], _abc.AsyncIterator[_scoring_pb2.GetVocabularyResponse]]:
         """Lists a model's words, in the order of their ids, in as many replies as it takes."""
+
+    @_abc_1.abstractmethod
+    def BeginSentence(
+        self,
+        request: _scoring_pb2.BeginSentenceRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scoring_pb2.BeginSentenceResponse, _abc.Awaitable[_scoring_pb2.BeginSentenceResponse]]:
+        """The next four calls score a sentence as a decoder builds it. However the sentence is cut into
+        phrases, the scores from Extend and EndSentence add up to its score.
+
+        A state is the ids of the last N-1 tokens, as little-endian uint32. Equal states have equal
+        futures, so their hypotheses can be recombined. States hold ids: pin the model's hash.
+
+        Gives the state at the start of a sentence.
+        """
+
+    @_abc_1.abstractmethod
+    def Extend(
+        self,
+        request: _scoring_pb2.ExtendRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scoring_pb2.ExtendResponse, _abc.Awaitable[_scoring_pb2.ExtendResponse]]:
+        """Extends many states, each by one phrase."""
+
+    @_abc_1.abstractmethod
+    def EndSentence(
+        self,
+        request: _scoring_pb2.EndSentenceRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scoring_pb2.EndSentenceResponse, _abc.Awaitable[_scoring_pb2.EndSentenceResponse]]:
+        """Scores the N-1 closing n-grams of many states."""
+
+    @_abc_1.abstractmethod
+    def EstimatePhrases(
+        self,
+        request: _scoring_pb2.EstimatePhrasesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scoring_pb2.EstimatePhrasesResponse, _abc.Awaitable[_scoring_pb2.EstimatePhrasesResponse]]:
+        """Estimates what phrases add when their context is not known, for future costs."""
+
+    @_abc_1.abstractmethod
+    def GetRows(
+        self,
+        request: _scoring_pb2.GetRowsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_scoring_pb2.GetRowsResponse], _abc.AsyncIterator[_scoring_pb2.GetRowsResponse]]:
+        """Gives the cached rows, for a client that scores by itself. The first reply holds `header` and
+        the others `rows`.
+        """
 
 def add_ScoringServiceServicer_to_server(servicer: ScoringServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

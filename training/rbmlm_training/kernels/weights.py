@@ -35,6 +35,7 @@ class Optimizer(NamedTuple):
     """How a gradient becomes a step."""
 
     rate: float
+    projection_rate: float
     l2: float
     adagrad: bool
 
@@ -121,7 +122,6 @@ def _descend(
     at: int,
     bias_squares: float,
     optimizer: Optimizer,
-    l2: float,
 ) -> float:
     """Move `size` weights of a row, `count` of them real, and return the step size used."""
     step = optimizer.rate
@@ -131,7 +131,7 @@ def _descend(
         rows[where] = squares
         step /= math.sqrt(squares)
     to = row * rows.shape[1] + start
-    keep, move = splat(max(0.0, 1 - step * l2)), splat(step)
+    keep, move = splat(max(0.0, 1 - step * optimizer.l2)), splat(step)
     for lane in range(0, size, LANES):
         store(rows, to + lane, keep * load(rows, to + lane) - move * load(gradient, at + lane))
     return step
@@ -158,9 +158,7 @@ def update_unit(
     if unit >= len(weights.embeddings):
         unit -= len(weights.embeddings)
         count, squares = positions * weights.hidden, positions * bias_gradient**2
-        step = _descend(
-            weights.table, unit, start, size, count, gradient, at, squares, optimizer, optimizer.l2
-        )
+        step = _descend(weights.table, unit, start, size, count, gradient, at, squares, optimizer)
         for position in range(row - LANES + first, row - LANES + stop):
             weights.table[np.uint64(unit), np.uint64(position)] -= step * bias_gradient
         return
@@ -180,24 +178,20 @@ def update_unit(
         scratch * dense_gradient.shape[1],
         bias_gradient**2,
         optimizer,
-        optimizer.l2,
     )
     weights.embeddings[unit, tail] -= step * positions * bias_gradient
 
 
 @inlined
 def update_dense(weights: Weights, dense_gradient: Floats, optimizer: Optimizer) -> None:
-    """Descend on the projections and b, and clear their gradient."""
+    """Descend on the projections and b, and clear their gradient. Neither decays."""
     row = weights.dense.shape[1]
     for number in range(len(weights.dense)):
         is_bias = number == len(weights.dense) - 1
         positions = 1 if is_bias else weights.order
-        size, count, l2 = (
-            positions * weights.width,
-            positions * weights.hidden,
-            0.0 if is_bias else optimizer.l2,
+        size, count = positions * weights.width, positions * weights.hidden
+        steps = Optimizer(
+            optimizer.rate if is_bias else optimizer.projection_rate, 0.0, 0.0, optimizer.adagrad
         )
-        _descend(
-            weights.dense, number, 0, size, count, dense_gradient, number * row, 0.0, optimizer, l2
-        )
+        _descend(weights.dense, number, 0, size, count, dense_gradient, number * row, 0.0, steps)
         clear(dense_gradient, number * row, size)

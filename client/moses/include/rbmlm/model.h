@@ -1,0 +1,81 @@
+// Score with an rbmlm model in this process. C++11, and free of gRPC's headers.
+#ifndef RBMLM_MODEL_H
+#define RBMLM_MODEL_H
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace rbmlm {
+
+// Only loading and calls to a server throw.
+struct Error : std::runtime_error {
+  explicit Error(const std::string& message) : std::runtime_error(message) {}
+};
+
+// A word of one factor, from Model::Index. A token is one Word for each factor.
+typedef std::uint32_t Word;
+
+const std::size_t kMaxOrder = 8;
+const std::size_t kMaxFactors = 4;
+
+// The last N-1 tokens. Equal states have equal futures, so their hypotheses can be recombined.
+struct State {
+  std::array<Word, (kMaxOrder - 1) * kMaxFactors> words;
+  std::uint32_t size;
+  double advance;  // the look-ahead that the next step refunds
+
+  bool operator==(const State& other) const;
+  std::size_t Hash() const;
+};
+
+struct Tables;
+
+// Scores are -sum(F): higher is better, and they are not probabilities. Copies share their rows,
+// and any number of threads may score at once. Lengths count tokens.
+class Model {
+ public:
+  // Reads what `rbmlm export MODEL --rows FILE` wrote. Client::LoadModel reads from a server.
+  static Model FromFile(const std::string& path);
+  explicit Model(std::shared_ptr<const Tables> tables);
+
+  const std::string& Hash() const;
+  std::size_t Order() const;
+  std::size_t Factors() const;
+  // The field of house|NN that each factor was trained on. Empty for plain text.
+  const std::vector<std::size_t>& Columns() const;
+
+  // Applies the model's text settings to a UTF-8 word, and looks it up.
+  Word Index(const std::string& word, std::size_t factor = 0) const;
+  Word Unknown(std::size_t factor = 0) const;
+
+  double Score(const Word* sentence, std::size_t length) const;
+
+  // However a sentence is cut into phrases, Extend and End add up to its score. With `lookahead`,
+  // a step also scores the windows that reach past the phrase, with a mean word in the unknown
+  // places, and the next step refunds that.
+  State Begin() const;
+  double Extend(State& state, const Word* phrase, std::size_t length, bool lookahead) const;
+  double End(const State& state) const;
+
+  // Extend is Inner, which needs no context and can be computed once, plus Join.
+  double Inner(const Word* phrase, std::size_t length) const;
+  double Join(State& state, const Word* phrase, std::size_t length, bool lookahead) const;
+
+  // What a phrase adds in the midst of mean words, Inner included.
+  double Estimate(const Word* phrase, std::size_t length) const;
+
+ private:
+  double LookAhead(const State& state) const;
+
+  std::shared_ptr<const Tables> tables_;
+  State mean_, closing_;
+};
+
+}  // namespace rbmlm
+
+#endif

@@ -1,0 +1,108 @@
+#include "rbmlm/model.h"
+
+#include <algorithm>
+
+#include "tables.h"
+
+namespace rbmlm {
+namespace {
+
+enum Reserved { kUnknown, kBegin, kEnd };
+
+// A state with one token in every place.
+template <class Choose>
+State Repeated(const Tables& tables, Choose word) {
+  State state{};
+  state.size = (tables.order - 1) * tables.factors;
+  for (std::size_t at = 0; at < state.size; ++at)
+    state.words[at] = word(tables.vocabularies[at % tables.factors]);
+  return state;
+}
+
+// A state, and up to N-1 tokens after it.
+struct Seam {
+  Seam(const State& state, const Word* after, std::size_t size) {
+    std::copy_n(after, size, std::copy_n(state.words.data(), state.size, words));
+  }
+  Word words[2 * (kMaxOrder - 1) * kMaxFactors];
+};
+
+}  // namespace
+
+bool State::operator==(const State& other) const {
+  return std::equal(words.begin(), words.begin() + size, other.words.begin());
+}
+
+std::size_t State::Hash() const {
+  std::uint64_t hash = 0;
+  for (std::size_t at = 0; at < size; ++at) hash = (hash ^ words[at]) * 0x9E3779B97F4A7C15;
+  return hash ^ (hash >> 32);
+}
+
+Model::Model(std::shared_ptr<const Tables> tables) : tables_(std::move(tables)) {
+  for (const auto& vocabulary : tables_->vocabularies)
+    if (vocabulary.reserved.size() != 3) throw Error("a vocabulary lacks <unk>, <s> or </s>");
+  closing_ = Repeated(*tables_, [](const auto& each) { return each.reserved[kEnd]; });
+  mean_ = Repeated(*tables_, [](const auto& each) { return each.mean; });
+  mean_.advance = LookAhead(mean_);
+}
+
+const std::string& Model::Hash() const { return tables_->hash; }
+std::size_t Model::Order() const { return tables_->order; }
+std::size_t Model::Factors() const { return tables_->factors; }
+const std::vector<std::size_t>& Model::Columns() const { return tables_->columns; }
+
+Word Model::Unknown(std::size_t factor) const {
+  return tables_->vocabularies[factor].reserved[kUnknown];
+}
+
+Word Model::Index(const std::string& word, std::size_t factor) const {
+  const auto& words = tables_->vocabularies[factor].words;
+  const auto found = words.find(Normalize(word, tables_->text));
+  return found == words.end() ? Unknown(factor) : found->second;
+}
+
+double Model::Score(const Word* sentence, std::size_t length) const {
+  State state = Begin();
+  const double score = Extend(state, sentence, length, false);
+  return score + End(state);
+}
+
+State Model::Begin() const {
+  return Repeated(*tables_, [](const auto& each) { return each.reserved[kBegin]; });
+}
+
+double Model::Extend(State& state, const Word* phrase, std::size_t length, bool lookahead) const {
+  return Join(state, phrase, length, lookahead) + Inner(phrase, length);
+}
+
+double Model::End(const State& state) const {
+  State copy = state;
+  return Join(copy, closing_.words.data(), Order() - 1, false);
+}
+
+double Model::Inner(const Word* phrase, std::size_t length) const {
+  return length < Order() ? 0 : SumWindows(*tables_, phrase, length - Order() + 1);
+}
+
+double Model::Join(State& state, const Word* phrase, std::size_t length, bool lookahead) const {
+  if (!length) return 0;
+  const std::size_t size = length * Factors(), windows = std::min(length, Order() - 1);
+  const Seam seam(state, phrase, windows * Factors());
+  const double score = SumWindows(*tables_, seam.words, windows) - state.advance;
+  const Word* last = size < state.size ? seam.words + size : phrase + size - state.size;
+  std::copy_n(last, state.size, state.words.data());
+  state.advance = lookahead ? LookAhead(state) : 0;
+  return score + state.advance;
+}
+
+double Model::Estimate(const Word* phrase, std::size_t length) const {
+  State state = mean_;
+  return Extend(state, phrase, length, true);
+}
+
+double Model::LookAhead(const State& state) const {
+  return SumWindows(*tables_, Seam(state, mean_.words.data(), mean_.size).words, Order() - 1);
+}
+
+}  // namespace rbmlm

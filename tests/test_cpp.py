@@ -1,0 +1,123 @@
+"""The C++ client, built with CMake, against the Python server and scorer."""
+
+import random
+import subprocess
+import threading
+
+import numpy as np
+import pytest
+
+import rbmlm
+from rbmlm_server import Server
+from support import WORDS, build_cpp, random_model, saved, silent_address
+
+
+def query(program, *options, text="", status=0):
+    result = subprocess.run(
+        [program, *options], input=text.encode(), capture_output=True, timeout=120
+    )
+    assert result.returncode == status, result.stderr
+    return (
+        result.stderr.decode()
+        if status
+        else [list(map(float, line.split())) for line in result.stdout.splitlines()]
+    )
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"order": 2, "hidden": 1},
+        {"order": 4, "hidden": 32, "classes": 3, "embedding": 4},
+        {"order": 5, "hidden": 33, "scale": 20},
+        {"order": 8, "hidden": 1024, "scale": 50},
+        {"order": 3, "hidden": 16, "scale": 300},
+        {"order": 5, "hidden": 20, "tags": ["b", "NN"]},
+    ],
+    ids=str,
+)
+def test_any_split_sums_to_pythons_score(cli, cpp_query, tmp_path, shape):
+    path = saved(random_model(**shape), tmp_path / "m")
+    cli("export", path, "--rows", tmp_path / "rows")
+    scorer, generator = rbmlm.load(path), random.Random(0)
+    tokens = [*WORDS, "zebra", "cat|NN"]
+    splits = [
+        [
+            " ".join(generator.choices(tokens, k=generator.randrange(10)))
+            for _ in range(generator.randrange(1, 6))
+        ]
+        for _ in range(40)
+    ]
+    text = "".join("\t".join(phrases) + "\n" for phrases in splits)
+    with Server(path, "127.0.0.1:0") as server:
+        answers = query(cpp_query, f"address={server.address}", text=text)
+    assert query(cpp_query, f"path={tmp_path / 'rows'}", text=text) == answers
+    decoder = scorer.decoder()
+    for phrases, (score, *steps) in zip(splits, answers, strict=True):
+        assert [score, sum(steps[1::2]) + steps[-1]] == pytest.approx(
+            [scorer.score(" ".join(phrases))] * 2, rel=0, abs=1e-3
+        )
+        np.testing.assert_allclose(steps[:-1:2], decoder.estimate(phrases), rtol=0, atol=1e-3)
+        assert steps[1] == pytest.approx(
+            decoder.extend([(decoder.begin(), phrases[0])])[0].score, rel=0, abs=1e-3
+        )
+
+
+def test_text_settings_are_applied_or_refused(cli, cpp_query, tmp_path):
+    model = random_model(words=["école", "οδος", "i̇", "#.#", "a#", "cat"])
+    text = "E\u0301COLE ΟΔΟΣ İ 3.14 A007 \ufeffCat"
+    for settings, refusal in [
+        ({}, None),
+        ({"tokenize": "en"}, "--tokenize"),
+        ({"unicode_form": "NFKC"}, "NFKC"),
+    ]:
+        model.text = rbmlm.TextSettings(lowercase=True, fold_digits=True, **settings)
+        cli("export", saved(model, tmp_path / "m"), "--rows", tmp_path / "rows")
+        answer = query(cpp_query, f"path={tmp_path / 'rows'}", text=text, status=int(bool(refusal)))
+        if refusal:
+            assert refusal in answer
+        else:
+            assert answer[0][0] == pytest.approx(
+                rbmlm.load(tmp_path / "m").score(" ".join(model.vocabularies[0][3:])), abs=1e-4
+            )
+
+
+def test_a_damaged_rows_file_is_refused(cli, cpp_query, model_path, tmp_path):
+    rows = tmp_path / "rows"
+    cli("export", model_path, "--rows", rows)
+    whole = rows.read_bytes()
+    for at in [*range(0, 32, 3), *range(250, 272, 2), *range(300, len(whole), 900)]:
+        for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 0x40]) + whole[at + 1 :]):
+            rows.write_bytes(damaged)
+            assert str(rows) in query(cpp_query, f"path={rows}", status=1)
+    assert "rbmlm export" in query(cpp_query, f"path={model_path}", status=1)
+
+
+def test_remote_scoring_failover_and_pins(cpp_query, server, scorer):
+    with silent_address() as dead:
+        scores = query(cpp_query, f"address={dead},{server.address}", "remote=1", text="a man\n\n")
+        assert "cannot reach an rbmlm server" in query(
+            cpp_query, f"address={dead}", "wait=0.3", status=1
+        )
+    assert np.ravel(scores) == pytest.approx(scorer.score_batch(["a man", ""]), abs=1e-6)
+    assert "pinned" in query(cpp_query, f"address={server.address}", "model-hash=0", status=1)
+
+
+def test_a_late_server_is_waited_for(cpp_query, model_path, scorer, tmp_path):
+    address, servers = f"unix:{tmp_path}/s", []
+    starter = threading.Timer(1, lambda: servers.append(Server(model_path, address)))
+    starter.start()
+    assert query(cpp_query, f"address={address}", text="a\n")[0][0] == pytest.approx(
+        scorer.score("a"), abs=1e-4
+    )
+    starter.join()
+    servers[0].stop()
+
+
+def test_a_build_with_no_grpc(cli, model_path, scorer, tmp_path):
+    program = build_cpp(grpc=False)
+    cli("export", model_path, "--rows", tmp_path / "rows")
+    assert query(program, f"path={tmp_path / 'rows'}", text="a\n")[0][0] == pytest.approx(
+        scorer.score("a"), abs=1e-4
+    )
+    assert "no gRPC" in query(program, "address=localhost:1", status=1)
