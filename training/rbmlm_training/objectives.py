@@ -20,7 +20,6 @@ from rbmlm_training.structure import unit_counts
 
 _NOISE_POWER = 0.75
 _NEGLIGIBLE = 1e-3
-_PROJECTION_RATE = 0.2  # a step of one projection moves every word
 _PROBE_EVERY = 16
 
 
@@ -38,9 +37,7 @@ class Learner(abc.ABC):
 
     def __init__(self, options: TrainingOptions) -> None:
         rate, adagrad = float(options.rate), options.optimizer == "adagrad"
-        self._optimizer = Optimizer(
-            rate, rate * (_PROJECTION_RATE if adagrad else 1), float(options.l2), adagrad
-        )
+        self._optimizer = Optimizer(rate, float(options.l2), adagrad)
 
     @abc.abstractmethod
     def learn(self, weights: Weights, text: Sentences, generator: np.random.Generator) -> Loss:

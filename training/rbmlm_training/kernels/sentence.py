@@ -58,8 +58,12 @@ class SentenceWork(NamedTuple):
 
 
 @inlined
-def _softmax_gradient(scores: Doubles, count: int) -> float:
-    """Return −log softmax(scores)[0], and leave its gradient in the scores."""
+def _softmax_gradient(scores: Doubles, count: int, negligible: float) -> float:
+    """Return −log softmax(scores)[0], and leave its gradient in the scores.
+
+    Negligible shares become 0, to be skipped. The rest must still sum to 0, or the weights would
+    drift without end in directions that the loss cannot see.
+    """
     best = scores[0]
     for number in range(count):
         best = max(best, scores[number])
@@ -67,9 +71,11 @@ def _softmax_gradient(scores: Doubles, count: int) -> float:
     for number in range(count):
         scores[number] = np.exp(np.float32(scores[number] - best))
         total += scores[number]
-    for number in range(count):
-        scores[number] *= 1 / total
-    scores[0] -= 1
+    scores[0] = 0
+    for number in range(1, count):
+        share = scores[number] * (1 / total)
+        scores[number] = share if share >= negligible else 0.0
+        scores[0] -= scores[number]
     return float(margin + math.log(total))
 
 
@@ -96,13 +102,13 @@ def _replacement_loss(
             mantissas, exponents = multiply_in(mantissas, exponents, splat(1) + odds)
         visible = batch.biases[slot] - settings.noise.log_q[batch.tokens[slot]]
         work.scores[number] = visible + scale * log_of_product(mantissas, exponents)
-    loss = _softmax_gradient(work.scores, len(work.candidates))
+    loss = _softmax_gradient(work.scores, len(work.candidates), settings.negligible)
     if not learn:
         return loss
 
     clear(work.context_gradient, 0, size)
     for number, slot in enumerate(work.candidates):
-        if abs(work.scores[number]) < settings.negligible:
+        if work.scores[number] == 0:
             continue
         batch.bias_gradients[slot] += work.scores[number]
         batch.touched[slot] = True
@@ -209,10 +215,10 @@ def _edit_loss(
         )
         hidden -= work.true_sums[first + removed] - work.true_sums[first]
         work.scores[1 + edit] = scale * hidden + (new - old) * batch.biases[word]
-    loss = settings.edit_weight * _softmax_gradient(work.scores, 1 + EDITS)
+    loss = settings.edit_weight * _softmax_gradient(work.scores, 1 + EDITS, settings.negligible)
 
     for edit in range(EDITS * learn):
-        if work.scores[1 + edit] <= settings.negligible:
+        if work.scores[1 + edit] == 0:
             continue
         share = settings.edit_weight * work.scores[1 + edit]
         first, removed, added = work.spans[edit, 0], work.spans[edit, 1], work.spans[edit, 2]

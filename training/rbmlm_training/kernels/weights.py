@@ -35,7 +35,6 @@ class Optimizer(NamedTuple):
     """How a gradient becomes a step."""
 
     rate: float
-    projection_rate: float
     l2: float
     adagrad: bool
 
@@ -185,13 +184,10 @@ def update_unit(
 @inlined
 def update_dense(weights: Weights, dense_gradient: Floats, optimizer: Optimizer) -> None:
     """Descend on the projections and b, and clear their gradient. Neither decays."""
-    row = weights.dense.shape[1]
+    row, steps = weights.dense.shape[1], Optimizer(optimizer.rate, 0.0, optimizer.adagrad)
     for number in range(len(weights.dense)):
         is_bias = number == len(weights.dense) - 1
         positions = 1 if is_bias else weights.order
         size, count = positions * weights.width, positions * weights.hidden
-        steps = Optimizer(
-            optimizer.rate if is_bias else optimizer.projection_rate, 0.0, 0.0, optimizer.adagrad
-        )
         _descend(weights.dense, number, 0, size, count, dense_gradient, number * row, 0.0, steps)
         clear(dense_gradient, number * row, size)
