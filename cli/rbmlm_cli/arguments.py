@@ -1,11 +1,9 @@
 """Arguments that several commands share."""
 
 import argparse
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
-
-if TYPE_CHECKING:
-    from rbmlm.interface import Scorer
+import os
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
 
 Parser: TypeAlias = argparse.ArgumentParser
 Arguments: TypeAlias = argparse.Namespace
@@ -13,6 +11,9 @@ Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
 
 TEXT_SETTINGS = ("lowercase", "fold_digits", "unicode_form", "tokenize", "factors")
 _MAX_THREADS = 1024
+_SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
+    ("0", "false", "no", "off"), False
+)
 
 
 def add_command(commands: Commands, name: str, run: Callable[[Arguments], None]) -> Parser:
@@ -91,38 +92,34 @@ def text_settings(arguments: Arguments) -> dict[str, Any]:
     return given
 
 
-def add_connection(parser: Parser) -> None:
-    """Add the flags that go with --server."""
-    group = parser.add_argument_group("with --server")
-    group.add_argument(
-        "--model-name", default="", metavar="NAME", help="the model's name on the server"
+def seconds(text: str) -> float:
+    """An argument type."""
+    if not 0 <= float(text) < 1e9:
+        raise argparse.ArgumentTypeError("must be a number of seconds, from 0 on")
+    return float(text)
+
+
+def from_environment(parser: Parser, actions: Iterable[argparse.Action]) -> None:
+    """Let `RBMLM_SOME_FLAG` stand in for `--some-flag`. `apply_environment` reads them."""
+    parser.set_defaults(
+        from_environment=[*(parser.get_default("from_environment") or []), *actions]
     )
-    group.add_argument(
-        "--model-hash", default="", metavar="HASH", help="fail unless the model has this hash"
-    )
-    group.add_argument(
-        "--timeout", type=float, default=60.0, metavar="SECONDS", help="for each call (default: 60)"
-    )
 
 
-def open_scorer(
-    arguments: Arguments, model: str | None, server: str | None, *, pin: bool = False
-) -> "Scorer":
-    """Return a client if `server` is given, and else the local model."""
-    if server is not None:
-        from rbmlm_client import Client
-
-        client = Client(
-            server,
-            model=arguments.model_name,
-            model_hash=arguments.model_hash,
-            timeout=arguments.timeout,
-        )
-        if pin:
-            client.pin()
-        return client
-    if model is None:
-        arguments.parser.error("give a MODEL, or --server HOST:PORT")
-    from rbmlm.scorer import load
-
-    return load(str(model), getattr(arguments, "cache_dir", None))
+def apply_environment(parser: Parser) -> None:
+    """Take defaults from the variables that are set. The command line still wins."""
+    for action in parser.get_default("from_environment") or []:
+        name = f"RBMLM_{action.dest.upper()}"
+        if not (text := os.environ.get(name)):
+            continue
+        try:
+            if action.nargs == 0:
+                action.default = _SWITCHES[text.lower()]
+            elif action.nargs == "*":
+                action.default = text.split(",")
+            else:
+                action.default = action.type(text) if callable(action.type) else text
+        except (KeyError, ValueError, argparse.ArgumentTypeError):
+            parser.error(f"{name}={text} is not a valid value")
+        if action.choices and action.default not in action.choices:
+            parser.error(f"{name} must be one of {', '.join(action.choices)}")

@@ -9,16 +9,12 @@ import sys
 from collections.abc import Sequence
 
 import rbmlm
-from rbmlm_cli.commands import demo, inspect, nbest, score, serve, train
+from rbmlm_cli.arguments import apply_environment
+from rbmlm_cli.commands import cache, demo, features, inspect, nbest, score, serve, train, words
+from rbmlm_cli.logs import FORMATTERS
 
-_COMMANDS = (demo, train, score, serve, nbest, inspect)
+_COMMANDS = (demo, train, score, serve, nbest, inspect, words, features, cache)
 _INTERRUPTED = 130
-
-
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        level = f"rbmlm: {record.levelname.lower()}: " if record.levelno > logging.INFO else ""
-        return level + super().format(record)
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -37,12 +33,13 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
-    words = list(sys.argv[1:] if arguments is None else arguments)
-    options = build_parser().parse_known_args(words)[0]
+    given = list(sys.argv[1:] if arguments is None else arguments)
+    options = build_parser().parse_known_args(given)[0]
+    apply_environment(options.parser)
     # Parse again within the command, which lets flags stand between its file names.
-    options = options.parser.parse_intermixed_args(words[options.parser.prog.count(" ") :])
+    options = options.parser.parse_intermixed_args(given[options.parser.prog.count(" ") :])
     logger, handler = logging.getLogger("rbmlm"), logging.StreamHandler()
-    handler.setFormatter(_Formatter())
+    handler.setFormatter(FORMATTERS[getattr(options, "log_format", "text")]())
     logger.addHandler(handler)
     logger.setLevel(logging.WARNING if options.quiet else logging.INFO)
     try:

@@ -1,6 +1,8 @@
-"""The Python client of an rbmlm server. It does not load numba."""
+"""The Python clients of an rbmlm server. They do not load numba."""
 
+from rbmlm_client.aio import AsyncClient
 from rbmlm_client.client import Client
+from rbmlm_client.connection import Connection
 from rbmlm_client.failures import ServerError
 
-__all__ = ["Client", "ServerError"]
+__all__ = ["AsyncClient", "Client", "Connection", "ServerError"]

@@ -1,62 +1,49 @@
 """The blocking client."""
 
 import contextlib
+import dataclasses
 import functools
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import grpc
+import numpy as np
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 from numpy.typing import ArrayLike
 
+from rbmlm.arrays import Floats, Ints
+from rbmlm.batches import BATCH_BYTES, split_lines
 from rbmlm.decoder import Decoder
 from rbmlm.errors import InputError
 from rbmlm.interface import ModelInfo, Scorer, Scores
 from rbmlm_client import messages
-from rbmlm_client.channel import MAX_RETRIES, channel_options, channel_target
+from rbmlm_client.connection import Connection
 from rbmlm_client.decoder import RemoteDecoder
-from rbmlm_client.failures import ServerError, explain
+from rbmlm_client.failures import ServerError, broke_off, explain, lost_model
 from rbmlm_client.pipeline import map_in_flight
-from rbmlm_proto.limits import DEFAULT_ADDRESS
+from rbmlm_proto.limits import DEFAULT_ADDRESS, MAX_MESSAGE_BYTES
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_proto.v1.scoring_pb2_grpc import ScoringServiceStub
 
-_NGRAMS_PER_CALL = 10_000
-
 
 class Client(Scorer):
-    """Scores through a server, with the methods of a local model. Thread-safe.
+    """Scores through servers, with the methods of a local model. Thread-safe.
 
-    `address` is `HOST:PORT` or `unix:PATH`, or several with commas between them. `model` names a
-    model on the server, and `model_hash` pins it. Each call to the server has `timeout` seconds,
-    and is tried `retries` more times while the server is unavailable.
+    `options` are the fields of `Connection`. One call of a method never mixes two models.
     """
 
-    def __init__(
-        self,
-        address: str = DEFAULT_ADDRESS,
-        *,
-        model: str = "",
-        model_hash: str = "",
-        timeout: float = 60.0,
-        retries: int = MAX_RETRIES,
-        in_flight: int = 4,
-    ) -> None:
+    def __init__(self, address: str = DEFAULT_ADDRESS, **options: Any) -> None:
         super().__init__()
-        if not (0 < timeout < 1e9 and in_flight >= 1):
-            raise InputError("timeout and in_flight must be positive")
-        self.address = address
-        self._model, self._model_hash = model, model_hash
-        self._timeout, self._retries, self._in_flight = timeout, retries, in_flight
-        self._channel = grpc.insecure_channel(channel_target(address), channel_options(retries))
+        self.connection = Connection(address, **options)
+        self._channel, self._keywords = self.connection.open(grpc)
         self._stub = ScoringServiceStub(self._channel)
         self._process = os.getpid()
         self._info: ModelInfo | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        names = "model", "model_hash", "timeout", "retries", "in_flight"
-        options = {name: getattr(self, f"_{name}") for name in names}
-        return functools.partial(Client, **options), (self.address,)
+        return functools.partial(Client, **dataclasses.asdict(self.connection)), ()
 
     def close(self) -> None:
         """Close the connection."""
@@ -75,50 +62,56 @@ class Client(Scorer):
         try:
             yield
         except grpc.RpcError as error:
-            raise explain(error, self.address, self._timeout) from None
+            raise explain(error, self.connection.address, self.connection.timeout) from None
+
+    def _call(self, method: str, request: Any) -> Any:
+        with self._calling():
+            try:
+                reply = getattr(self._stub, method)(request, **self._keywords)
+            except grpc.RpcError as error:
+                if not (self.connection.retries and broke_off(error)):
+                    raise
+                reply = getattr(self._stub, method)(request, **self._keywords)
+        if (known := self._info) and known.hash != reply.model_hash:
+            self._info = None
+        return reply
 
     def _spec(self, model_hash: str = "") -> pb.ModelSpec:
-        return pb.ModelSpec(name=self._model, hash=model_hash or self._model_hash)
+        return pb.ModelSpec(
+            name=self.connection.model, hash=model_hash or self.connection.model_hash
+        )
+
+    def is_serving(self) -> bool:
+        """Ask the standard health service."""
+        stub: Any = health_pb2_grpc.HealthStub(self._channel)
+        with self._calling():
+            reply = stub.Check(health_pb2.HealthCheckRequest(), **self._keywords)
+        return bool(reply.status == reply.SERVING)
 
     @property
     def info(self) -> ModelInfo:
-        if self._info is None:
-            request = pb.GetModelInfoRequest(model=self._spec())
-            with self._calling():
-                reply = self._stub.GetModelInfo(request, timeout=self._timeout)
-            self._info = messages.read_info(reply)
-        return self._info
+        info = self._info or messages.read_info(
+            self._call("GetModelInfo", pb.GetModelInfoRequest(model=self._spec()))
+        )
+        self._info = info
+        return info
 
     def pin(self) -> str:
         """From now on, accept only the model that the server has now. Return its hash."""
         self._info = None
-        self._model_hash = self.info.hash
-        return self._model_hash
+        self.connection = dataclasses.replace(self.connection, model_hash=self.info.hash)
+        return self.connection.model_hash
 
     def vocabulary(self, factor: int = 0) -> list[str]:
         if factor < 0:
             raise InputError(f"no factor {factor}")
         request = pb.GetVocabularyRequest(model=self._spec(self.info.hash), factor=factor)
         with self._calling():
-            replies = self._stub.GetVocabulary(request, timeout=self._timeout)
-            return [word for reply in replies for word in reply.words]
-
-    def _send(
-        self, model_hash: str, bos: bool, eos: bool, details: bool, **batch: Any
-    ) -> pb.ScoreResponse:
-        request = pb.ScoreRequest(
-            model=self._spec(model_hash),
-            omit_bos=not bos,
-            omit_eos=not eos,
-            want_counts=True,
-            want_ngrams=details,
-            **batch,
-        )
-        with self._calling():
-            reply: pb.ScoreResponse = self._stub.Score(request, timeout=self._timeout)
-        if self._info and self._info.hash != reply.model_hash:
-            self._info = None
-        return reply
+            return [
+                word
+                for reply in self._stub.GetVocabulary(request, **self._keywords)
+                for word in reply.words
+            ]
 
     def _score_each(
         self, blocks: Iterable[bytes], bos: bool, eos: bool, details: bool
@@ -127,23 +120,41 @@ class Client(Scorer):
 
         def score(batch: bytes) -> tuple[bytes, Scores]:
             nonlocal pinned
-            reply = self._send(pinned, bos, eos, details, lines=batch)
+            reply = self._call(
+                "Score", messages.score_request(self._spec(pinned), bos, eos, details, lines=batch)
+            )
             pinned = reply.model_hash
             return batch, messages.read_scores(reply)
 
-        batches = (batch for block in blocks for batch in messages.split_lines(block))
+        batches = (batch for block in blocks for batch in split_lines(block))
         if (first := next(batches, None)) is not None:
             yield score(first)
-        if (second := next(batches, None)) is not None:
-            yield score(second)
-            yield from map_in_flight(score, batches, self._in_flight)
+        if (second := next(batches, None)) is not None:  # a small job needs no threads
+            yield from map_in_flight(
+                score, itertools.chain([second], batches), self.connection.in_flight
+            )
 
     def score_lines(
         self, lines: bytes, *, bos: bool = True, eos: bool = True, details: bool = False
     ) -> Scores:
-        if len(lines) <= messages.BATCH_BYTES:
-            return messages.read_scores(self._send("", bos, eos, details, lines=lines))
+        if len(lines) <= BATCH_BYTES:
+            return messages.read_scores(
+                self._call(
+                    "Score", messages.score_request(self._spec(), bos, eos, details, lines=lines)
+                )
+            )
         return Scores.join(scores for _, scores in self._score_each([lines], bos, eos, details))
+
+    def score_batch(
+        self, sentences: Iterable[str], bos: bool = True, eos: bool = True
+    ) -> list[float]:
+        sentences = sentences if isinstance(sentences, Sequence) else list(sentences)
+        try:
+            return super().score_batch(sentences, bos, eos)
+        except ServerError as error:
+            if self.connection.model_hash or not lost_model(error):
+                raise
+        return super().score_batch(sentences, bos, eos)  # all of it again, on the new model
 
     def score_ids(
         self,
@@ -157,30 +168,37 @@ class Client(Scorer):
         info = self.info
 
         def score(batch: pb.WordIds) -> Scores:
-            return messages.read_scores(self._send(info.hash, bos, eos, details, word_ids=batch))
+            request = messages.score_request(
+                self._spec(info.hash), bos, eos, details, word_ids=batch
+            )
+            return messages.read_scores(self._call("Score", request))
 
-        batches = list(messages.split_ids(ids, lengths, len(info.vocabulary_sizes)))
+        batches = messages.id_batches(ids, lengths, len(info.vocabulary_sizes))
         if len(batches) == 1:
             return score(batches[0])
-        return Scores.join(map_in_flight(score, iter(batches), self._in_flight))
-
-    def decoder(self, *, lookahead: bool = True) -> Decoder:
-        return RemoteDecoder(self._call, self._spec(), lookahead)
-
-    def _call(self, method: str, request: Any) -> Any:
-        with self._calling():
-            return getattr(self._stub, method)(request, timeout=self._timeout)
+        return Scores.join(map_in_flight(score, iter(batches), self.connection.in_flight))
 
     def score_ngrams(self, ngrams: Sequence[str]) -> list[float]:
-        if isinstance(ngrams, str):
-            raise TypeError("expected a list of n-grams")
         scores: list[float] = []
         pinned = ""
-        for start in range(0, len(ngrams), _NGRAMS_PER_CALL):
-            batch = ngrams[start : start + _NGRAMS_PER_CALL]
-            request = pb.ScoreNgramsRequest(model=self._spec(pinned), ngrams=batch)
-            with self._calling():
-                reply = self._stub.ScoreNgrams(request, timeout=self._timeout)
+        for batch in messages.ngram_batches(ngrams):
+            reply = self._call(
+                "ScoreNgrams", pb.ScoreNgramsRequest(model=self._spec(pinned), ngrams=batch)
+            )
             pinned = reply.model_hash
             scores += reply.scores
         return scores
+
+    def hidden_features_of(self, lines: bytes) -> tuple[Floats, Ints]:
+        info, rows, counts = self.info, [], []
+        for batch in split_lines(lines, min(BATCH_BYTES, MAX_MESSAGE_BYTES // (8 * info.hidden))):
+            reply = self._call(
+                "GetHiddenFeatures",
+                pb.GetHiddenFeaturesRequest(model=self._spec(info.hash), lines=batch),
+            )
+            rows.append(np.frombuffer(reply.features, "<f4").reshape(-1, reply.hidden))
+            counts += reply.word_counts[:]
+        return np.concatenate(rows), np.array(counts, np.int32)
+
+    def decoder(self, *, lookahead: bool = True) -> Decoder:
+        return RemoteDecoder(self._call, self._spec(), lookahead)

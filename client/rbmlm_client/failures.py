@@ -18,16 +18,32 @@ def explain(error: grpc.RpcError, address: str, timeout: float) -> RbmlmError:
     code, details = error.code(), error.details() or ""
     if code == grpc.StatusCode.INVALID_ARGUMENT:
         return InputError(details)
-    if code == grpc.StatusCode.RESOURCE_EXHAUSTED:
+    if code == grpc.StatusCode.RESOURCE_EXHAUSTED and "calls in flight" not in details:
         return LimitError(details)
     if code == grpc.StatusCode.UNAVAILABLE and ("refused" in details or "No such file" in details):
         message = f"nobody is listening at {address}; start a server with `rbmlm serve MODEL`"
     elif code == grpc.StatusCode.UNAVAILABLE:
         message = f"cannot reach an rbmlm server at {address}: {details}"
+        if "Socket closed" in details or "handshake" in details.lower():
+            message += "; check that both ends use TLS, or neither, and the certificates"
     elif code == grpc.StatusCode.DEADLINE_EXCEEDED:
         message = f"{address} did not answer within {timeout:g} s"
     elif code == grpc.StatusCode.UNIMPLEMENTED:
         message = f"{address} is not an rbmlm server, or is too old for this call"
+    elif code == grpc.StatusCode.UNAUTHENTICATED:
+        message = f"{address}: {details}; give the server's token with --token-file"
     else:
         message = f"{address}: {details}"
     return ServerError(message, code)
+
+
+def broke_off(error: grpc.RpcError) -> bool:
+    """Say whether a server died in mid-reply, which gRPC's own retries leave alone."""
+    return error.code() == grpc.StatusCode.UNAVAILABLE and "connect to all" not in (
+        error.details() or ""
+    )
+
+
+def lost_model(error: ServerError) -> bool:
+    """Say whether a job's pinned model is gone."""
+    return error.code == grpc.StatusCode.FAILED_PRECONDITION

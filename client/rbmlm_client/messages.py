@@ -1,48 +1,52 @@
 """Cut input into requests of a good size, and read replies."""
 
-import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rbmlm.errors import InputError
+from rbmlm.batches import check_lengths, split_ids
 from rbmlm.interface import ModelInfo, Scores, as_whole_numbers
-from rbmlm.text.lines import check_lines
 from rbmlm.text.settings import TextSettings
 from rbmlm_proto.v1 import scoring_pb2 as pb
 
-# Small enough to be under every limit, even if each byte is an empty sentence.
-BATCH_BYTES = 1 << 18
+_NGRAMS_PER_CALL = 10_000
 
 
-def split_lines(lines: bytes) -> Iterator[bytes]:
-    """Cut text at line ends into at least one batch."""
-    lines = check_lines(lines)
-    start = 0
-    while len(lines) - start > BATCH_BYTES:
-        end = lines.index(b"\n", start + BATCH_BYTES) + 1
-        if end == len(lines):
-            break
-        yield lines[start:end]
-        start = end
-    yield lines[start:]
+def score_request(
+    spec: pb.ModelSpec, bos: bool, eos: bool, details: bool, **batch: Any
+) -> pb.ScoreRequest:
+    """Return a request for one batch."""
+    return pb.ScoreRequest(
+        model=spec,
+        omit_bos=not bos,
+        omit_eos=not eos,
+        want_counts=True,
+        want_ngrams=details,
+        **batch,
+    )
 
 
-def split_ids(ids: ArrayLike, lengths: ArrayLike, factors: int) -> Iterator[pb.WordIds]:
+def id_batches(ids: ArrayLike, lengths: ArrayLike, factors: int) -> list[pb.WordIds]:
     """Cut sentences of ids into batches."""
     words, sizes = as_whole_numbers(ids, "word ids"), as_whole_numbers(lengths, "lengths")
-    starts = np.concatenate([[0], np.cumsum(sizes, dtype=np.int64) * factors])
-    if starts[-1] != len(words):
-        raise InputError(f"the lengths call for {starts[-1]} ids, but there are {len(words)}")
-    batches = (starts[:-1] + np.arange(len(sizes))) // (BATCH_BYTES // 4)
-    cuts = np.flatnonzero(np.diff(batches, prepend=-1, append=-1))
-    for first, stop in itertools.pairwise(cuts):
-        yield pb.WordIds(
-            ids=words[starts[first] : starts[stop]].astype("<u4").tobytes(),
-            lengths=sizes[first:stop].astype("<u4").tobytes(),
+    check_lengths(words, sizes, factors)
+    return [
+        pb.WordIds(
+            ids=words[part].astype("<u4").tobytes(),
+            lengths=sizes[sentences].astype("<u4").tobytes(),
         )
+        for sentences, part in split_ids(sizes, factors)
+    ]
+
+
+def ngram_batches(ngrams: Sequence[str]) -> list[Sequence[str]]:
+    """Cut n-grams into batches."""
+    if isinstance(ngrams, str):
+        raise TypeError("expected a list of n-grams")
+    return [ngrams[at : at + _NGRAMS_PER_CALL] for at in range(0, len(ngrams), _NGRAMS_PER_CALL)]
 
 
 def read_scores(reply: pb.ScoreResponse) -> Scores:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rbmlm.modelfile import read_model, write_model
     from rbmlm.scorer import LocalScorer, load
     from rbmlm.text.settings import TextSettings
+    from rbmlm.vectors import WordVectors
 
 __version__ = "0.1.0"
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "Scores",
     "State",
     "TextSettings",
+    "WordVectors",
     "load",
     "read_model",
     "write_model",
@@ -40,5 +42,6 @@ __getattr__ = lazy_exports(
         "modelfile": ["read_model", "write_model"],
         "scorer": ["LocalScorer", "load"],
         "text.settings": ["TextSettings"],
+        "vectors": ["WordVectors"],
     },
 )

@@ -21,25 +21,29 @@ def cache_path(folder: Path, model_hash: str) -> Path:
 
 
 @contextlib.contextmanager
-def _building(path: Path) -> Iterator[None]:
+def _building(path: Path, source: Path) -> Iterator[None]:
     """Let one process build at a time. The kernel frees the lock of one that is killed."""
     path.parent.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(path.with_suffix(".lock"), os.O_RDWR | os.O_CREAT, 0o666)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX)
+        os.ftruncate(descriptor, 0)
+        os.write(descriptor, os.fsencode(source))  # for `rbmlm cache` to show
         yield
     finally:
         os.close(descriptor)
 
 
-def cached_arrays(folder: Path, model_hash: str, build: Callable[[], Tensors]) -> Tensors:
+def cached_arrays(
+    folder: Path, model_hash: str, build: Callable[[], Tensors], source: Path
+) -> Tensors:
     """Map a model's cache, building it if need be. Without a usable disk, build it in memory."""
     path = cache_path(folder, model_hash)
     if mapped := open_arrays(path, model_hash):
         return mapped
     built = None
     try:
-        with _building(path):
+        with _building(path, source):
             if mapped := open_arrays(path, model_hash):
                 return mapped
             _logger.debug("building the cache %s", path)

@@ -4,6 +4,8 @@ LMDB trusts its file: a short one or a bad page kills the process. So a trailer 
 page holds a checksum of everything, and the file is checked before LMDB sees it.
 """
 
+import contextlib
+import fcntl
 import json
 import os
 import struct
@@ -29,6 +31,12 @@ class _Mapping:
     """An open environment. Every array over its map refers to it, and so keeps it open."""
 
     def __init__(self, path: Path) -> None:
+        # A shared lock tells `rbmlm cache` that the file is in use.
+        descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, descriptor)
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            os.utime(path)
         self._environment = lmdb.open(str(path), subdir=False, readonly=True, lock=False)
         self._transaction = self._environment.begin(buffers=True)
 

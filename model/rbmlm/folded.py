@@ -26,6 +26,10 @@ class Encoded(NamedTuple):
     lengths: Ints  # [sentences], in words
     unknown_counts: Ints  # [sentences]
 
+    def part(self, sentences: slice, ids: slice) -> "Encoded":
+        """Return a batch that `split_ids` gave."""
+        return Encoded(self.ids[ids], self.lengths[sentences], self.unknown_counts[sentences])
+
 
 class FoldedModel:
     """Runs the kernels over folded arrays. It trusts its input; `LocalScorer` checks it."""
@@ -65,6 +69,11 @@ class FoldedModel:
         """Return one factor's words, in the order of their ids."""
         words = self.index.spellings.tobytes().decode().split("\n")
         return words[self.first_rows[factor] : self.first_rows[factor + 1]]
+
+    def word(self, number: int) -> str:
+        """Return one word of the first factor."""
+        stop = self.index.starts[number + 1] if number + 1 < len(self.index.starts) else 0
+        return self.index.spellings[self.index.starts[number] : stop - 1].tobytes().decode()
 
     def encode(self, lines: bytes, *, keep_markers: bool = False, missing: int = UNK) -> Encoded:
         """Look up the words of normalised lines, each ended by a line feed."""
@@ -108,9 +117,8 @@ class FoldedModel:
         around = np.empty((2 * self.order - 1) * self.factors, np.int32)
         return around, aligned_zeros(self.order, self.tables.rows.shape[1])
 
-    def encode_phrases(self, lines: bytes) -> Encoded:
-        """Like `encode`, for pieces of sentences: `<s>` and `</s>` are unknown at the edges too."""
-        ids, lengths, _ = self.encode(lines, keep_markers=True)
+    def as_phrases(self, ids: Ints, lengths: Ints) -> Encoded:
+        """Make every `<s>` and `</s>` unknown, in place: a phrase may be inside a sentence."""
         ids[ids <= EOS] = UNK
         return self.with_unknown_counts(ids, lengths)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rbmlm.arrays import Doubles, Flags, Ints, Longs
+from rbmlm.arrays import Doubles, Flags, Floats, Ints, Longs
 from rbmlm.decoder import Decoder
 from rbmlm.errors import InputError
 from rbmlm.text.lines import batch_lines, join_lines, split_words
@@ -112,6 +112,18 @@ class Scorer(abc.ABC):
     @abc.abstractmethod
     def decoder(self, *, lookahead: bool = True) -> Decoder:
         """Return the calls that score a sentence as it grows, phrase by phrase."""
+
+    @abc.abstractmethod
+    def hidden_features_of(self, lines: bytes) -> tuple[Floats, Ints]:
+        """Return `hidden_features` for lines of text, end to end, and each line's word count."""
+
+    def hidden_features(self, sentences: Iterable[str]) -> list[Floats]:
+        """Return sigmoid(x) of the window centred on each word: [words, H] for each sentence.
+
+        For even N, the extra word is on the left.
+        """
+        batches = map(self.hidden_features_of, batch_lines(sentences))
+        return [part for rows, sizes in batches for part in np.split(rows, np.cumsum(sizes)[:-1])]
 
     def _score_each(
         self, blocks: Iterable[bytes], bos: bool, eos: bool, details: bool

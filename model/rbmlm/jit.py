@@ -40,9 +40,10 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
 
 
-def kernel_dir() -> Path:
-    """Return the folder of compiled kernels."""
-    return Path(os.environ.get("RBMLM_KERNEL_DIR") or default_cache_dir() / "kernels")
+def kernel_dirs() -> list[Path]:
+    """Return where compiled kernels are looked for. They are saved in the first writable one."""
+    chosen = os.environ.get("RBMLM_KERNEL_DIR")
+    return [*([Path(chosen)] if chosen else []), default_cache_dir() / "kernels"]
 
 
 @functools.cache
@@ -62,26 +63,27 @@ class _MachineCodeCache(caching.NullCache):  # type: ignore[misc]
     def __init__(self, function: Callable[..., Any]) -> None:
         self._name = f"{function.__module__}.{function.__qualname__}"
 
-    def _path(self, signature: object, codegen: Any) -> Path:
+    def _paths(self, signature: object, codegen: Any) -> list[Path]:
         sources = _source_digest("rbmlm"), _source_digest(self._name.partition(".")[0])
         tools = numba.__version__, sys.implementation.cache_tag, numba.config.BOUNDSCHECK
         key = repr((str(signature), sources, tools, codegen.magic_tuple()))
-        return kernel_dir() / f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:24]}"
+        name = f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:24]}"
+        return [folder / name for folder in kernel_dirs()]
 
     def load_overload(self, signature: object, context: Any) -> Any:
-        try:
-            stored = self._path(signature, context.codegen()).read_bytes()
-        except OSError:
-            return None
-        if len(stored) <= 4 or stored[:4] != zlib.crc32(stored[4:]).to_bytes(4):
-            return None
-        rtsys.initialize(context)
-        return compiler.CompileResult._rebuild(context, *pickle.loads(stored[4:]))
+        for path in self._paths(signature, context.codegen()):
+            with contextlib.suppress(OSError):
+                stored = path.read_bytes()
+                if len(stored) > 4 and stored[:4] == zlib.crc32(stored[4:]).to_bytes(4):
+                    rtsys.initialize(context)
+                    return compiler.CompileResult._rebuild(context, *pickle.loads(stored[4:]))
+        return None
 
     def save_overload(self, signature: object, compiled: Any) -> None:
-        path = self._path(signature, compiled.codegen)
         code = serialize.dumps(compiled._reduce())
-        with contextlib.suppress(OSError, RbmlmError):  # the next run only compiles again
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with atomic_write(path) as file:
-                file.write(zlib.crc32(code).to_bytes(4) + code)
+        for path in self._paths(signature, compiled.codegen):
+            with contextlib.suppress(OSError, RbmlmError):  # at worst, the next run compiles again
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with atomic_write(path) as file:
+                    file.write(zlib.crc32(code).to_bytes(4) + code)
+                return

@@ -10,14 +10,13 @@ from rbmlm.decoder import Decoder
 from rbmlm.errors import InputError
 from rbmlm.folded import Encoded
 from rbmlm.limits import BOS
-from rbmlm.text.lines import check_lines
 
 if TYPE_CHECKING:
     from rbmlm.scorer import LocalScorer
 
 
 class LocalDecoder(Decoder):
-    """Checks states and phrases, and runs the kernel. The server uses the packed calls."""
+    """Checks states and phrases, and runs the kernel."""
 
     def __init__(self, scorer: "LocalScorer", lookahead: bool) -> None:
         self._scorer, self._folded = scorer, scorer.folded
@@ -26,40 +25,25 @@ class LocalDecoder(Decoder):
 
     def encode(self, lines: bytes) -> Encoded:
         """Look up phrases, one on each line."""
-        return self._folded.encode_phrases(self._scorer.info.text.normalize(check_lines(lines)))
+        ids, lengths, _ = self._scorer.encode_lines(lines, keep_markers=True)
+        return self._folded.as_phrases(ids, lengths)
 
-    def _unpack(self, states: bytes) -> Ints:
+    def unpack(self, states: bytes) -> Ints:
+        """Return states, end to end, as checked ids [states, ids]."""
         if len(states) % len(self.begin()):
             raise InputError(
                 f"{len(states)} bytes are not whole states of {len(self.begin())} bytes"
             )
         return self._scorer.checked_ids(np.frombuffer(states, "<u4")).reshape(-1, self._state_ids)
 
-    def extend_packed(
-        self, states: bytes, phrases: Encoded
-    ) -> tuple[list[float], bytes, list[int]]:
-        """Return the scores, the states after, end to end, and the counts of unknown words."""
-        before = self._unpack(states)
-        if len(before) != len(phrases.lengths):
-            raise InputError(f"there are {len(before)} states but {len(phrases.lengths)} phrases")
-        scores, after = self._folded.extend(before, phrases.ids, phrases.lengths, self.lookahead)
-        return scores.tolist(), after.astype("<u4").tobytes(), phrases.unknown_counts.tolist()
-
-    def end_packed(self, states: bytes) -> list[float]:
-        """Like `end`, for states end to end."""
-        scores: list[float] = self._folded.end(self._unpack(states), self.lookahead).tolist()
-        return scores
-
-    def estimate_encoded(self, phrases: Encoded) -> list[float]:
-        """Like `estimate`, for phrases as ids."""
-        scores: list[float] = self._folded.estimate(phrases.ids, phrases.lengths).tolist()
-        return scores
-
     def _extend(self, states: bytes, lines: bytes) -> tuple[Sequence[float], bytes, Sequence[int]]:
-        return self.extend_packed(states, self.encode(lines))
+        ids, lengths, unknown_counts = self.encode(lines)
+        scores, after = self._folded.extend(self.unpack(states), ids, lengths, self.lookahead)
+        return scores.tolist(), after.astype("<u4").tobytes(), unknown_counts.tolist()
 
     def _end(self, states: bytes) -> Sequence[float]:
-        return self.end_packed(states)
+        return list(self._folded.end(self.unpack(states), self.lookahead).tolist())
 
     def _estimate(self, lines: bytes) -> Sequence[float]:
-        return self.estimate_encoded(self.encode(lines))
+        ids, lengths, _ = self.encode(lines)
+        return list(self._folded.estimate(ids, lengths).tolist())

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rbmlm.arrays import Doubles, Ints
+from rbmlm.arrays import Floats, Ints
+from rbmlm.batches import check_lengths
 from rbmlm.cache import cached_arrays
 from rbmlm.container import Tensors
 from rbmlm.decoder import Decoder
@@ -16,6 +17,8 @@ from rbmlm.errors import InputError, ModelError
 from rbmlm.files import PathLike, default_cache_dir
 from rbmlm.folded import Encoded, FoldedModel
 from rbmlm.folding import fold
+from rbmlm.gaps import Guess, WordFit, explain, fill
+from rbmlm.hidden import hidden_features
 from rbmlm.interface import ModelInfo, Scorer, Scores, as_whole_numbers
 from rbmlm.limits import UNK
 from rbmlm.localdecoder import LocalDecoder
@@ -38,7 +41,7 @@ class LocalScorer(Scorer):
         self._info = read_info(path)
         self.path = Path(os.path.abspath(path))
         self.cache_dir = Path(os.path.abspath(cache_dir or default_cache_dir()))
-        arrays = cached_arrays(self.cache_dir, self._info.hash, self._fold)
+        arrays = cached_arrays(self.cache_dir, self._info.hash, self._fold, self.path)
         self.folded = FoldedModel(arrays, self._info.text.factors)
 
     def _fold(self) -> Tensors:
@@ -67,7 +70,7 @@ class LocalScorer(Scorer):
     def score_lines(
         self, lines: bytes, *, bos: bool = True, eos: bool = True, details: bool = False
     ) -> Scores:
-        return self._score(self.encode_lines(lines), bos, eos, details)
+        return self.score_encoded(self.encode_lines(lines), bos, eos, details)
 
     def score_ids(
         self,
@@ -78,13 +81,12 @@ class LocalScorer(Scorer):
         eos: bool = True,
         details: bool = False,
     ) -> Scores:
-        return self._score(self.checked_sentences(ids, lengths), bos, eos, details)
+        return self.score_encoded(self.checked_sentences(ids, lengths), bos, eos, details)
 
     def checked_sentences(self, ids: ArrayLike, lengths: ArrayLike) -> Encoded:
         """Return sentences of ids, if the ids are in range and the lengths fit them."""
         words, sizes = self.checked_ids(ids), as_whole_numbers(lengths, "lengths")
-        if (needed := int(sizes.sum(dtype=np.int64)) * self.folded.factors) != len(words):
-            raise InputError(f"the lengths call for {needed} ids, but there are {len(words)}")
+        check_lengths(words, sizes, self.folded.factors)
         return self.folded.with_unknown_counts(words, sizes)
 
     def checked_ids(self, ids: ArrayLike) -> Ints:
@@ -95,32 +97,40 @@ class LocalScorer(Scorer):
                 raise InputError(f"word id {largest} is out of range: the vocabulary has {size}")
         return words
 
-    def _score(self, encoded: Encoded, bos: bool, eos: bool, details: bool) -> Scores:
+    def score_encoded(self, encoded: Encoded, bos: bool, eos: bool, details: bool) -> Scores:
+        """Score what `encode_lines` or `checked_sentences` returned."""
         totals, ngram_scores = self.folded.score(encoded.ids, encoded.lengths, bos, eos, details)
         flags = encoded.ids[:: self.folded.factors] == UNK if details else _NO_FLAGS
         return Scores(totals, encoded.lengths, encoded.unknown_counts, ngram_scores, flags)
 
     def score_ngrams(self, ngrams: Sequence[str]) -> list[float]:
         encoded = self.encode_lines(b"".join(batch_lines(ngrams)), keep_markers=True)
+        totals = self.score_encoded(self.checked_ngrams(encoded), False, False, False).totals
+        return list(totals.tolist())
+
+    def checked_ngrams(self, encoded: Encoded) -> Encoded:
+        """Return n-grams, if each has N words."""
         for wrong in np.flatnonzero(encoded.lengths != self.order)[:1]:
             raise InputError(
                 f"n-gram {wrong + 1} has {encoded.lengths[wrong]} words, "
                 f"but the model's order is {self.order}"
             )
-        scores: list[float] = self.score_ngram_ids(encoded.ids).tolist()
-        return scores
+        return encoded
+
+    def hidden_features_of(self, lines: bytes) -> tuple[Floats, Ints]:
+        ids, lengths, _ = self.encode_lines(lines)
+        return hidden_features(self.folded, ids, lengths), lengths
 
     def decoder(self, *, lookahead: bool = True) -> Decoder:
         return LocalDecoder(self, lookahead)
 
-    def score_ngram_ids(self, ids: ArrayLike) -> Doubles:
-        """Return −F of n-grams, given as their ids end to end."""
-        words = self.checked_ids(ids)
-        span = self.order * self.folded.factors
-        if len(words) % span:
-            raise InputError(f"{len(words)} ids are not a whole number of n-grams of {span} ids")
-        lengths = np.full(len(words) // span, self.order, np.int32)
-        return self.folded.score(words, lengths, False, False, False)[0]
+    def fill(self, sentence: str, top: int = 10) -> list[Guess]:
+        """Return the best words for the `___` in a sentence, exactly, from both sides."""
+        return fill(self.folded, self._info.text, sentence, top)
+
+    def explain(self, sentence: str, top: int = 3) -> list[WordFit]:
+        """Return how well each word fits between its neighbours, and what would fit better."""
+        return explain(self.folded, self._info.text, sentence, top)
 
 
 def _reopen(path: Path, cache_dir: Path, model_hash: str) -> LocalScorer:

@@ -1,106 +1,81 @@
-"""The calls for decoders: states, estimates and rows."""
-
-from collections.abc import Iterator
+"""The calls for decoders: states and estimates."""
 
 import numpy as np
 
-from rbmlm.arrays import Ints
 from rbmlm.errors import InputError
 from rbmlm.folded import Encoded
-from rbmlm.limits import EOS, UNK
 from rbmlm.localdecoder import LocalDecoder
-from rbmlm.scorer import LocalScorer
-from rbmlm.text.lines import join_lines
 from rbmlm_proto.v1 import scoring_pb2 as pb
-from rbmlm_server.messages import (
-    check_batch_size,
-    check_line_count,
-    info_reply,
-    unpack_sentences,
-)
-
-_ROWS_REPLY_BYTES = 1 << 20
+from rbmlm_server.fields import check_batch_size, check_reply_size, checked_ids, checked_lines
+from rbmlm_server.work import Work
 
 
-def _phrases(scorer: LocalScorer, decoder: LocalDecoder, phrases: pb.Phrases) -> Encoded:
+def _phrases(work: Work, decoder: LocalDecoder, phrases: pb.Phrases) -> Encoded:
     if not phrases.HasField("word_ids"):
-        return decoder.encode(check_line_count(phrases.lines))
-    if phrases.lines:
-        raise InputError("set only one of lines and word_ids")
-    ids, lengths, _ = scorer.checked_sentences(*unpack_sentences(phrases.word_ids))
-    ids[ids <= EOS] = UNK
-    return scorer.folded.with_unknown_counts(ids, lengths)
+        return work.encode(checked_lines(phrases.lines), decoder.encode)
+    ids, lengths, _ = checked_ids(work.scorer, phrases.word_ids, phrases.lines)
+    return work.scorer.folded.as_phrases(ids, lengths)
 
 
-def begin_reply(scorer: LocalScorer) -> pb.BeginSentenceResponse:
+def begin_reply(work: Work, _: object) -> pb.BeginSentenceResponse:
     """Give the first state."""
-    return pb.BeginSentenceResponse(model_hash=scorer.info.hash, state=scorer.decoder().begin())
+    return pb.BeginSentenceResponse(
+        model_hash=work.scorer.info.hash, state=work.scorer.decoder().begin()
+    )
 
 
-def extend_reply(scorer: LocalScorer, request: pb.ExtendRequest) -> pb.ExtendResponse:
+def extend_reply(work: Work, request: pb.ExtendRequest) -> pb.ExtendResponse:
     """Extend states by phrases."""
-    decoder = LocalDecoder(scorer, request.lookahead)
-    scores, states, unknown = decoder.extend_packed(
-        request.states, _phrases(scorer, decoder, request.phrases)
+    folded, decoder = work.scorer.folded, LocalDecoder(work.scorer, request.lookahead)
+    phrases, states = _phrases(work, decoder, request.phrases), decoder.unpack(request.states)
+    if len(states) != len(phrases.lengths):
+        raise InputError(f"there are {len(states)} states but {len(phrases.lengths)} phrases")
+    check_reply_size(states.nbytes + 10 * len(states))
+    parts = work.map(
+        phrases,
+        lambda part, places: folded.extend(
+            states[places], part.ids, part.lengths, request.lookahead
+        ),
+        0,
     )
+    scores, after = map(np.concatenate, zip(*parts, strict=True))
     return pb.ExtendResponse(
-        model_hash=scorer.info.hash, scores=scores, states=states, unknown_counts=unknown
-    )
-
-
-def end_reply(scorer: LocalScorer, request: pb.EndSentenceRequest) -> pb.EndSentenceResponse:
-    """Close sentences."""
-    decoder = LocalDecoder(scorer, request.lookahead)
-    check_batch_size(len(request.states) // len(decoder.begin()), "states")
-    return pb.EndSentenceResponse(
-        model_hash=scorer.info.hash, scores=decoder.end_packed(request.states)
-    )
-
-
-def estimate_reply(
-    scorer: LocalScorer, request: pb.EstimatePhrasesRequest
-) -> pb.EstimatePhrasesResponse:
-    """Estimate phrases without context."""
-    decoder = LocalDecoder(scorer, True)
-    phrases = _phrases(scorer, decoder, request.phrases)
-    return pb.EstimatePhrasesResponse(
-        model_hash=scorer.info.hash,
-        scores=decoder.estimate_encoded(phrases),
+        model_hash=work.scorer.info.hash,
+        scores=scores.tolist(),
+        states=after.astype("<u4").tobytes(),
         unknown_counts=phrases.unknown_counts.tolist(),
     )
 
 
-def rows_replies(
-    scorer: LocalScorer, name: str, request: pb.GetRowsRequest
-) -> Iterator[pb.GetRowsResponse]:
-    """Stream the header, and then the rows of all words or of those listed."""
-    folded, info = scorer.folded, scorer.info
-    check_batch_size(len(request.words), "words")
-    listed = scorer.encode_lines(join_lines(list(request.words))).ids.reshape(-1, folded.factors)
-
-    def rows(factor: int, ids: Ints) -> pb.Rows:
-        weights, biases = folded.word_rows(factor, ids)
-        return pb.Rows(
-            factor=factor,
-            weights=weights.astype("<f4").tobytes(),
-            biases=biases.astype("<f8").tobytes(),
-        )
-
-    header = pb.RowsHeader(
-        info=info_reply(scorer, name),
-        hidden_bias=folded.tables.bias.tolist(),
-        in_logs=folded.tables.in_logs,
-        mean_words=[rows(factor, folded.mean_ids[[factor]]) for factor in range(folded.factors)],
+def end_reply(work: Work, request: pb.EndSentenceRequest) -> pb.EndSentenceResponse:
+    """Close sentences."""
+    folded, states = (
+        work.scorer.folded,
+        LocalDecoder(work.scorer, request.lookahead).unpack(request.states),
     )
-    yield pb.GetRowsResponse(model_hash=info.hash, header=header)
-    step = _ROWS_REPLY_BYTES // (info.order * (4 * info.hidden + 8) + 32)
-    for factor in range(folded.factors):
-        words = scorer.vocabulary(factor)
-        ids = np.arange(len(words), dtype=np.int32)
-        if request.words:
-            ids = np.union1d(ids[: EOS + 1], listed[:, factor])
-        for start in range(0, len(ids), step):
-            part = rows(factor, ids[start : start + step])
-            part.ids.extend(ids[start : start + step].tolist())
-            part.words.extend(words[number] for number in part.ids)
-            yield pb.GetRowsResponse(model_hash=info.hash, rows=part)
+    check_batch_size(len(states), "states")
+    zeros = np.zeros(len(states), np.int32)
+    parts = work.map(
+        Encoded(zeros[:0], zeros, zeros),
+        lambda _, places: folded.end(states[places], request.lookahead),
+        folded.order - 1,
+    )
+    return pb.EndSentenceResponse(
+        model_hash=work.scorer.info.hash, scores=np.concatenate(parts).tolist()
+    )
+
+
+def estimate_reply(work: Work, request: pb.EstimatePhrasesRequest) -> pb.EstimatePhrasesResponse:
+    """Estimate phrases without context."""
+    folded, phrases = (
+        work.scorer.folded,
+        _phrases(work, LocalDecoder(work.scorer, True), request.phrases),
+    )
+    parts = work.map(
+        phrases, lambda part, _: folded.estimate(part.ids, part.lengths), folded.order - 1
+    )
+    return pb.EstimatePhrasesResponse(
+        model_hash=work.scorer.info.hash,
+        scores=np.concatenate(parts).tolist(),
+        unknown_counts=phrases.unknown_counts.tolist(),
+    )

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import fcntl
+import ipaddress
 import os
 import socket
 import stat
@@ -51,3 +52,15 @@ def _claim_path(path: str, held: contextlib.ExitStack) -> None:
         probe.setblocking(False)
         if probe.connect_ex(path) != errno.ECONNREFUSED:
             raise OSError(errno.EADDRINUSE, "in use")
+
+
+def is_local(address: str) -> bool:
+    """Say whether only this machine can reach an address."""
+    if unix_path(address) is not None:
+        return True
+    return all(ipaddress.ip_address(ip).is_loopback for ip in resolve(split_address(address)[0]))
+
+
+def with_port(address: str, port: int) -> str:
+    """Return the address with the port that was really taken."""
+    return address if unix_path(address) else f"{address.rpartition(':')[0]}:{port}"

@@ -1,105 +1,127 @@
-"""The calls of `rbmlm.v1.ScoringService`: choose the model, answer, and map errors to statuses."""
+"""`rbmlm.v1.ScoringService`: admit a call, choose its model, answer, and map errors to statuses."""
 
-from collections.abc import Iterator
-from types import TracebackType
+import logging
+import time
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from rbmlm.errors import InputError, LimitError
-from rbmlm.scorer import LocalScorer
+from rbmlm_proto.limits import SERVICE_NAME
 from rbmlm_proto.v1 import scoring_pb2 as pb
-from rbmlm_proto.v1.scoring_pb2_grpc import ScoringServiceServicer
-from rbmlm_server import decoding, messages
+from rbmlm_server import decoding, describing, sentences
+from rbmlm_server.admission import Gate
+from rbmlm_server.metrics import Metrics
+from rbmlm_server.registry import Registry, UnknownHashError, UnknownNameError
+from rbmlm_server.work import AbandonedError, Cores, Work
 
-Context = grpc.ServicerContext
+_logger = logging.getLogger("rbmlm")
+Status = grpc.StatusCode
+
+_ANSWERS: dict[str, Callable[[Work, Any], Any]] = {
+    "Score": sentences.score_reply,
+    "ScoreStream": sentences.stream_reply,
+    "ScoreNgrams": sentences.ngrams_reply,
+    "GetHiddenFeatures": sentences.features_reply,
+    "GetModelInfo": describing.info_reply,
+    "GetVocabulary": describing.vocabulary_replies,
+    "GetRows": describing.rows_replies,
+    "BeginSentence": decoding.begin_reply,
+    "Extend": decoding.extend_reply,
+    "EndSentence": decoding.end_reply,
+    "EstimatePhrases": decoding.estimate_reply,
+}
+_STATUSES: dict[type[Exception], Status] = {
+    LimitError: Status.RESOURCE_EXHAUSTED,
+    InputError: Status.INVALID_ARGUMENT,
+    DecodeError: Status.INVALID_ARGUMENT,
+    UnknownNameError: Status.NOT_FOUND,
+    UnknownHashError: Status.FAILED_PRECONDITION,
+    AbandonedError: Status.CANCELLED,
+}
+_DO_NOT_RETRY = (("grpc-retry-pushback-ms", "-1"),)
 
 
-class _Call:
-    """Yields the model that a request asks for, and turns bad input into a status."""
+@dataclass
+class ScoringService:
+    """Requests arrive as bytes, since gRPC would call a malformed one an internal error."""
 
-    def __init__(self, service: "ScoringService", spec: pb.ModelSpec, context: Context) -> None:
-        self._context = context
-        self._scorer = service.scorer
-        if spec.name not in ("", service.name):
-            context.abort(
-                grpc.StatusCode.NOT_FOUND,
-                f"no model is named {spec.name[:100]!r}; this server has {service.name!r}",
+    models: Registry
+    gate: Gate
+    cores: Cores
+    metrics: Metrics
+
+    def handler(self) -> grpc.GenericRpcHandler:
+        """Return the handler of every call in the contract."""
+        methods = pb.DESCRIPTOR.services_by_name["ScoringService"].methods
+        return grpc.method_handlers_generic_handler(
+            SERVICE_NAME, {method.name: self._method(method) for method in methods}
+        )
+
+    def _method(self, method: Any) -> "grpc.RpcMethodHandler[Any, Any]":
+        name, answer, parse = (
+            method.name,
+            _ANSWERS[method.name],
+            getattr(pb, method.input_type.name).FromString,
+        )
+        nested, many = (
+            method.client_streaming,
+            method.server_streaming and not method.client_streaming,
+        )
+
+        def replies(requests: Iterable[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
+            started, status = time.perf_counter(), Status.CANCELLED
+            refusal = None
+            try:
+                if not (refusal := self.gate.refusal(context)):
+                    for content in requests:
+                        request = parse(content)
+                        spec = request.batch.model if nested else request.model
+                        work = Work(
+                            *self.models.find(spec.name, spec.hash), self.cores, context.is_active
+                        )
+                        for reply in answer(work, request) if many else [answer(work, request)]:
+                            yield reply.SerializeToString()
+                        self.metrics.count_work(work)
+                    status = Status.OK
+            except grpc.RpcError:  # the caller left in mid-stream
+                return
+            except Exception as error:
+                refusal = _failure(name, error, context)
+            finally:
+                status = refusal[0] if refusal else status
+                self.metrics.count_call(name, status, time.perf_counter() - started)
+            if refusal:
+                context.abort(*refusal)
+
+        if method.client_streaming:
+            return grpc.stream_stream_rpc_method_handler(replies)
+        if method.server_streaming:
+            return grpc.unary_stream_rpc_method_handler(
+                lambda content, context: replies([content], context)
             )
-        if spec.hash not in ("", self._scorer.info.hash):
-            context.abort(
-                grpc.StatusCode.FAILED_PRECONDITION,
-                f"the model's hash is {self._scorer.info.hash}, not the pinned {spec.hash[:100]}",
-            )
-
-    def __enter__(self) -> LocalScorer:
-        return self._scorer
-
-    def __exit__(
-        self, kind: object, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
-        if isinstance(error, LimitError):
-            self._context.abort(grpc.StatusCode.RESOURCE_EXHAUSTED, str(error))
-        if isinstance(error, InputError):
-            self._context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        return grpc.unary_unary_rpc_method_handler(
+            lambda content, context: b"".join(replies([content], context))
+        )
 
 
-class ScoringService(ScoringServiceServicer):
-    """scoring.proto documents each call."""
-
-    def __init__(self, name: str, scorer: LocalScorer) -> None:
-        self.name = name
-        self.scorer = scorer
-
-    def Score(self, request: pb.ScoreRequest, context: Context) -> pb.ScoreResponse:
-        with _Call(self, request.model, context) as scorer:
-            return messages.score_reply(scorer, request)
-
-    def ScoreStream(
-        self, requests: Iterator[pb.ScoreStreamRequest], context: Context
-    ) -> Iterator[pb.ScoreStreamResponse]:
-        for request in requests:
-            yield pb.ScoreStreamResponse(batch=self.Score(request.batch, context))
-
-    def ScoreNgrams(
-        self, request: pb.ScoreNgramsRequest, context: Context
-    ) -> pb.ScoreNgramsResponse:
-        with _Call(self, request.model, context) as scorer:
-            return messages.ngrams_reply(scorer, request)
-
-    def GetModelInfo(
-        self, request: pb.GetModelInfoRequest, context: Context
-    ) -> pb.GetModelInfoResponse:
-        with _Call(self, request.model, context) as scorer:
-            return messages.info_reply(scorer, self.name)
-
-    def GetVocabulary(
-        self, request: pb.GetVocabularyRequest, context: Context
-    ) -> Iterator[pb.GetVocabularyResponse]:
-        with _Call(self, request.model, context) as scorer:
-            yield from messages.vocabulary_replies(scorer, request.factor)
-
-    def BeginSentence(
-        self, request: pb.BeginSentenceRequest, context: Context
-    ) -> pb.BeginSentenceResponse:
-        with _Call(self, request.model, context) as scorer:
-            return decoding.begin_reply(scorer)
-
-    def Extend(self, request: pb.ExtendRequest, context: Context) -> pb.ExtendResponse:
-        with _Call(self, request.model, context) as scorer:
-            return decoding.extend_reply(scorer, request)
-
-    def EndSentence(
-        self, request: pb.EndSentenceRequest, context: Context
-    ) -> pb.EndSentenceResponse:
-        with _Call(self, request.model, context) as scorer:
-            return decoding.end_reply(scorer, request)
-
-    def EstimatePhrases(
-        self, request: pb.EstimatePhrasesRequest, context: Context
-    ) -> pb.EstimatePhrasesResponse:
-        with _Call(self, request.model, context) as scorer:
-            return decoding.estimate_reply(scorer, request)
-
-    def GetRows(self, request: pb.GetRowsRequest, context: Context) -> Iterator[pb.GetRowsResponse]:
-        with _Call(self, request.model, context) as scorer:
-            yield from decoding.rows_replies(scorer, self.name, request)
+def _failure(method: str, error: Exception, context: grpc.ServicerContext) -> tuple[Status, str]:
+    if isinstance(error, LimitError):
+        context.set_trailing_metadata(_DO_NOT_RETRY)
+    for kind, status in _STATUSES.items():
+        if isinstance(error, kind):
+            return status, str(error)
+    # An exception's message may quote the user's text, so only its type and place are logged.
+    place = "".join(traceback.format_tb(error.__traceback__))
+    _logger.error(
+        "%s failed with %s\n%s",
+        method,
+        type(error).__name__,
+        place,
+        extra={"event": "internal_error"},
+    )
+    return Status.INTERNAL, f"the server failed with {type(error).__name__}"

@@ -1,18 +1,18 @@
 """Read a corpus once, on all cores, into a memory-mapped file of token numbers."""
 
-import collections
 import functools
 import multiprocessing
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import IO, TypeVar
+from typing import IO
 
 import numpy as np
 from tqdm import tqdm
 
 from rbmlm.arrays import Ints, Longs
+from rbmlm.batches import map_ahead
 from rbmlm.errors import InputError, RbmlmError
 from rbmlm.files import PathLike
 from rbmlm.folding import empty_index
@@ -24,8 +24,6 @@ from rbmlm_training.kernels.corpus import number_tokens
 
 _BLOCK_BYTES = 8 << 20
 _TOKENIZER_BLOCK_BYTES = 1 << 17
-
-Result = TypeVar("Result")
 
 
 @dataclass
@@ -115,26 +113,14 @@ def _numbered_blocks(
     )
     with ThreadPoolExecutor(threads) as pool:
         if not (text.tokenize and threads > 1):
-            yield from _map_ahead(
+            yield from map_ahead(
                 pool, functools.partial(_number_block, text.normalize), blocks, threads
             )
             return
         # The tokeniser is pure Python, so threads would only take turns.
         with ProcessPoolExecutor(threads, multiprocessing.get_context("spawn")) as processes:
-            blocks = _map_ahead(processes, text.normalize, blocks, 2 * threads)
-            yield from _map_ahead(pool, functools.partial(_number_block, bytes), blocks, threads)
-
-
-def _map_ahead(
-    pool: Executor, call: Callable[[bytes], Result], blocks: Iterable[bytes], ahead: int
-) -> Iterator[Result]:
-    pending: collections.deque[Future[Result]] = collections.deque()
-    for block in blocks:
-        pending.append(pool.submit(call, block))
-        if len(pending) > ahead:
-            yield pending.popleft().result()
-    while pending:
-        yield pending.popleft().result()
+            blocks = map_ahead(processes, text.normalize, blocks, 2 * threads)
+            yield from map_ahead(pool, functools.partial(_number_block, bytes), blocks, threads)
 
 
 def _number_block(

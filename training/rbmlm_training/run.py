@@ -24,7 +24,8 @@ from rbmlm_training.corpus import build_corpus
 from rbmlm_training.encoding import number_text
 from rbmlm_training.loop import TrainingLoop
 from rbmlm_training.objectives import make_learners
-from rbmlm_training.reports import Reporter, picture_format
+from rbmlm_training.plots import check_plot
+from rbmlm_training.reports import Reporter
 from rbmlm_training.state import TrainingState
 from rbmlm_training.structure import Lexicon, choose_lexicons, grown_model, new_model
 from rbmlm_training.vocabulary import count_words, factor_spellings
@@ -59,7 +60,7 @@ def train(
     paths = _as_paths(corpus)
     _check_files([*paths, valid, vocab, *class_files], [output, log, plot])
     if plot:
-        picture_format(plot)
+        check_plot(plot)
     threads = threads or usable_cores()
     saving = checkpoint_path(output) if output else None
 

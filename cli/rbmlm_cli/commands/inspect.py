@@ -10,11 +10,10 @@ from rbmlm_cli.arguments import (
     Arguments,
     Commands,
     add_command,
-    add_connection,
     add_encoding,
     add_threads,
-    open_scorer,
 )
+from rbmlm_cli.scorers import add_connection, open_scorer
 
 if TYPE_CHECKING:
     from rbmlm.interface import ModelInfo
@@ -33,6 +32,10 @@ def register(commands: Commands) -> None:
     parser.add_argument("--npz", metavar="FILE", help="the folded arrays words, W, a and b")
     parser.add_argument(
         "--rows", metavar="FILE", help="the cached rows, for the Moses feature's path="
+    )
+    parser.add_argument("--word2vec", metavar="FILE", help="word vectors, which gensim loads")
+    parser.add_argument(
+        "--binary", action="store_true", help="word2vec's binary form, not its text"
     )
 
     parser = add_command(commands, "eval", evaluate)
@@ -98,10 +101,11 @@ def export(arguments: Arguments) -> None:
     """Write a model in a form that other programs read."""
     from rbmlm import export as formats
     from rbmlm.modelfile import read_model_and_hash
+    from rbmlm.vectors import WordVectors
 
-    outputs = [path for path in (arguments.npz, arguments.rows) if path]
+    outputs = [path for path in (arguments.npz, arguments.rows, arguments.word2vec) if path]
     if not outputs:
-        arguments.parser.error("say what to write: --npz or --rows")
+        arguments.parser.error("say what to write: --npz, --rows or --word2vec")
     for path in outputs:
         check_output(path, [arguments.model])
     model, model_hash = read_model_and_hash(arguments.model)
@@ -109,6 +113,8 @@ def export(arguments: Arguments) -> None:
         formats.export_npz(model, arguments.npz)
     if arguments.rows:
         formats.export_rows(model, model_hash, arguments.rows)
+    if arguments.word2vec:
+        WordVectors.of(model).write_word2vec(arguments.word2vec, binary=arguments.binary)
 
 
 def evaluate(arguments: Arguments) -> None:

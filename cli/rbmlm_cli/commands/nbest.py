@@ -12,12 +12,11 @@ from rbmlm_cli.arguments import (
     Parser,
     add_cache_dir,
     add_command,
-    add_connection,
     add_encoding,
     add_threads,
-    open_scorer,
     whole_number,
 )
+from rbmlm_cli.scorers import add_connection, open_scorer
 from rbmlm_rerank.formats import DIALECTS, SUBWORDS, ListFormat
 
 if TYPE_CHECKING:
@@ -192,7 +191,7 @@ def add(arguments: Arguments) -> None:
     if arguments.output:
         check_output(arguments.output, [model for model, _ in arguments.scorers])
     scorers = {
-        name: open_scorer(arguments, *source, pin=True)
+        name: open_scorer(arguments, *source)
         for name, source in zip(names, arguments.scorers, strict=True)
     }
     _write(

@@ -10,12 +10,10 @@ from rbmlm.text.reader import read_blocks
 from rbmlm_cli.arguments import (
     Arguments,
     Commands,
-    add_cache_dir,
     add_command,
-    add_connection,
     add_encoding,
-    open_scorer,
 )
+from rbmlm_cli.scorers import add_model_and_file, scorer_and_file
 
 if TYPE_CHECKING:
     from rbmlm.interface import ModelInfo, Scores
@@ -24,9 +22,7 @@ if TYPE_CHECKING:
 def register(commands: Commands) -> None:
     """Add the subcommand."""
     parser = add_command(commands, "score", score)
-    parser.add_argument("model", nargs="?", metavar="MODEL", help="left out with --server")
-    parser.add_argument("file", nargs="?", metavar="FILE", help="default: standard input")
-    parser.add_argument("--server", metavar="HOST:PORT[,...]", help="score over gRPC")
+    add_model_and_file(parser)
     parser.add_argument(
         "--words",
         action="store_true",
@@ -39,19 +35,12 @@ def register(commands: Commands) -> None:
     parser.add_argument("--no-bos", action="store_true", help="leave out the n-grams with <s>")
     parser.add_argument("--no-eos", action="store_true", help="leave out the n-grams with </s>")
     add_encoding(parser)
-    add_cache_dir(parser)
-    add_connection(parser)
 
 
 def score(arguments: Arguments) -> None:
     """Print a score for each line: higher is better, and it is not a probability."""
-    file = arguments.file
-    if arguments.server is not None:
-        if file is not None:
-            arguments.parser.error("give a MODEL or --server, not both")
-        file = arguments.model
-    scorer = open_scorer(arguments, arguments.model, arguments.server)
-    blocks = read_blocks(file or "-", arguments.encoding)
+    scorer, file = scorer_and_file(arguments)
+    blocks = read_blocks(file, arguments.encoding)
     bos, eos = not arguments.no_bos, not arguments.no_eos
     for lines, scores in scorer.score_blocks(blocks, bos=bos, eos=eos, details=arguments.words):
         if arguments.free_energy:

@@ -1,39 +1,152 @@
-"""`rbmlm serve`."""
+"""`rbmlm serve` and `rbmlm health`."""
 
+import gc
 import logging
+import os
+import queue
+import re
 import signal
-import threading
+from pathlib import Path
 
-from rbmlm_cli.arguments import Arguments, Commands, add_cache_dir, add_command, add_threads
-from rbmlm_proto.limits import DEFAULT_ADDRESS
+from rbmlm.errors import RbmlmError
+from rbmlm_cli.arguments import (
+    Arguments,
+    Commands,
+    add_cache_dir,
+    add_command,
+    add_threads,
+    from_environment,
+    seconds,
+    whole_number,
+)
+from rbmlm_cli.logs import FORMATTERS
+from rbmlm_cli.scorers import add_connection, open_client
+from rbmlm_proto.limits import DEFAULT_ADDRESS, DEFAULT_GRACE_SECONDS, DEFAULT_MAX_CALLS
 
 _logger = logging.getLogger("rbmlm")
 
+_SERVER_OPTIONS = (
+    "threads",
+    "cache_dir",
+    "max_calls",
+    "poll",
+    "grace",
+    "tls_cert",
+    "tls_key",
+    "tls_client_ca",
+    "token_file",
+    "metrics_listen",
+)
+
 
 def register(commands: Commands) -> None:
-    """Add the subcommand."""
+    """Add the subcommands."""
     parser = add_command(commands, "serve", serve)
-    parser.add_argument("model", metavar="MODEL")
-    parser.add_argument(
+    parser.epilog = "Every option is also a variable, such as RBMLM_MODEL or RBMLM_MAX_CALLS."
+    add, default = parser.add_argument, " (default: %(default)s)"
+    add(
+        "model",
+        nargs="*",
+        default=[],
+        metavar="MODEL",
+        help="a file, or NAME=FILE; the first is the default model",
+    )
+    add(
         "--listen",
         default=DEFAULT_ADDRESS,
         metavar="HOST:PORT",
-        help="or unix:PATH; port 0 takes a free one (default: %(default)s)",
+        help="or unix:PATH; port 0 takes a free one" + default,
     )
-    add_threads(parser, "calls served at once (default: 4 for each core, and at least 32)")
+    add_threads(parser, "threads that share large batches (default: all cores)")
     add_cache_dir(parser)
+    add(
+        "--max-calls",
+        type=whole_number(1, 10_000),
+        default=DEFAULT_MAX_CALLS,
+        metavar="N",
+        help="refuse calls beyond so many in flight" + default,
+    )
+    for flag, value, about in (
+        ("--poll", 2.0, "how often to look for changed model files; 0 waits for SIGHUP"),
+        ("--grace", DEFAULT_GRACE_SECONDS, "how long a replaced model answers to its hash"),
+        ("--drain", 0.0, "how long to take new calls after SIGTERM"),
+        ("--stop-timeout", 30.0, "how long to wait for calls in flight after that"),
+    ):
+        add(flag, type=seconds, default=value, metavar="SECONDS", help=about + default)
+    add("--tls-cert", metavar="FILE", help="serve TLS with this PEM certificate chain")
+    add("--tls-key", metavar="FILE", help="its key")
+    add("--tls-client-ca", metavar="FILE", help="require client certificates from this authority")
+    add("--token-file", metavar="FILE", help="require this bearer token")
+    add("--metrics-listen", metavar="HOST:PORT", help="serve Prometheus metrics over HTTP")
+    add("--log-format", choices=list(FORMATTERS), default="text")
+    from_environment(parser, [action for action in parser._actions if action.dest != "help"])
+
+    parser = add_command(commands, "health", health)
+    about = "default: where RBMLM_LISTEN says, or " + DEFAULT_ADDRESS
+    from_environment(parser, [parser.add_argument("--server", metavar="HOST:PORT", help=about)])
+    add_connection(parser, timeout=5)
+
+
+def _named_models(arguments: Arguments) -> dict[str, str]:
+    models: dict[str, str] = {}
+    for entry in arguments.model:
+        match = None if os.path.exists(entry) else re.fullmatch(r"([\w.-]+)=(.+)", entry)
+        name, path = match.groups() if match else (Path(entry).stem, entry)
+        if name in models:
+            arguments.parser.error(f"two models are named {name}; write NAME=FILE")
+        models[name] = path
+    if not models:
+        arguments.parser.error("give a MODEL, or set RBMLM_MODEL")
+    return models
 
 
 def serve(arguments: Arguments) -> None:
-    """Serve a model over gRPC."""
+    """Serve models over gRPC. SIGHUP reloads them, and SIGTERM finishes calls and exits."""
+    models = _named_models(arguments)
+    signals: queue.SimpleQueue[int] = queue.SimpleQueue()
+    for number in (signal.SIGHUP, signal.SIGTERM):
+        signal.signal(number, lambda number, _: signals.put(number))
     from rbmlm_server import Server
 
-    stop = threading.Event()
-    with Server(
-        arguments.model, arguments.listen, threads=arguments.threads, cache_dir=arguments.cache_dir
-    ) as server:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda *_: stop.set())
-        _logger.info("serving %s, listening on %s", arguments.model, server.address)
-        while not stop.wait(0.2):  # a signal may land on another thread, and not end a wait
-            pass
+    server = Server(
+        models, arguments.listen, **{name: getattr(arguments, name) for name in _SERVER_OPTIONS}
+    )
+    signal.signal(signal.SIGINT, lambda number, _: signals.put(number))
+    gc.freeze()
+    gc.set_threshold(2000)  # a replaced model must not wait long for the collector
+    for name, model_hash in server.hashes.items():
+        _logger.info(
+            "%s has hash %s",
+            name,
+            model_hash,
+            extra={"event": "loaded", "model": name, "hash": model_hash},
+        )
+    if server.metrics_address:
+        _logger.info(
+            "metrics at http://%s/metrics",
+            server.metrics_address,
+            extra={"event": "metrics", "address": server.metrics_address},
+        )
+    _logger.info(
+        "listening on %s", server.address, extra={"event": "listening", "address": server.address}
+    )
+    while True:
+        try:
+            if signals.get(timeout=0.2) != signal.SIGHUP:
+                break
+            server.reload()
+        except queue.Empty:  # a signal that lands on another thread does not end a wait
+            continue
+    _logger.info("shutting down", extra={"event": "stopping"})
+    server.stop(arguments.stop_timeout, arguments.drain)
+
+
+def health(arguments: Arguments) -> None:
+    """Print SERVING, or exit with 1."""
+    listen = os.environ.get("RBMLM_LISTEN") or DEFAULT_ADDRESS
+    address = arguments.server or re.sub(r"^(0\.0\.0\.0|\[::\]):", "localhost:", listen)
+    for each in address.split(","):
+        with open_client(arguments, each) as client:
+            if not client.is_serving():
+                raise RbmlmError(f"{each} is NOT_SERVING")
+    print("SERVING")

@@ -89,7 +89,9 @@ struct Client::Channels {
       if (!token.empty()) context.AddMetadata("authorization", "Bearer " + token);
       const grpc::Status status = call(*stubs[attempt % stubs.size()], context);
       if (status.ok()) return;
-      if (status.error_code() != grpc::StatusCode::UNAVAILABLE)
+      const bool busy = status.error_code() == grpc::StatusCode::RESOURCE_EXHAUSTED &&
+                        status.error_message().find("calls in flight") != std::string::npos;
+      if (!busy && status.error_code() != grpc::StatusCode::UNAVAILABLE)
         throw Error(to.address + ": " + status.error_message());
       if ((attempt + 1) % stubs.size()) continue;
       if (Clock::now() >= give_up)

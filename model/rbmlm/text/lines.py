@@ -63,3 +63,8 @@ def check_lines(text: bytes) -> bytes:
             )
         start = end + 1
     return text
+
+
+def printable(text: str) -> str:
+    """Escape control characters, which a terminal or a picture would act on or choke on."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

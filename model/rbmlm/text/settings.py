@@ -43,17 +43,23 @@ class TextSettings:
         if lines.isascii() and not self.tokenize:
             lines = lines.lower() if self.lowercase else lines
         else:
-            try:
-                text = lines.decode()
-            except UnicodeDecodeError as error:
-                number = lines.count(b"\n", 0, error.start) + 1
-                raise InputError(f"sentence {number}: is not valid UTF-8") from None
             # Joined files leave byte order marks at the start of inner lines.
-            text = unicodedata.normalize(self.unicode_form, text.replace("\ufeff", ""))
+            text = unicodedata.normalize(
+                self.unicode_form, decode_lines(lines).replace("\ufeff", "")
+            )
             if self.tokenize:
                 text = "\n".join(_tokenize(line, self.tokenize) for line in text.split("\n"))
             lines = (text.lower() if self.lowercase else text).encode()
         return _DIGIT_RUN.sub(b"#", lines) if self.fold_digits else lines
+
+
+def decode_lines(lines: bytes) -> str:
+    """Decode UTF-8, or name the sentence that is not."""
+    try:
+        return lines.decode()
+    except UnicodeDecodeError as error:
+        number = lines.count(b"\n", 0, error.start) + 1
+        raise InputError(f"sentence {number}: is not valid UTF-8") from None
 
 
 @functools.cache

@@ -30,7 +30,8 @@ class ModelSpec(_message.Message):
     """The model's name on this server. Empty means the default model."""
     hash: _builtins.str
     """If set, the call fails unless the model has this hash. Pin it whenever you hold word ids, or
-    compare scores across calls.
+    compare scores across calls. A model that was replaced still answers to its hash for the
+    server's grace period.
     """
     def __init__(
         self,
@@ -909,3 +910,75 @@ class GetRowsResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetRowsResponse: _TypeAlias = GetRowsResponse  # noqa: Y015
+
+@_typing.final
+class GetHiddenFeaturesRequest(_message.Message):
+    """Sentences, in at most one of the two forms, read as for Score."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    SENTENCES_FIELD_NUMBER: _builtins.int
+    LINES_FIELD_NUMBER: _builtins.int
+    lines: _builtins.bytes
+    """UTF-8 text with a line feed after each sentence; the last may be left out."""
+    @_builtins.property
+    def model(self) -> Global___ModelSpec:
+        """The model to use."""
+
+    @_builtins.property
+    def sentences(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """One string for each sentence."""
+
+    def __init__(
+        self,
+        *,
+        model: Global___ModelSpec | None = ...,
+        sentences: _abc.Iterable[_builtins.str] | None = ...,
+        lines: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lines", b"lines", "model", b"model", "sentences", b"sentences"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetHiddenFeaturesRequest: _TypeAlias = GetHiddenFeaturesRequest  # noqa: Y015
+
+@_typing.final
+class GetHiddenFeaturesResponse(_message.Message):
+    """sigmoid(x) of the hidden units, for the window centred on each word. For even N, the extra word is
+    on the left.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_HASH_FIELD_NUMBER: _builtins.int
+    HIDDEN_FIELD_NUMBER: _builtins.int
+    WORD_COUNTS_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
+    model_hash: _builtins.str
+    """The hash of the model that answered."""
+    hidden: _builtins.int
+    """H, the number of features for a word."""
+    features: _builtins.bytes
+    """Little-endian float32 [word][hidden], sentence after sentence."""
+    @_builtins.property
+    def word_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The number of words in each sentence."""
+
+    def __init__(
+        self,
+        *,
+        model_hash: _builtins.str = ...,
+        hidden: _builtins.int = ...,
+        word_counts: _abc.Iterable[_builtins.int] | None = ...,
+        features: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["features", b"features", "hidden", b"hidden", "model_hash", b"model_hash", "word_counts", b"word_counts"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetHiddenFeaturesResponse: _TypeAlias = GetHiddenFeaturesResponse  # noqa: Y015

@@ -37,9 +37,12 @@ class ScoringServiceStub:
     Errors, each with the cause in its message:
     INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit
     RESOURCE_EXHAUSTED   a request or reply over 64 MiB, a sentence over 16 MiB, or over
-    1,000,000 sentences or n-grams in one request
+    1,000,000 sentences or n-grams in one request. These carry a negative
+    grpc-retry-pushback-ms. Without that, too many calls are in flight: retry
     NOT_FOUND            no model has that name
     FAILED_PRECONDITION  the model does not have the pinned hash
+    UNAUTHENTICATED      the server wants "authorization: Bearer TOKEN" metadata
+    UNAVAILABLE          the server is shutting down
 
     The server also offers grpc.health.v1 and server reflection.
     """
@@ -74,6 +77,11 @@ class ScoringServiceStub:
                 '/rbmlm.v1.ScoringService/GetVocabulary',
                 request_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.GetVocabularyRequest.SerializeToString,
                 response_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.GetVocabularyResponse.FromString,
+                _registered_method=True)
+        self.GetHiddenFeatures = channel.unary_unary(
+                '/rbmlm.v1.ScoringService/GetHiddenFeatures',
+                request_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.GetHiddenFeaturesRequest.SerializeToString,
+                response_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.GetHiddenFeaturesResponse.FromString,
                 _registered_method=True)
         self.BeginSentence = channel.unary_unary(
                 '/rbmlm.v1.ScoringService/BeginSentence',
@@ -114,9 +122,12 @@ class ScoringServiceServicer:
     Errors, each with the cause in its message:
     INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit
     RESOURCE_EXHAUSTED   a request or reply over 64 MiB, a sentence over 16 MiB, or over
-    1,000,000 sentences or n-grams in one request
+    1,000,000 sentences or n-grams in one request. These carry a negative
+    grpc-retry-pushback-ms. Without that, too many calls are in flight: retry
     NOT_FOUND            no model has that name
     FAILED_PRECONDITION  the model does not have the pinned hash
+    UNAUTHENTICATED      the server wants "authorization: Bearer TOKEN" metadata
+    UNAVAILABLE          the server is shutting down
 
     The server also offers grpc.health.v1 and server reflection.
     """
@@ -151,6 +162,13 @@ class ScoringServiceServicer:
 
     def GetVocabulary(self, request, context):
         """Lists a model's words, in the order of their ids, in as many replies as it takes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetHiddenFeatures(self, request, context):
+        """Gives the hidden units' activations for each word, as features for a tagger.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -226,6 +244,11 @@ def add_ScoringServiceServicer_to_server(servicer, server):
                     request_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.GetVocabularyRequest.FromString,
                     response_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.GetVocabularyResponse.SerializeToString,
             ),
+            'GetHiddenFeatures': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetHiddenFeatures,
+                    request_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.GetHiddenFeaturesRequest.FromString,
+                    response_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.GetHiddenFeaturesResponse.SerializeToString,
+            ),
             'BeginSentence': grpc.unary_unary_rpc_method_handler(
                     servicer.BeginSentence,
                     request_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.BeginSentenceRequest.FromString,
@@ -271,9 +294,12 @@ class ScoringService:
     Errors, each with the cause in its message:
     INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit
     RESOURCE_EXHAUSTED   a request or reply over 64 MiB, a sentence over 16 MiB, or over
-    1,000,000 sentences or n-grams in one request
+    1,000,000 sentences or n-grams in one request. These carry a negative
+    grpc-retry-pushback-ms. Without that, too many calls are in flight: retry
     NOT_FOUND            no model has that name
     FAILED_PRECONDITION  the model does not have the pinned hash
+    UNAUTHENTICATED      the server wants "authorization: Bearer TOKEN" metadata
+    UNAVAILABLE          the server is shutting down
 
     The server also offers grpc.health.v1 and server reflection.
     """
@@ -403,6 +429,33 @@ class ScoringService:
             '/rbmlm.v1.ScoringService/GetVocabulary',
             rbmlm__proto_dot_v1_dot_scoring__pb2.GetVocabularyRequest.SerializeToString,
             rbmlm__proto_dot_v1_dot_scoring__pb2.GetVocabularyResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetHiddenFeatures(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rbmlm.v1.ScoringService/GetHiddenFeatures',
+            rbmlm__proto_dot_v1_dot_scoring__pb2.GetHiddenFeaturesRequest.SerializeToString,
+            rbmlm__proto_dot_v1_dot_scoring__pb2.GetHiddenFeaturesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -38,9 +38,12 @@ class ScoringServiceStub:
     Errors, each with the cause in its message:
       INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit
       RESOURCE_EXHAUSTED   a request or reply over 64 MiB, a sentence over 16 MiB, or over
-                           1,000,000 sentences or n-grams in one request
+                           1,000,000 sentences or n-grams in one request. These carry a negative
+                           grpc-retry-pushback-ms. Without that, too many calls are in flight: retry
       NOT_FOUND            no model has that name
       FAILED_PRECONDITION  the model does not have the pinned hash
+      UNAUTHENTICATED      the server wants "authorization: Bearer TOKEN" metadata
+      UNAVAILABLE          the server is shutting down
 
     The server also offers grpc.health.v1 and server reflection.
     """
@@ -59,6 +62,8 @@ class ScoringServiceStub:
     """Describes a model."""
     GetVocabulary: _grpc.UnaryStreamMultiCallable[_scoring_pb2.GetVocabularyRequest, _scoring_pb2.GetVocabularyResponse]
     """Lists a model's words, in the order of their ids, in as many replies as it takes."""
+    GetHiddenFeatures: _grpc.UnaryUnaryMultiCallable[_scoring_pb2.GetHiddenFeaturesRequest, _scoring_pb2.GetHiddenFeaturesResponse]
+    """Gives the hidden units' activations for each word, as features for a tagger."""
     BeginSentence: _grpc.UnaryUnaryMultiCallable[_scoring_pb2.BeginSentenceRequest, _scoring_pb2.BeginSentenceResponse]
     """The next four calls score a sentence as a decoder builds it. However the sentence is cut into
     phrases, the scores from Extend and EndSentence add up to its score.
@@ -92,9 +97,12 @@ class ScoringServiceAsyncStub(ScoringServiceStub):
     Errors, each with the cause in its message:
       INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit
       RESOURCE_EXHAUSTED   a request or reply over 64 MiB, a sentence over 16 MiB, or over
-                           1,000,000 sentences or n-grams in one request
+                           1,000,000 sentences or n-grams in one request. These carry a negative
+                           grpc-retry-pushback-ms. Without that, too many calls are in flight: retry
       NOT_FOUND            no model has that name
       FAILED_PRECONDITION  the model does not have the pinned hash
+      UNAUTHENTICATED      the server wants "authorization: Bearer TOKEN" metadata
+      UNAVAILABLE          the server is shutting down
 
     The server also offers grpc.health.v1 and server reflection.
     """
@@ -110,6 +118,8 @@ class ScoringServiceAsyncStub(ScoringServiceStub):
     """Describes a model."""
     GetVocabulary: _aio.UnaryStreamMultiCallable[_scoring_pb2.GetVocabularyRequest, _scoring_pb2.GetVocabularyResponse]  # type: ignore[assignment]
     """Lists a model's words, in the order of their ids, in as many replies as it takes."""
+    GetHiddenFeatures: _aio.UnaryUnaryMultiCallable[_scoring_pb2.GetHiddenFeaturesRequest, _scoring_pb2.GetHiddenFeaturesResponse]  # type: ignore[assignment]
+    """Gives the hidden units' activations for each word, as features for a tagger."""
     BeginSentence: _aio.UnaryUnaryMultiCallable[_scoring_pb2.BeginSentenceRequest, _scoring_pb2.BeginSentenceResponse]  # type: ignore[assignment]
     """The next four calls score a sentence as a decoder builds it. However the sentence is cut into
     phrases, the scores from Extend and EndSentence add up to its score.
@@ -142,9 +152,12 @@ class ScoringServiceServicer(metaclass=_abc_1.ABCMeta):
     Errors, each with the cause in its message:
       INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit
       RESOURCE_EXHAUSTED   a request or reply over 64 MiB, a sentence over 16 MiB, or over
-                           1,000,000 sentences or n-grams in one request
+                           1,000,000 sentences or n-grams in one request. These carry a negative
+                           grpc-retry-pushback-ms. Without that, too many calls are in flight: retry
       NOT_FOUND            no model has that name
       FAILED_PRECONDITION  the model does not have the pinned hash
+      UNAUTHENTICATED      the server wants "authorization: Bearer TOKEN" metadata
+      UNAVAILABLE          the server is shutting down
 
     The server also offers grpc.health.v1 and server reflection.
     """
@@ -188,6 +201,14 @@ class ScoringServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_scoring_pb2.GetVocabularyResponse], _abc.AsyncIterator[_scoring_pb2.GetVocabularyResponse]]:
         """Lists a model's words, in the order of their ids, in as many replies as it takes."""
+
+    @_abc_1.abstractmethod
+    def GetHiddenFeatures(
+        self,
+        request: _scoring_pb2.GetHiddenFeaturesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scoring_pb2.GetHiddenFeaturesResponse, _abc.Awaitable[_scoring_pb2.GetHiddenFeaturesResponse]]:
+        """Gives the hidden units' activations for each word, as features for a tagger."""
 
     @_abc_1.abstractmethod
     def BeginSentence(

@@ -1,0 +1,34 @@
+"""How log records are written to standard error."""
+
+import datetime
+import json
+import logging
+
+_FIELDS = ("event", "model", "hash", "address")
+
+
+class TextFormatter(logging.Formatter):
+    """For people."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        level = f"rbmlm: {record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        return level + super().format(record)
+
+
+class JsonFormatter(logging.Formatter):
+    """One object on each line, for log collectors."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        time = datetime.datetime.fromtimestamp(record.created, datetime.UTC).isoformat()
+        fields = {name: getattr(record, name) for name in _FIELDS if hasattr(record, name)}
+        return json.dumps(
+            {
+                "time": time,
+                "level": record.levelname.lower(),
+                "message": record.getMessage(),
+                **fields,
+            }
+        )
+
+
+FORMATTERS = {"text": TextFormatter, "json": JsonFormatter}

@@ -1,0 +1,115 @@
+"""The asyncio client."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+import grpc
+
+from rbmlm.batches import split_lines
+from rbmlm.interface import ModelInfo, Scores
+from rbmlm.text.lines import batch_lines
+from rbmlm_client import messages
+from rbmlm_client.connection import Connection
+from rbmlm_client.failures import ServerError, broke_off, explain, lost_model
+from rbmlm_proto.limits import DEFAULT_ADDRESS
+from rbmlm_proto.v1 import scoring_pb2 as pb
+from rbmlm_proto.v1.scoring_pb2_grpc import ScoringServiceStub
+
+
+class AsyncClient:
+    """`Client`'s scoring methods as coroutines. Make it inside the event loop that uses it."""
+
+    def __init__(self, address: str = DEFAULT_ADDRESS, **options: Any) -> None:
+        self.connection = Connection(address, **options)
+        self._channel, self._keywords = self.connection.open(grpc.aio)
+        self._stub = ScoringServiceStub(self._channel)
+        self._spec = pb.ModelSpec(name=self.connection.model, hash=self.connection.model_hash)
+
+    async def close(self) -> None:
+        """Close the connection."""
+        await self._channel.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _call(self, method: str, request: Any, *, again: bool = True) -> Any:
+        try:
+            return await getattr(self._stub, method)(request, **self._keywords)
+        except grpc.RpcError as error:
+            if not (again and self.connection.retries and broke_off(error)):
+                raise explain(error, self.connection.address, self.connection.timeout) from None
+        return await self._call(method, request, again=False)
+
+    async def _job(self, method: str, requests: Sequence[Any]) -> list[Any]:
+        """Send requests to one model; if that is lost on the way, send them all to the next."""
+        try:
+            return await self._pinned(method, requests)
+        except ServerError as error:
+            if self._spec.hash or not lost_model(error):
+                raise
+        return await self._pinned(method, requests)
+
+    async def _pinned(self, method: str, requests: Sequence[Any]) -> list[Any]:
+        if not requests:
+            return []
+        replies: list[Any] = [await self._call(method, requests[0]), *[None] * (len(requests) - 1)]
+        waiting = iter(range(1, len(requests)))
+
+        async def send() -> None:
+            for number in waiting:
+                requests[number].model.hash = replies[0].model_hash
+                replies[number] = await self._call(method, requests[number])
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(min(self.connection.in_flight, len(requests) - 1)):
+                    group.create_task(send())
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+        return replies
+
+    async def info(self) -> ModelInfo:
+        """Return the model's shape, hash, text settings and training record."""
+        return messages.read_info(
+            await self._call("GetModelInfo", pb.GetModelInfoRequest(model=self._spec))
+        )
+
+    async def pin(self) -> str:
+        """From now on, accept only the model that the server has now. Return its hash."""
+        self._spec.hash = (await self.info()).hash
+        return self._spec.hash
+
+    async def score_lines(
+        self, lines: bytes, *, bos: bool = True, eos: bool = True, details: bool = False
+    ) -> Scores:
+        """Score UTF-8 text with one sentence on each line."""
+        requests = [
+            messages.score_request(self._spec, bos, eos, details, lines=batch)
+            for batch in split_lines(lines)
+        ]
+        return Scores.join(map(messages.read_scores, await self._job("Score", requests)))
+
+    async def score_batch(
+        self, sentences: Iterable[str], bos: bool = True, eos: bool = True
+    ) -> list[float]:
+        """Return the scores of any number of sentences, in order."""
+        scores = await self.score_lines(b"".join(batch_lines(sentences)), bos=bos, eos=eos)
+        return list(scores.totals.tolist())
+
+    async def score(self, sentence: str, bos: bool = True, eos: bool = True) -> float:
+        """Return the score of one sentence."""
+        return (await self.score_batch([sentence], bos, eos))[0]
+
+    async def score_ngrams(self, ngrams: Sequence[str]) -> list[float]:
+        """Return −F of n-grams of exactly N words."""
+        requests = [
+            pb.ScoreNgramsRequest(model=self._spec, ngrams=batch)
+            for batch in messages.ngram_batches(ngrams)
+        ]
+        return [
+            score for reply in await self._job("ScoreNgrams", requests) for score in reply.scores
+        ]

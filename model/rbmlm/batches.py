@@ -1,0 +1,60 @@
+"""Cut large input, at sentence ends, into batches of a bounded size, and work through them."""
+
+import collections
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future
+from typing import TypeVar
+
+import numpy as np
+
+from rbmlm.arrays import Ints
+from rbmlm.errors import InputError
+from rbmlm.text.lines import check_lines
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Under every limit, even if each byte is an empty sentence, and a few milliseconds of work.
+BATCH_BYTES = 1 << 18
+BATCH_IDS = BATCH_BYTES // 4
+
+
+def split_lines(lines: bytes, size: int = BATCH_BYTES) -> Iterator[bytes]:
+    """Cut text into at least one batch."""
+    lines = check_lines(lines)
+    start = 0
+    while len(lines) - start > size:
+        end = lines.index(b"\n", start + size) + 1
+        if end == len(lines):
+            break
+        yield lines[start:end]
+        start = end
+    yield lines[start:]
+
+
+def check_lengths(ids: Ints, lengths: Ints, factors: int) -> None:
+    """Refuse lengths that do not add up to the ids."""
+    if (needed := int(lengths.sum(dtype=np.int64)) * factors) != len(ids):
+        raise InputError(f"the lengths call for {needed} ids, but there are {len(ids)}")
+
+
+def split_ids(lengths: Ints, factors: int) -> Iterator[tuple[slice, slice]]:
+    """Yield each batch's part of the sentences, and of their ids."""
+    starts = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64) * factors])
+    batches = (starts[:-1] + np.arange(len(lengths))) // BATCH_IDS
+    for first, stop in itertools.pairwise(np.flatnonzero(np.diff(batches, prepend=-1, append=-1))):
+        yield slice(first, stop), slice(starts[first], starts[stop])
+
+
+def map_ahead(
+    pool: Executor, call: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Iterator[Result]:
+    """Like `pool.map`, but only so many items are taken before their results are."""
+    pending: collections.deque[Future[Result]] = collections.deque()
+    for item in items:
+        pending.append(pool.submit(call, item))
+        if len(pending) > ahead:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()

@@ -1,0 +1,80 @@
+"""The calls that give a model's description, words and rows."""
+
+import dataclasses
+import json
+from collections.abc import Iterator
+
+import numpy as np
+
+from rbmlm.arrays import Ints
+from rbmlm.limits import EOS
+from rbmlm_proto.v1 import scoring_pb2 as pb
+from rbmlm_server.fields import checked_lines
+from rbmlm_server.work import Work
+
+_REPLY_BYTES = 1 << 20  # of a stream's replies: within gRPC's default limit
+
+
+def info_reply(work: Work, _: object) -> pb.GetModelInfoResponse:
+    """Describe a model."""
+    info = work.scorer.info
+    return pb.GetModelInfoResponse(
+        model_hash=info.hash,
+        name=work.name,
+        format_version=info.format_version,
+        order=info.order,
+        hidden=info.hidden,
+        vocabulary_sizes=info.vocabulary_sizes,
+        text=pb.TextSettings(**dataclasses.asdict(info.text)),
+        details_json=json.dumps({"sub_blocks": info.sub_blocks, "training": info.training}),
+    )
+
+
+def vocabulary_replies(
+    work: Work, request: pb.GetVocabularyRequest
+) -> Iterator[pb.GetVocabularyResponse]:
+    """List the words."""
+    words = work.scorer.vocabulary(request.factor)
+    first = size = 0
+    for stop, word in enumerate(words, 1):
+        size += len(word.encode()) + 4
+        if size >= _REPLY_BYTES or stop == len(words):
+            yield pb.GetVocabularyResponse(
+                model_hash=work.scorer.info.hash, first_id=first, words=words[first:stop]
+            )
+            first, size = stop, 0
+
+
+def rows_replies(work: Work, request: pb.GetRowsRequest) -> Iterator[pb.GetRowsResponse]:
+    """Stream the header, and then the rows of all words or of those listed."""
+    scorer, folded, info = work.scorer, work.scorer.folded, work.scorer.info
+    listed = work.encode(checked_lines(b"", request.words), scorer.encode_lines).ids.reshape(
+        -1, folded.factors
+    )
+
+    def rows(factor: int, ids: Ints) -> pb.Rows:
+        weights, biases = folded.word_rows(factor, ids)
+        return pb.Rows(
+            factor=factor,
+            weights=weights.astype("<f4").tobytes(),
+            biases=biases.astype("<f8").tobytes(),
+        )
+
+    header = pb.RowsHeader(
+        info=info_reply(work, None),
+        hidden_bias=folded.tables.bias.tolist(),
+        in_logs=folded.tables.in_logs,
+        mean_words=[rows(factor, folded.mean_ids[[factor]]) for factor in range(folded.factors)],
+    )
+    yield pb.GetRowsResponse(model_hash=info.hash, header=header)
+    step = _REPLY_BYTES // (info.order * (4 * info.hidden + 8) + 32)
+    for factor in range(folded.factors):
+        words = scorer.vocabulary(factor)
+        ids = np.arange(len(words), dtype=np.int32)
+        if request.words:
+            ids = np.union1d(ids[: EOS + 1], listed[:, factor])
+        for start in range(0, len(ids), step):
+            part = rows(factor, ids[start : start + step])
+            part.ids.extend(ids[start : start + step].tolist())
+            part.words.extend(words[number] for number in part.ids)
+            yield pb.GetRowsResponse(model_hash=info.hash, rows=part)

@@ -1,0 +1,61 @@
+"""Read and check the fields that several requests share."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rbmlm.errors import InputError, LimitError
+from rbmlm.folded import Encoded
+from rbmlm.limits import MAX_LINE_BYTES
+from rbmlm.scorer import LocalScorer
+from rbmlm.text.lines import count_lines, join_lines
+from rbmlm_proto.limits import MAX_BATCH_ITEMS, MAX_MESSAGE_BYTES
+from rbmlm_proto.v1 import scoring_pb2 as pb
+
+_MAX_SENTENCE_WORDS = MAX_LINE_BYTES // 2
+
+
+def unpack(packed: bytes, field: str) -> NDArray[np.uint32]:
+    """Read a field of little-endian uint32 numbers."""
+    if len(packed) % 4:
+        raise InputError(f"{field} has {len(packed)} bytes, which is not a multiple of 4")
+    return np.frombuffer(packed, "<u4")
+
+
+def check_batch_size(count: int, what: str) -> None:
+    """Refuse a batch over the limit."""
+    if count > MAX_BATCH_ITEMS:
+        raise LimitError(f"{count:,} {what} are over the limit of {MAX_BATCH_ITEMS:,} in a request")
+
+
+def check_reply_size(size: int) -> None:
+    """Refuse, before the work, a request whose reply could not be sent."""
+    if size > MAX_MESSAGE_BYTES - 1024:
+        raise LimitError(
+            f"the reply would be over the limit of {MAX_MESSAGE_BYTES >> 20} MiB; send fewer words"
+        )
+
+
+def checked_lines(lines: bytes, sentences: Sequence[str] = ()) -> bytes:
+    """Return a request's text, from whichever of its two forms is set."""
+    if sentences:
+        if lines:
+            raise InputError("set only one of sentences and lines")
+        check_batch_size(len(sentences), "sentences")
+        return join_lines(list(sentences))
+    if len(lines) > MAX_BATCH_ITEMS:
+        check_batch_size(count_lines(lines) + (not lines.endswith(b"\n")), "sentences")
+    return lines
+
+
+def checked_ids(scorer: LocalScorer, packed: pb.WordIds, text: bytes) -> Encoded:
+    """Return a request's sentences of ids, unless it has `text` too."""
+    if text:
+        raise InputError("set only one of word_ids and text")
+    lengths = unpack(packed.lengths, "word_ids.lengths")
+    check_batch_size(len(lengths), "sentences")
+    encoded = scorer.checked_sentences(unpack(packed.ids, "word_ids.ids"), lengths)
+    if lengths.max(initial=0) > _MAX_SENTENCE_WORDS:
+        raise LimitError(f"a sentence is over the limit of {_MAX_SENTENCE_WORDS:,} words")
+    return encoded

@@ -1,0 +1,126 @@
+"""The named models of a server, and their replacement while it runs."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from rbmlm.errors import RbmlmError
+from rbmlm.files import PathLike
+from rbmlm.scorer import LocalScorer, load
+from rbmlm.warmup import warm_up
+
+_logger = logging.getLogger("rbmlm")
+
+
+class UnknownNameError(RbmlmError):
+    """No model has the name."""
+
+
+class UnknownHashError(RbmlmError):
+    """The model does not have the pinned hash, and did not within the grace period."""
+
+
+@dataclass
+class _Entry:
+    path: PathLike
+    stamp: object  # of the file that was last tried
+    current: LocalScorer
+    # Replaced, never changed in place, so calls read it without a lock.
+    retired: dict[str, tuple[LocalScorer, float]] = field(default_factory=dict)
+    failures: int = 0
+
+
+def _stamp(path: PathLike) -> object:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class Registry:
+    """The first model is the default. A thread looks for changed files every `poll` seconds."""
+
+    def __init__(
+        self, models: Mapping[str, PathLike], cache_dir: PathLike | None, grace: float, poll: float
+    ) -> None:
+        self._cache_dir, self._grace, self._poll = cache_dir, grace, poll
+        self._entries = {
+            name: _Entry(path, _stamp(path), self._load(path)) for name, path in models.items()
+        }
+        self._default = next(iter(models))
+        self._wake = threading.Event()
+        self._forced = self._closed = False
+        threading.Thread(target=self._watch, name="models", daemon=True).start()
+
+    def _load(self, path: PathLike) -> LocalScorer:
+        scorer = load(path, self._cache_dir)
+        warm_up(scorer.folded)
+        return scorer
+
+    def find(self, name: str, model_hash: str) -> tuple[str, LocalScorer]:
+        """Return the model that a request asks for, and its name."""
+        name = name or self._default
+        if (entry := self._entries.get(name)) is None:
+            raise UnknownNameError(
+                f"no model is named {name[:100]!r}; this server has {', '.join(self._entries)}"
+            )
+        current = entry.current
+        if not model_hash or model_hash == current.info.hash:
+            return name, current
+        if (old := entry.retired.get(model_hash)) and time.monotonic() < old[1]:
+            return name, old[0]
+        self._wake.set()  # another server may have seen a new file first
+        raise UnknownHashError(
+            f"the model's hash is {current.info.hash}, not the pinned {model_hash[:64]!r}"
+        )
+
+    def describe(self) -> Iterator[tuple[str, str, int]]:
+        """Yield each model's name, hash and number of failed reloads."""
+        for name, entry in self._entries.items():
+            yield name, entry.current.info.hash, entry.failures
+
+    def reload(self) -> None:
+        """Read every model's file again soon, whether or not it looks changed."""
+        self._forced = True
+        self._wake.set()
+
+    def close(self) -> None:
+        """Stop watching."""
+        self._closed = True
+        self._wake.set()
+
+    def _watch(self) -> None:
+        while not self._closed:
+            self._wake.wait(self._poll or 1.0)
+            self._wake.clear()
+            forced, self._forced = self._forced, False
+            for name, entry in self._entries.items():
+                now = time.monotonic()
+                entry.retired = {key: old for key, old in entry.retired.items() if now < old[1]}
+                if not self._closed and (
+                    forced or (self._poll and _stamp(entry.path) != entry.stamp)
+                ):
+                    self._refresh(name, entry)
+
+    def _refresh(self, name: str, entry: _Entry) -> None:
+        entry.stamp, old = _stamp(entry.path), entry.current
+        try:
+            new = self._load(entry.path)
+        except Exception as error:  # whatever is wrong with the new file, the old model serves on
+            entry.failures += 1
+            _logger.error(
+                "keeping the old %s: %s",
+                name,
+                error,
+                extra={"event": "reload_failed", "model": name},
+            )
+            return
+        if new.info.hash != old.info.hash:
+            entry.retired = entry.retired | {old.info.hash: (old, time.monotonic() + self._grace)}
+            entry.current = new
+        details = {"event": "reloaded", "model": name, "hash": new.info.hash}
+        _logger.info("%s now has hash %s", name, new.info.hash, extra=details)

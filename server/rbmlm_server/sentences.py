@@ -1,0 +1,95 @@
+"""The calls on whole sentences and single n-grams."""
+
+import functools
+
+import numpy as np
+
+from rbmlm.errors import InputError
+from rbmlm.hidden import hidden_features
+from rbmlm.limits import UNK
+from rbmlm_proto.v1 import scoring_pb2 as pb
+from rbmlm_server.fields import (
+    check_batch_size,
+    check_reply_size,
+    checked_ids,
+    checked_lines,
+    unpack,
+)
+from rbmlm_server.work import Work
+
+
+def score_reply(work: Work, request: pb.ScoreRequest) -> pb.ScoreResponse:
+    """Answer one batch of sentences."""
+    scorer, lines = work.scorer, checked_lines(request.lines, request.sentences)
+    if request.HasField("word_ids"):
+        encoded = checked_ids(scorer, request.word_ids, lines)
+    else:
+        encoded = work.encode(lines, scorer.encode_lines)
+    bos, eos, details = not request.omit_bos, not request.omit_eos, request.want_ngrams
+    edge = scorer.folded.order - 1
+    if details:
+        check_reply_size(
+            9 * len(encoded.ids) // scorer.folded.factors + (8 * edge + 10) * len(encoded.lengths)
+        )
+    reply = pb.ScoreResponse(model_hash=scorer.info.hash)
+    for scores in work.map(
+        encoded,
+        lambda part, _: scorer.score_encoded(part, bos, eos, details),
+        edge * (bos + eos - 1),
+    ):
+        reply.scores.extend(scores.totals.tolist())
+        if details or request.want_counts:
+            reply.word_counts.extend(scores.word_counts.tolist())
+            reply.unknown_counts.extend(scores.unknown_counts.tolist())
+        if details:
+            reply.ngram_free_energies.extend((-scores.ngram_scores).tolist())
+    if details:
+        reply.unknown_flags = (encoded.ids[:: scorer.folded.factors] == UNK).tobytes()
+    return reply
+
+
+def stream_reply(work: Work, request: pb.ScoreStreamRequest) -> pb.ScoreStreamResponse:
+    """Answer one batch of a stream."""
+    return pb.ScoreStreamResponse(batch=score_reply(work, request.batch))
+
+
+def ngrams_reply(work: Work, request: pb.ScoreNgramsRequest) -> pb.ScoreNgramsResponse:
+    """Answer a batch of single n-grams."""
+    scorer, ids = work.scorer, unpack(request.ids, "ids")
+    if request.ngrams:
+        if len(ids):
+            raise InputError("set only one of ngrams and ids")
+        encoder = functools.partial(scorer.encode_lines, keep_markers=True)
+        encoded = scorer.checked_ngrams(work.encode(checked_lines(b"", request.ngrams), encoder))
+    else:
+        count, rest = divmod(len(ids), span := scorer.order * scorer.folded.factors)
+        if rest:
+            raise InputError(f"{len(ids)} ids are not a whole number of n-grams of {span} ids")
+        check_batch_size(count, "n-grams")
+        encoded = scorer.checked_sentences(ids, np.full(count, scorer.order))
+    parts = work.map(
+        encoded,
+        lambda part, _: scorer.score_encoded(part, False, False, False).totals,
+        1 - scorer.order,
+    )
+    return pb.ScoreNgramsResponse(
+        model_hash=scorer.info.hash, scores=np.concatenate(parts).tolist()
+    )
+
+
+def features_reply(
+    work: Work, request: pb.GetHiddenFeaturesRequest
+) -> pb.GetHiddenFeaturesResponse:
+    """Give each word's hidden activations."""
+    folded, info = work.scorer.folded, work.scorer.info
+    encoded = work.encode(checked_lines(request.lines, request.sentences), work.scorer.encode_lines)
+    check_reply_size(
+        4 * info.hidden * len(encoded.ids) // folded.factors + 2 * len(encoded.lengths)
+    )
+    parts = work.map(encoded, lambda part, _: hidden_features(folded, part.ids, part.lengths), 0)
+    return pb.GetHiddenFeaturesResponse(
+        model_hash=info.hash,
+        hidden=info.hidden,
+        word_counts=encoded.lengths.tolist(),
+        features=np.concatenate(parts, dtype="<f4").tobytes(),
+    )

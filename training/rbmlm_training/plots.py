@@ -1,0 +1,104 @@
+"""Pictures: a run's learning curve, and a map of a model's words. They need the `plot` extra."""
+
+import importlib.util
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rbmlm.errors import InputError
+from rbmlm.files import PathLike, atomic_write
+from rbmlm.text.lines import printable
+from rbmlm.vectors import WordVectors
+
+_FORMATS = ("png", "svg", "pdf")
+_DPI = 110
+_MAX_NUDGE = 40  # half lines that a label may move
+
+
+def check_plot(path: PathLike) -> None:
+    """Say, before any long work, why a picture cannot be drawn."""
+    if not all(map(importlib.util.find_spec, ("matplotlib", "sklearn"))):
+        raise InputError('plots need an extra: run pip install ".[plot]" in the rbmlm checkout')
+    if Path(path).suffix[1:].lower() not in _FORMATS:
+        raise InputError(f"{path}: a plot's name must end in .png, .svg or .pdf")
+
+
+def _figure(width: float, height: float) -> Any:
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    from matplotlib.figure import Figure
+
+    return FigureCanvasAgg(Figure(figsize=(width, height), dpi=_DPI)).figure
+
+
+def _save(figure: Any, path: PathLike) -> None:
+    with atomic_write(path) as file:
+        figure.savefig(file, format=Path(path).suffix[1:].lower(), bbox_inches="tight")
+
+
+def draw_learning_curve(records: Sequence[dict[str, float]], path: PathLike) -> None:
+    """Draw the losses of each epoch."""
+    figure = _figure(6, 4)
+    axes, epochs = figure.subplots(), [record["epoch"] for record in records]
+    for key, label in (("train_loss", "training"), ("valid_loss", "validation")):
+        if key in records[0]:
+            axes.plot(epochs, [record[key] for record in records], "o-", label=label)
+    axes.set(xlabel="epoch", ylabel="loss")
+    axes.xaxis.get_major_locator().set_params(integer=True)
+    axes.legend()
+    _save(figure, path)
+
+
+def draw_word_map(vectors: WordVectors, path: PathLike, count: int = 400, seed: int = 1) -> None:
+    """Draw a t-SNE map of the most frequent words, coloured by k-means clusters of the map."""
+    check_plot(path)
+    from sklearn.cluster import KMeans
+    from sklearn.manifold import TSNE
+
+    words = vectors.words[:count]
+    if len(words) < 5:
+        raise InputError(f"a map needs at least 5 words, and there are {len(words)}")
+    projection = TSNE(
+        perplexity=min(20, (len(words) - 1) / 3), metric="cosine", init="random", random_state=seed
+    )
+    points = projection.fit_transform(vectors.vectors[: len(words)])
+    side = max(4.0, 0.55 * len(words) ** 0.5)
+    figure = _figure(1.3 * side, side)
+    axes = figure.add_axes((0, 0, 1, 1))
+    axes.update_datalim(points)
+    axes.autoscale_view()
+    axes.set_axis_off()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # of missing glyphs and of equal points, one for each
+        clusters = KMeans(min(10, len(words) // 2), random_state=seed).fit_predict(points)
+        labels = [
+            axes.text(
+                *point,
+                word,
+                color=f"C{cluster}",
+                size=9,
+                ha="center",
+                va="center",
+                parse_math=False,
+            )
+            for word, point, cluster in zip(map(printable, words), points, clusters, strict=True)
+        ]
+        _spread(labels, axes.transData)
+        _save(figure, path)
+
+
+def _spread(labels: Sequence[Any], to_pixels: Any) -> None:
+    """Move each label to the nearest spot where it covers no earlier one."""
+    grid = np.mgrid[-_MAX_NUDGE:_MAX_NUDGE, -_MAX_NUDGE:_MAX_NUDGE].reshape(2, -1).T
+    nudges = grid[np.argsort(np.hypot(*grid.T), kind="stable")] / 2
+    taken = np.empty((0, 2, 2))  # centres and half sizes
+    for label in labels:
+        box = label.get_window_extent()
+        half = box.size / 2 + (2, 0)
+        for spot in box.get_points().mean(axis=0) + nudges * box.height:
+            if not (np.abs(taken[:, 0] - spot) < taken[:, 1] + half).all(axis=1).any():
+                break
+        label.set_position(to_pixels.inverted().transform(spot))
+        taken = np.append(taken, [[spot, half]], axis=0)
