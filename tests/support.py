@@ -57,6 +57,14 @@ def toy_sentences(count, seed=0):
     return [" ".join([*phrase(), generator.choice(VERBS), *phrase(), "."]) for _ in range(count)]
 
 
+def share_above_scrambled(scorer, sentences):
+    generator = random.Random(0)
+    scrambled = [
+        " ".join(generator.sample(words, len(words))) for words in map(str.split, sentences)
+    ]
+    return np.mean(np.greater(scorer.score_batch(sentences), scorer.score_batch(scrambled)))
+
+
 def write_lines(path, lines):
     path.write_bytes("".join(f"{line}\n" for line in lines).encode())
     return path

@@ -1,6 +1,5 @@
 import json
 import math
-import random
 import re
 import signal
 from collections import Counter
@@ -10,18 +9,20 @@ import pytest
 
 import rbmlm
 from rbmlm_training import evaluate, train
-from support import ADJECTIVES, NOUNS, VERBS, run, started, toy_sentences, wait_until, write_lines
+from support import (
+    ADJECTIVES,
+    NOUNS,
+    VERBS,
+    run,
+    share_above_scrambled,
+    started,
+    toy_sentences,
+    wait_until,
+    write_lines,
+)
 
 SMALL = {"order": 3, "hidden": 16, "epochs": 2, "threads": 1}
 SMALL_FLAGS = ["--order", 3, "--hidden", 16, "--epochs", 2, "--threads", 1]
-
-
-def share_above_scrambled(scorer, sentences):
-    generator = random.Random(0)
-    scrambled = [
-        " ".join(generator.sample(words, len(words))) for words in map(str.split, sentences)
-    ]
-    return np.mean(np.greater(scorer.score_batch(sentences), scorer.score_batch(scrambled)))
 
 
 @pytest.mark.parametrize("objective", ["sentence", "cd", "pcd"])
@@ -214,15 +215,8 @@ def test_counts_do_not_depend_on_blocks_or_threads(corpus, monkeypatch):
     from rbmlm_training import encoding
 
     monkeypatch.setattr(encoding, "_BLOCK_BYTES", 1000)
-    text = encoding.number_text(
-        [corpus, corpus],
-        None,
-        rbmlm.TextSettings(),
-        encoding="utf-8",
-        threads=3,
-        work_dir=None,
-        progress=False,
-    )
+    reading = encoding.Reading(rbmlm.TextSettings(), "utf-8", threads=3, work_dir=None)
+    text = encoding.number_text([corpus, corpus], None, reading)
     words = corpus.read_text().split() * 2
     assert dict(zip(text.spellings, text.counts, strict=True)) == Counter(words)
     assert [text.spellings[number - 3] for number in text.tokens if number != 2] == words

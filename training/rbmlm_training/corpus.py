@@ -42,20 +42,18 @@ class Corpus:
     tokens: Ints  # memory-mapped; EOS ends each sentence
     words: Ints  # [distinct tokens, factors]: their word ids; the reserved tokens come first
     counts: Longs  # [distinct tokens], in the training text; for EOS, the sentences
+    checksum: int
     bounds: Longs  # [blocks + 1]
     training_blocks: Longs
     validation_blocks: Longs  # empty if the corpus is too small to spare any
-    checksum: int
-
-    @property
-    def sentence_share(self) -> float:
-        """The share of tokens that are sentence ends."""
-        return float(self.counts[EOS] / self.counts.sum())
+    own_blocks: int  # those after them are from a validation file
 
     def read(self, blocks: Longs) -> Ints:
         """Return the tokens of some blocks."""
         spans = zip(self.bounds[blocks].tolist(), self.bounds[blocks + 1].tolist(), strict=True)
-        return np.concatenate([self.tokens[start:stop] for start, stop in spans])
+        return np.concatenate(
+            [self.tokens[:0], *(self.tokens[start:stop] for start, stop in spans)]
+        )
 
     def sentences(self, blocks: Longs, order: int) -> Sentences:
         """Return the padded sentences of some blocks."""
@@ -78,14 +76,19 @@ class Corpus:
         """Return blocks from all over the training text, with about so many tokens at most."""
         blocks = self.training_blocks
         if held_out_too:
-            blocks = np.flatnonzero(self.bounds[1:] <= self.counts.sum())
+            blocks = np.arange(self.own_blocks)
         return blocks[:: -(-self.size(blocks) // tokens)]
 
 
 def build_corpus(
     text: NumberedText, word_ids: Ints, threads: int, *, hold_out: bool = True
 ) -> Corpus:
-    """Rewrite the map in place, given each distinct token's word ids [tokens, factors]."""
+    """Rewrite the map in place, given each distinct spelling's word ids [spellings, factors]."""
+    return encode_corpus(text, *token_table(word_ids), threads, hold_out)
+
+
+def token_table(word_ids: Ints) -> tuple[Ints, Ints]:
+    """Return each token's word ids, and the token of each number in a `NumberedText`."""
     reserved = np.repeat(
         np.arange(len(RESERVED_WORDS), dtype=np.int32)[:, None], word_ids.shape[1], axis=1
     )
@@ -94,28 +97,45 @@ def build_corpus(
     ranked = np.concatenate(
         [inverse[: len(reserved)], np.setdiff1d(inverse, inverse[: len(reserved)])]
     )
-    token_of = np.argsort(ranked).astype(np.int32)[inverse]
+    return distinct[ranked], np.argsort(ranked).astype(np.int32)[inverse]
 
-    def rewrite(chunk: Ints) -> int:
+
+def encode_corpus(
+    text: NumberedText, words: Ints, token_of: Ints, threads: int, share: float
+) -> Corpus:
+    """Apply a `token_table`. Text with no validation part holds out its `share` of one."""
+
+    def rewrite(chunk: Ints) -> None:
         chunk[:] = token_of[chunk]
-        return zlib.crc32(chunk.data)
 
     with ThreadPoolExecutor(threads) as pool:
-        checksum = zlib.crc32(np.fromiter(pool.map(rewrite, _chunks(text.tokens)), np.uint32).data)
-    counts = np.bincount(token_of[len(reserved) :], text.counts, len(distinct)).astype(np.int64)
-    counts[EOS] = text.training_size - text.counts.sum()
+        list(pool.map(rewrite, _chunks(text.tokens)))
+    counts = np.bincount(token_of[len(RESERVED_WORDS) :], text.counts, len(words)).astype(np.int64)
+    counts[EOS] = text.sentences
+    # Of the counts, and not the order, so that it does not depend on how a corpus is shared out.
+    checksum = zlib.crc32(
+        np.append(words, np.append(counts, len(text.tokens) - text.training_size)).data
+    )
+    return Corpus(
+        text.tokens, words, counts, checksum, *_blocks(text.tokens, text.training_size, share)
+    )
 
-    bounds = _block_bounds(text.tokens[: text.training_size])
-    training = np.arange(len(bounds) - 1)
-    if text.training_size < len(text.tokens):
-        bounds = np.append(
-            bounds, text.training_size + _block_bounds(text.tokens[text.training_size :])[1:]
-        )
-        validation = np.arange(len(training), len(bounds) - 1)
-    else:
-        validation = _held_out(len(training), text.training_size) if hold_out else training[:0]
-        training = np.setdiff1d(training, validation)
-    return Corpus(text.tokens, distinct[ranked], counts, bounds, training, validation, checksum)
+
+def with_text(corpus: Corpus, tokens: Ints, training_size: int) -> Corpus:
+    """Return a corpus with the same counts, over a sample and then validation text."""
+    return Corpus(
+        tokens, corpus.words, corpus.counts, corpus.checksum, *_blocks(tokens, training_size, 0)
+    )
+
+
+def _blocks(tokens: Ints, training_size: int, share: float) -> tuple[Longs, Longs, Longs, int]:
+    bounds = _block_bounds(tokens[:training_size])
+    own = np.arange(len(bounds) - 1)
+    if training_size < len(tokens):
+        bounds = np.append(bounds, training_size + _block_bounds(tokens[training_size:])[1:])
+        return bounds, own, np.arange(len(own), len(bounds) - 1), len(own)
+    held_out = _held_out(len(own), training_size / share) if share else own[:0]
+    return bounds, np.setdiff1d(own, held_out), held_out, len(own)
 
 
 def _chunks(tokens: Ints) -> Iterator[Ints]:
@@ -128,7 +148,7 @@ def _block_bounds(tokens: Ints) -> Longs:
     return bounds[: cut_blocks(tokens, size, bounds) + 1]
 
 
-def _held_out(blocks: int, tokens: int) -> Longs:
+def _held_out(blocks: int, tokens: float) -> Longs:
     wanted = np.clip(_HELD_OUT_SHARE * tokens, *_HELD_OUT_TOKENS)
     if tokens < _MIN_TOKENS_TO_HOLD_OUT or blocks < 10:
         return np.empty(0, np.int64)

@@ -24,6 +24,7 @@ from rbmlm_training.kernels.corpus import number_tokens
 
 _BLOCK_BYTES = 8 << 20
 _TOKENIZER_BLOCK_BYTES = 1 << 17
+_RUN_LINES = 32
 
 
 @dataclass
@@ -34,19 +35,26 @@ class NumberedText:
     training_size: int
     spellings: list[str]  # of the numbers after the reserved ones
     counts: Longs  # of those, in the training text
+    sentences: int  # in the training text
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a corpus."""
+
+    text: TextSettings
+    encoding: str
+    threads: int
+    work_dir: PathLike | None
+    progress: bool = False
+    share: tuple[int, int] = (0, 1)  # (i, n): take every nth run of lines, from the ith on
 
 
 def number_text(
-    paths: Sequence[PathLike],
-    valid: PathLike | None,
-    text: TextSettings,
-    *,
-    encoding: str,
-    threads: int,
-    work_dir: PathLike | None,
-    progress: bool,
+    paths: Sequence[PathLike], valid: PathLike | None, reading: Reading
 ) -> NumberedText:
     """Encode the files. The map is over a file with no name, which no crash can leave behind."""
+    work_dir = reading.work_dir
     try:
         with (
             tempfile.TemporaryFile(dir=work_dir) as file,
@@ -54,19 +62,20 @@ def number_text(
                 desc="reading",
                 unit=" tokens",
                 unit_scale=True,
-                disable=not progress,
+                disable=not reading.progress,
                 leave=False,
                 delay=2,
             ) as bar,
         ):
             writer = _Writer(file, bar.update)
-            for block in _numbered_blocks(paths, text, encoding, threads):
+            for block in _numbered_blocks(paths, reading):
                 writer.append(*block, counted=True)
             training_size = writer.size
-            if not training_size:
-                raise InputError(f"{', '.join(map(source_name, paths))}: the corpus is empty")
+            if paths and not training_size:
+                cause = f"too small for {reading.share[1]} workers" if reading.share[0] else "empty"
+                raise InputError(f"{', '.join(map(source_name, paths))}: the corpus is {cause}")
             if valid is not None:
-                for block in _numbered_blocks([valid], text, encoding, threads):
+                for block in _numbered_blocks([valid], reading):
                     writer.append(*block, counted=False)
                 if writer.size == training_size:
                     raise InputError(f"{source_name(valid)}: the validation text is empty")
@@ -78,7 +87,8 @@ def number_text(
             f"{error.strerror or error}; choose another folder with --work-dir"
         ) from None
     spellings = [spelling.decode() for spelling in writer.numbers]
-    return NumberedText(tokens, training_size, spellings, writer.counts[: len(spellings)])
+    counts = writer.counts[: len(spellings)]
+    return NumberedText(tokens, training_size, spellings, counts, training_size - int(counts.sum()))
 
 
 class _Writer:
@@ -105,12 +115,15 @@ class _Writer:
 
 
 def _numbered_blocks(
-    paths: Sequence[PathLike], text: TextSettings, encoding: str, threads: int
+    paths: Sequence[PathLike], reading: Reading
 ) -> Iterator[tuple[list[bytes], Longs, Ints]]:
+    text, threads = reading.text, reading.threads
     size = _TOKENIZER_BLOCK_BYTES if text.tokenize else _BLOCK_BYTES
     blocks: Iterable[bytes] = (
-        block for path in paths for block in read_blocks(path, encoding, size)
+        block for path in paths for block in read_blocks(path, reading.encoding, size)
     )
+    if reading.share[1] > 1:
+        blocks = _share_of(blocks, *reading.share)
     with ThreadPoolExecutor(threads) as pool:
         if not (text.tokenize and threads > 1):
             yield from map_ahead(
@@ -121,6 +134,18 @@ def _numbered_blocks(
         with ProcessPoolExecutor(threads, multiprocessing.get_context("spawn")) as processes:
             blocks = map_ahead(processes, text.normalize, blocks, 2 * threads)
             yield from map_ahead(pool, functools.partial(_number_block, bytes), blocks, threads)
+
+
+def _share_of(blocks: Iterable[bytes], share: int, shares: int) -> Iterator[bytes]:
+    """Go by line numbers, which are the same on every machine, as blocks need not be."""
+    line = 0
+    for block in blocks:
+        starts = np.append(0, 1 + np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+        mine = (line + np.arange(len(starts) - 1)) // _RUN_LINES % shares == share
+        edges = starts[np.flatnonzero(np.diff(mine, prepend=False, append=False))]
+        line += len(mine)
+        if len(edges):
+            yield b"".join(block[start:stop] for start, stop in edges.reshape(-1, 2).tolist())
 
 
 def _number_block(

@@ -16,7 +16,7 @@ from rbmlm_training.corpus import Corpus
 from rbmlm_training.options import TrainingOptions
 from rbmlm_training.packing import parameters, unpack
 from rbmlm_training.state import TrainingState
-from rbmlm_training.workers import Task, ThreadWorkers
+from rbmlm_training.workers import Outcome, Schedule, Task, ThreadWorkers
 
 _logger = logging.getLogger("rbmlm")
 
@@ -38,7 +38,8 @@ class TrainingLoop:
     state: TrainingState
     corpus: Corpus
     options: TrainingOptions
-    workers: ThreadWorkers
+    workers: ThreadWorkers  # these validate
+    schedule: Schedule
     save: Callable[[], None]
     report: Callable[[dict[str, float]], None]
     show_progress: bool
@@ -46,14 +47,20 @@ class TrainingLoop:
     def run(self) -> None:
         """Train to the end. On Ctrl-C or SIGTERM, save and raise KeyboardInterrupt."""
         progress = self.state.progress
+        if progress.step and progress.layout != self.schedule.layout:
+            _logger.info("the checkpoint had %s, so its epoch starts over", progress.layout)
+            progress.open_epoch()
+        progress.layout = self.schedule.layout
         with _deferred_interrupts() as stop:
             while not self._is_finished():
                 epoch, started = len(progress.history) + 1, time.perf_counter()
-                tokens = self._learn(epoch, stop)
+                done = self._learn(epoch, stop)
                 seconds = time.perf_counter() - started
                 record = self._close_epoch(epoch)
-                words = tokens * (1 - self.corpus.sentence_share)
-                self.report({**record, "seconds": seconds, "words_per_second": words / seconds})
+                rates = {"seconds": seconds, "words_per_second": done.words / seconds}
+                self.report(
+                    record | rates | ({"bytes_sent": done.bytes_sent} if done.bytes_sent else {})
+                )
                 if not self._is_finished():
                     self.save()
         if len(progress.history) < self.options.epochs:
@@ -65,54 +72,47 @@ class TrainingLoop:
         done, patience = len(self.state.progress.history), self.options.patience
         return done >= self.options.epochs or 0 < patience <= done - self.state.progress.best_epoch
 
-    def _learn(self, epoch: int, stop: threading.Event) -> int:
-        """Finish an epoch's tasks, and return how many tokens that took."""
-        corpus, progress, seed = self.corpus, self.state.progress, self.options.seed
-        shuffled = np.random.default_rng((seed, epoch)).permutation(corpus.training_blocks)
-        tasks = [
-            Task(blocks, (seed, epoch, 1 + n)) for n, blocks in enumerate(corpus.tasks(shuffled))
-        ]
-        size = corpus.size(shuffled)
-        per_round = -(-len(tasks) // max(_ROUNDS_PER_EPOCH, size // _MAX_ROUND_TOKENS))
-        done = sum(corpus.size(task.blocks) for task in tasks[: progress.task])
+    def _learn(self, epoch: int, stop: threading.Event) -> Outcome:
+        """Finish an epoch's steps."""
+        progress, size, steps = self.state.progress, self.schedule.size, self.schedule.steps
+        per_round = -(-steps // max(_ROUNDS_PER_EPOCH, size // _MAX_ROUND_TOKENS))
+        done: list[Outcome] = []
         saved = time.monotonic()
         with tqdm(
             desc=f"epoch {epoch}/{self.options.epochs}",
             total=size * self.options.epochs,
-            initial=size * (epoch - 1) + done,
+            initial=size * (epoch - 1) + size * progress.step // steps,
             unit=" words",
             unit_scale=True,
             leave=False,
             mininterval=0.2,
             disable=not self.show_progress,
         ) as bar:
-            while progress.task < len(tasks):
-                end = min(len(tasks), (progress.task // per_round + 1) * per_round)
-                losses = self.workers.run(
-                    self.state.weights,
-                    tasks[progress.task : end],
-                    learn=True,
-                    advance=bar.update,
-                    stop=stop,
-                )
-                progress.task += len(losses)
-                for loss in losses:
-                    progress.loss_total += loss.total
-                    progress.loss_terms += loss.terms
+            while progress.step < steps:
+                end = min(steps, (progress.step // per_round + 1) * per_round)
+                seed, waiting = (self.options.seed, epoch), range(progress.step, end)
+                for outcome in self.schedule.learn(
+                    self.state.weights, seed, waiting, bar.update, stop
+                ):
+                    done.append(outcome)
+                    progress.step += 1
+                    progress.loss_total += outcome.loss
+                    progress.loss_terms += outcome.terms
+                    progress.words += outcome.words
                 # A sum is finite only if every term is, and needs no copy of the weights.
                 with np.errstate(all="ignore"):
                     if not np.isfinite(
                         [array.sum() for array in parameters(self.state.weights)]
                     ).all():
                         raise self._diverged(epoch, "the weights are no longer finite")
-                if progress.task == end:
+                if progress.step == end:
                     self.state.take_snapshot()
                 if stop.is_set() or time.monotonic() - saved > _CHECKPOINT_SECONDS:
                     self.save()
                     saved = time.monotonic()
                 if stop.is_set():
                     raise KeyboardInterrupt
-        return size - done
+        return Outcome.join(done)
 
     def _close_epoch(self, epoch: int) -> dict[str, float]:
         state, corpus, progress = self.state, self.corpus, self.state.progress
@@ -120,22 +120,26 @@ class TrainingLoop:
         blocks = corpus.validation_blocks if held_out else corpus.sample(_STAND_IN_TOKENS)
         # The same random words each epoch, so that the losses can be compared.
         tasks = [Task(part, (0, 0, n)) for n, part in enumerate(corpus.tasks(blocks))]
-        totals, terms = zip(*self.workers.run(state.average, tasks, learn=False), strict=True)
-        loss = sum(totals) / sum(terms)
+        measured = Outcome.join(self.workers.run(state.average, tasks, learn=False))
+        loss = measured.loss / measured.terms
         if not loss < _DIVERGED_LOSS * self.workers.chance_loss:
             chance = self.workers.chance_loss
             raise self._diverged(
                 epoch, f"the loss is {loss:.3g}, and a blind guess gives {chance:.3g}"
             )
 
-        record = {"epoch": epoch, "train_loss": progress.loss_total / progress.loss_terms}
+        record = {
+            "epoch": epoch,
+            "words": progress.words,
+            "train_loss": progress.loss_total / progress.loss_terms,
+        }
         if held_out:
             record["valid_loss"] = loss
         choosing = held_out and self.options.patience and progress.best_epoch
         if not choosing or loss < progress.history[progress.best_epoch - 1]["valid_loss"]:
             state.best, progress.best_epoch = unpack(state.average, state.best), epoch
         progress.history.append(record)
-        progress.task, progress.loss_total, progress.loss_terms = 0, 0.0, 0
+        progress.open_epoch()
         return record
 
     def _diverged(self, epoch: int, sign: str) -> DivergedError:

@@ -2,6 +2,7 @@
 
 import abc
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -48,26 +49,39 @@ class Learner(abc.ABC):
         """Return the loss, and change nothing."""
 
 
-def make_learners(
-    count: int,
-    options: TrainingOptions,
-    structure: Model,
-    corpus: Corpus,
-    weights: Weights,
-    chains: Ints,
-) -> list[Learner]:
-    """Return learners that share their tables of random words."""
+@dataclass(frozen=True)
+class Recipe:
+    """What all of a run's learners share."""
+
+    options: TrainingOptions
+    tables: tuple[AliasTable, ...]  # of random words: noise and unigram, or else proposals
+    chains: Ints
+
+    @classmethod
+    def of(
+        cls, options: TrainingOptions, structure: Model, corpus: Corpus, chains: Ints
+    ) -> "Recipe":
+        """Build the tables from a corpus's counts."""
+        if options.objective == "sentence":
+            counts = corpus.counts.astype(np.float64)
+            counts[[BOS, EOS]] = 0
+            # Validation text may hold tokens that training never saw, and they need a log q.
+            noise = alias_table(counts**_NOISE_POWER)
+            noise.log_q[counts == 0] = noise.log_q[counts > 0].min()
+            return cls(options, (noise, alias_table(counts)), chains)
+        frequencies = [
+            unit_counts(block, corpus, structure.order) for block in structure.sub_blocks
+        ]
+        proposal = alias_table(*((counts + 0.5) ** _NOISE_POWER for counts in frequencies))
+        return cls(options, (proposal,), chains)
+
+
+def make_learners(count: int, recipe: Recipe, weights: Weights) -> list[Learner]:
+    """Return a learner for each thread."""
+    options, tables = recipe.options, recipe.tables
     if options.objective == "sentence":
-        counts = corpus.counts.astype(np.float64)
-        counts[[BOS, EOS]] = 0
-        # Validation text may hold tokens that training never saw, and they need a log q.
-        noise = alias_table(counts**_NOISE_POWER)
-        noise.log_q[counts == 0] = noise.log_q[counts > 0].min()
-        unigram = alias_table(counts)
-        return [SentenceLearner(options, weights, noise, unigram) for _ in range(count)]
-    frequencies = [unit_counts(block, corpus, structure.order) for block in structure.sub_blocks]
-    proposal = alias_table(*((counts + 0.5) ** _NOISE_POWER for counts in frequencies))
-    return [ContrastiveLearner(options, weights, proposal, chains) for _ in range(count)]
+        return [SentenceLearner(options, weights, *tables) for _ in range(count)]
+    return [ContrastiveLearner(options, weights, tables[0], recipe.chains) for _ in range(count)]
 
 
 def _stream(generator: np.random.Generator) -> Bits:

@@ -9,6 +9,7 @@ from rbmlm.limits import MAX_HIDDEN, MAX_ORDER, MIN_ORDER
 
 MAX_CLASSES = 4096
 DEFAULT_CLASSES = (50, 200)
+DEFAULT_MERGES = 32
 
 
 def _option(default: Any, kind: type, about: str, allowed: tuple[Any, ...] = ()) -> Any:

@@ -1,5 +1,6 @@
 """Whole jobs, from users' files to a model or a class file."""
 
+import contextlib
 import dataclasses
 import logging
 import os
@@ -19,11 +20,13 @@ from rbmlm.text.streams import check_readable
 from rbmlm_training.adjust import adjusted
 from rbmlm_training.checkpoint import Checkpoint, checkpoint_path, write_checkpoint
 from rbmlm_training.classes import ClassInducer
+from rbmlm_training.cluster.driver import ray_engine
 from rbmlm_training.continuing import inherited_settings, resumed_settings, split_settings
 from rbmlm_training.corpus import build_corpus
-from rbmlm_training.encoding import number_text
+from rbmlm_training.encoding import Reading, number_text
+from rbmlm_training.engine import Engine
 from rbmlm_training.loop import TrainingLoop
-from rbmlm_training.objectives import make_learners
+from rbmlm_training.objectives import Recipe, make_learners
 from rbmlm_training.plots import check_plot
 from rbmlm_training.reports import Reporter
 from rbmlm_training.state import TrainingState
@@ -50,6 +53,9 @@ def train(
     log: PathLike | None = None,
     plot: PathLike | None = None,
     progress: bool = False,
+    ray: str | None = None,
+    workers: int | None = None,
+    merges: int | None = None,
     **settings: Any,
 ) -> Model:
     """Train a model, and write it to `output` if that is given.
@@ -61,7 +67,7 @@ def train(
     _check_files([*paths, valid, vocab, *class_files], [output, log, plot])
     if plot:
         check_plot(plot)
-    threads = threads or usable_cores()
+    local_threads = threads or usable_cores()
     saving = checkpoint_path(output) if output else None
 
     checkpoint, base, origin = None, None, {}
@@ -83,49 +89,54 @@ def train(
     listed = read_word_list(vocab, text, encoding) if vocab else None
     class_maps = [read_class_file(path, text, encoding) for path in class_files]
 
-    work_dir = work_dir or (Path(output).resolve().parent if output else None)
-    numbered = number_text(
-        paths, valid, text, encoding=encoding, threads=threads, work_dir=work_dir, progress=progress
-    )
-    spellings = factor_spellings(numbered, text)
-    counts = [count_words(words, numbered) for words in spellings]
-    if checkpoint:
-        lexicons = [Lexicon.of(checkpoint.best, factor) for factor in range(len(counts))]
-    else:
-        lexicons = choose_lexicons(counts, options, listed, class_maps, base)
-    word_ids = np.stack(list(map(Lexicon.ids, lexicons, spellings)), axis=1)
-    encoded = build_corpus(numbered, word_ids, threads)
-    sizes = {"words": counts[0].total(), "sentences": int(encoded.counts[EOS])}
-    _logger.info(
-        "%s words in %s sentences; a vocabulary of %s",
-        *(f"{n:,}" for n in (*sizes.values(), len(lexicons[0].words))),
-    )
-    for path, classes in zip(class_files, class_maps, strict=True):
-        if not any(word in classes for word in counts[0]):
-            raise InputError(f"{path}: has no word of the corpus; its lines must be `word class`")
-
-    if checkpoint:
-        state = checkpoint.restore(encoded)
-    else:
-        start = (
-            grown_model(base, lexicons, encoded)
-            if base
-            else new_model(lexicons, class_maps, encoded, options, text)
+    if not ray:  # a cluster's nodes may not have the output's folder
+        work_dir = work_dir or (Path(output).resolve().parent if output else None)
+    reading = Reading(text, encoding, local_threads, work_dir, progress)
+    with _engine(ray, workers, threads, merges) as engine:
+        numbered = engine.read(paths, valid, reading)
+        spellings = factor_spellings(numbered, text)
+        counts = [count_words(words, numbered) for words in spellings]
+        if checkpoint:
+            lexicons = [Lexicon.of(checkpoint.best, factor) for factor in range(len(counts))]
+        else:
+            lexicons = choose_lexicons(counts, options, listed, class_maps, base)
+        word_ids = np.stack(list(map(Lexicon.ids, lexicons, spellings)), axis=1)
+        encoded = engine.encode(numbered, word_ids, local_threads)
+        sizes = {"words": counts[0].total(), "sentences": int(encoded.counts[EOS])}
+        _logger.info(
+            "%s words in %s sentences; a vocabulary of %s",
+            *(f"{n:,}" for n in (*sizes.values(), len(lexicons[0].words))),
         )
-        start.training = origin
-        state = TrainingState.start(start, encoded, options, trained=base is not None)
-        del start
-    del checkpoint, base  # each is as large as the model
+        for path, classes in zip(class_files, class_maps, strict=True):
+            if not any(word in classes for word in counts[0]):
+                raise InputError(
+                    f"{path}: has no word of the corpus; its lines must be `word class`"
+                )
 
-    def save() -> None:
-        if saving:
-            write_checkpoint(saving, state, options, encoded)
+        if checkpoint:
+            state = checkpoint.restore(encoded)
+        else:
+            start = (
+                grown_model(base, lexicons, encoded)
+                if base
+                else new_model(lexicons, class_maps, encoded, options, text)
+            )
+            start.training = origin
+            state = TrainingState.start(start, encoded, options, trained=base is not None)
+            del start
+        del checkpoint, base  # each is as large as the model
 
-    workers = ThreadWorkers(
-        make_learners(threads, options, state.best, encoded, state.weights, state.chains), encoded
-    )
-    reporter = Reporter(state.progress.history, log, plot)
-    TrainingLoop(state, encoded, options, workers, save, reporter, progress).run()
+        def save() -> None:
+            if saving:
+                write_checkpoint(saving, state, options, encoded)
+
+        recipe = Recipe.of(options, state.best, encoded, state.chains)
+        local = ThreadWorkers(make_learners(local_threads, recipe, state.weights), encoded)
+        schedule, reporter = (
+            engine.schedule(local, recipe),
+            Reporter(state.progress.history, log, plot),
+        )
+        TrainingLoop(state, encoded, options, local, schedule, save, reporter, progress).run()
 
     model = adjusted(state.best, encoded, counts, options.objective)
     model.training = {
@@ -157,20 +168,22 @@ def induce_classes(
     if not classes:
         raise InputError("--classes must be at least 1")
     threads = threads or usable_cores()
-    numbered = number_text(
-        _as_paths(corpus),
-        None,
-        text,
-        encoding=encoding,
-        threads=threads,
-        work_dir=work_dir,
-        progress=False,
-    )
+    numbered = number_text(_as_paths(corpus), None, Reading(text, encoding, threads, work_dir))
     spellings = factor_spellings(numbered, text)[0]
     (lexicon,) = choose_lexicons([count_words(spellings, numbered)], options)
     encoded = build_corpus(numbered, lexicon.ids(spellings)[:, None], threads, hold_out=False)
     numbers = ClassInducer(encoded, lexicon.units).induce(classes) - EOS
     return dict(list(zip(lexicon.words, numbers.tolist(), strict=True))[len(RESERVED_WORDS) :])
+
+
+def _engine(
+    ray: str | None, workers: int | None, threads: int | None, merges: int | None
+) -> contextlib.AbstractContextManager[Engine]:
+    if ray:
+        return ray_engine(ray, workers, threads, merges)
+    if workers or merges:
+        raise InputError("--workers and --merges go with --ray")
+    return contextlib.nullcontext(Engine())
 
 
 def _as_paths(corpus: PathLike | Sequence[PathLike]) -> list[PathLike]:

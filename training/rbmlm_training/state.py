@@ -15,6 +15,7 @@ from rbmlm_training.packing import copy_weights, pack, parameters
 _CHAINS = 100
 _FRESH_SQUARES = 0.1
 _TRAINED_SQUARES = 1.0  # small first steps, or adaptation would wreck the weights it starts from
+_CAUTION = 0.01
 _AVERAGE_DECAY = 3
 _AVERAGE_ROWS = 4096
 
@@ -23,12 +24,18 @@ _AVERAGE_ROWS = 4096
 class Progress:
     """Where a run is."""
 
-    task: int = 0  # the next one in the current epoch
+    step: int = 0  # the next one in the current epoch
+    layout: str = ""  # of the schedule that counts the steps
     snapshots: int = 0  # how many the average holds
     loss_total: float = 0.0
     loss_terms: int = 0
+    words: int = 0  # these three are sums over the current epoch
     best_epoch: int = 0
     history: list[dict[str, float]] = field(default_factory=list)  # one record for each epoch
+
+    def open_epoch(self) -> None:
+        """Go to an epoch's start."""
+        self.step, self.loss_total, self.loss_terms, self.words = 0, 0.0, 0, 0
 
 
 @dataclass
@@ -46,7 +53,10 @@ class TrainingState:
         cls, model: Model, corpus: Corpus, options: TrainingOptions, *, trained: bool
     ) -> "TrainingState":
         """Begin a run from a model's weights."""
-        weights = pack(model, corpus.words, _TRAINED_SQUARES if trained else _FRESH_SQUARES)
+        squares = _TRAINED_SQUARES if trained else _FRESH_SQUARES
+        # A step moves a score by N × H times its size, and a tiny corpus has too few to recover.
+        cautious = _CAUTION * (model.order * model.hidden) ** 2 / corpus.counts.sum()
+        weights = pack(model, corpus.words, max(squares, cautious))
         text = corpus.sentences(corpus.sample(100 * _CHAINS), model.order)
         count = _CHAINS if options.objective == "pcd" else 0
         starts = np.random.default_rng(options.seed).choice(window_starts(text, model.order), count)

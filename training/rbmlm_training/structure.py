@@ -19,6 +19,7 @@ from rbmlm_training.vocabulary import choose_words
 
 _WEIGHT_SCALE = 0.1
 _HIDDEN_BIAS = -1.0
+_TINY_TOKENS = 20_000
 
 
 @dataclasses.dataclass
@@ -127,6 +128,10 @@ def new_model(
             block.biases += log_unigram
         elif not blocks:  # a word passes through all N positions of all its sub-blocks
             block.biases += log_unigram / order
+            # Windows start with high scores, and undoing that trains better than starting at 0.
+            # A tiny corpus gives too few steps for it.
+            if corpus.counts.sum() < _TINY_TOKENS:
+                block.biases -= hidden * np.logaddexp(0, _HIDDEN_BIAS) / order
         blocks.append(block)
     return Model(
         order=order,

@@ -18,7 +18,13 @@ from rbmlm_cli.arguments import (
     text_settings,
     whole_number,
 )
-from rbmlm_training.options import DEFAULT_CLASSES, MAX_CLASSES, TrainingOptions, flag
+from rbmlm_training.options import (
+    DEFAULT_CLASSES,
+    DEFAULT_MERGES,
+    MAX_CLASSES,
+    TrainingOptions,
+    flag,
+)
 
 _logger = logging.getLogger("rbmlm")
 
@@ -43,6 +49,17 @@ def register(commands: Commands) -> None:
     parser.add_argument("--log", metavar="FILE", help="write a JSON line for each epoch")
     parser.add_argument("--plot", metavar="FILE", help="draw the learning curve (.png, .svg, .pdf)")
     _add_training_options(parser)
+    add = parser.add_argument_group(
+        "on several machines; --threads is then for each worker"
+    ).add_argument
+    add("--ray", metavar="ADDRESS", help="a Ray head's HOST:PORT; or local, to start Ray here")
+    add("--workers", type=whole_number(1, 1024), metavar="W", help="default: one for each node")
+    add(
+        "--merges",
+        type=whole_number(1, 100_000),
+        metavar="N",
+        help=f"how often an epoch merges the workers' weights (default: {DEFAULT_MERGES})",
+    )
 
     parser = add_command(commands, "classes", classes)
     _add_corpus(parser, "FILE")
@@ -83,6 +100,8 @@ def _add_training_options(parser: Parser) -> None:
 
 def train(arguments: Arguments) -> None:
     """Train a model on text."""
+    if (arguments.workers or arguments.merges) and not arguments.ray:
+        arguments.parser.error("--workers and --merges go with --ray")
     names = [field.name for field in dataclasses.fields(TrainingOptions)]
     settings = {name: getattr(arguments, name) for name in names if name in arguments}
     TrainingOptions(**settings)  # refuses bad values before the slow imports
@@ -104,6 +123,9 @@ def train(arguments: Arguments) -> None:
             log=arguments.log,
             plot=arguments.plot,
             progress=sys.stderr.isatty() and not arguments.quiet,
+            ray=arguments.ray,
+            workers=arguments.workers,
+            merges=arguments.merges,
             **settings,
             **text_settings(arguments),
         )

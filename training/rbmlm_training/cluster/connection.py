@@ -1,0 +1,89 @@
+"""Join a Ray cluster, or start one on this machine."""
+
+import contextlib
+import importlib.util
+import logging
+import os
+import site
+import socket
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from rbmlm.errors import InputError, RbmlmError
+from rbmlm.files import default_cache_dir, usable_cores
+
+_CONNECT_SECONDS = 10
+
+
+@contextlib.contextmanager
+def connected(address: str) -> Iterator[Any]:
+    """Yield the `ray` module, connected. A connection that the caller has made is left alone."""
+    if not importlib.util.find_spec("ray"):
+        raise InputError('--ray needs an extra: run pip install ".[ray]" in the rbmlm checkout')
+    with contextlib.ExitStack() as held:
+        if address == "local":
+            home = held.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+            variables, options = (
+                private_environment(Path(home)),
+                {"num_cpus": usable_cores(), "include_dashboard": False},
+            )
+        else:
+            _check_listening(address)
+            variables, options = {}, {}
+        with _environment(variables):
+            import ray
+
+            if not ray.is_initialized():
+                try:
+                    ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
+                except (ConnectionError, RuntimeError, ValueError) as error:
+                    raise RbmlmError(f"cannot use Ray at {address}: {error}") from None
+                held.callback(ray.shutdown)
+        yield ray
+
+
+def private_environment(home: Path) -> dict[str, str]:
+    """Return the variables under which Ray stays on loopback and calls nobody.
+
+    Even with usage reports off, Ray's head asks the clouds' metadata services where it runs,
+    unless its home folder has a cluster file. So it gets a home of its own.
+    """
+    (home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means loopback alone
+        "RAY_BACKEND_LOG_LEVEL": "warning",
+        "RBMLM_CACHE_DIR": str(default_cache_dir()),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "HOME": str(home),
+    }
+
+
+@contextlib.contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+def _check_listening(address: str) -> None:
+    """Ray would retry for many minutes."""
+    if address == "auto":
+        return
+    host, _, port = address.removeprefix("ray://").rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 65536):
+        raise InputError(f"--ray {address}: write the head's HOST:PORT, or local, or auto")
+    try:
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+    except OSError as error:
+        raise RbmlmError(
+            f"no Ray cluster answers at {address} ({error.strerror or error}); "
+            "start one with `ray start --head`, or use --ray local"
+        ) from None

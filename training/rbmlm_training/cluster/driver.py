@@ -1,0 +1,161 @@
+"""The driver's side of a run on Ray: it holds the weights and a sample, but not the corpus."""
+
+import contextlib
+import dataclasses
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from rbmlm.arrays import Ints
+from rbmlm.errors import InputError
+from rbmlm.files import PathLike
+from rbmlm.limits import RESERVED_WORDS
+from rbmlm_training.cluster.connection import connected
+from rbmlm_training.cluster.merging import apply_changes, size_in_bytes
+from rbmlm_training.cluster.team import Team
+from rbmlm_training.corpus import Corpus, encode_corpus, token_table, with_text
+from rbmlm_training.encoding import NumberedText, Reading, number_text
+from rbmlm_training.engine import Engine
+from rbmlm_training.kernels.weights import Weights
+from rbmlm_training.objectives import Recipe
+from rbmlm_training.options import DEFAULT_MERGES
+from rbmlm_training.workers import Outcome, Schedule
+
+_MAX_IMBALANCE = 1.1
+
+
+@contextlib.contextmanager
+def ray_engine(
+    address: str, workers: int | None, threads: int | None, merges: int | None
+) -> Iterator[Engine]:
+    """Yield an engine whose workers end with the block."""
+    with connected(address) as ray, contextlib.closing(Team(ray, workers, threads)) as team:
+        yield RayEngine(team, merges or DEFAULT_MERGES)
+
+
+def deal_files(paths: Sequence[str], workers: int) -> list[list[str]] | None:
+    """Give each worker whole files, if their sizes allow even shares."""
+    shares: list[list[str]] = [[] for _ in range(workers)]
+    sizes = np.zeros(workers)
+    for path in sorted(paths, key=os.path.getsize, reverse=True):
+        shares[sizes.argmin()].append(path)
+        sizes[sizes.argmin()] += os.path.getsize(path)
+    return shares if sizes.max() < _MAX_IMBALANCE * sizes.min() else None
+
+
+class RayEngine(Engine):
+    """Spreads the corpus over a team."""
+
+    def __init__(self, team: Team, merges: int) -> None:
+        self._team, self._merges = team, merges
+
+    def read(
+        self, paths: Sequence[PathLike], valid: PathLike | None, reading: Reading
+    ) -> NumberedText:
+        """Return the whole corpus's counts, and the tokens of the validation text alone."""
+        for path in paths:
+            if not os.path.isfile(path):
+                raise InputError(
+                    f"{path}: with --ray, the corpus must be files that every node can read"
+                )
+        team, files = self._team, [os.path.abspath(path) for path in paths]
+        dealt = deal_files(files, team.size)
+        remote = dataclasses.replace(reading, threads=team.threads, progress=False)
+        shards = team.set_up(
+            "read",
+            [
+                (dealt[number], remote)
+                if dealt
+                else (files, dataclasses.replace(remote, share=(number, team.size)))
+                for number in range(team.size)
+            ],
+        )
+        empty = NumberedText(np.empty(0, np.int32), 0, [], np.empty(0, np.int64), 0)
+        own = empty if valid is None else number_text([], valid, reading)
+        numbers = {spelling: number for number, spelling in enumerate(own.spellings)}
+        self._numbers = [
+            np.array([numbers.setdefault(spelling, len(numbers)) for spelling in spellings])
+            for spellings, _, _ in shards
+        ]
+        counts = np.zeros(len(numbers), np.int64)
+        for found, (_, shard_counts, _) in zip(self._numbers, shards, strict=True):
+            counts[found] += shard_counts
+        return NumberedText(own.tokens, 0, list(numbers), counts, sum(shard[2] for shard in shards))
+
+    def encode(self, text: NumberedText, word_ids: Ints, threads: int) -> Corpus:
+        """Return a sample of the corpus, with the counts of the whole."""
+        (words, token_of), reserved = token_table(word_ids), len(RESERVED_WORDS)
+        own, shared = encode_corpus(text, words, token_of, threads, 0), self._team.ray.put(words)
+        shards = self._team.set_up(
+            "encode",
+            [
+                (
+                    shared,
+                    np.append(token_of[:reserved], token_of[reserved + found]),
+                    not len(own.tokens),
+                )
+                for found in self._numbers
+            ],
+        )
+        self._size = sum(shard.size for shard in shards)
+        sample = np.concatenate([shard.sample for shard in shards])
+        return with_text(
+            own,
+            np.concatenate([sample, own.tokens, *(shard.held_out for shard in shards)]),
+            len(sample),
+        )
+
+    def schedule(self, local: Schedule, recipe: Recipe) -> Schedule:
+        return _Steps(self._team, recipe, self._size, self._merges)
+
+
+class _Steps(Schedule):
+    """In each step every worker trains; then each merges a part of the rows, for all to take in."""
+
+    def __init__(self, team: Team, recipe: Recipe, size: int, merges: int) -> None:
+        self._team, self._recipe = team, recipe
+        self.size, self.steps, self.layout = size, merges, f"{team.size} workers, {merges} merges"
+        self._merged: list[Any] | None = None  # what the workers' weights lack of the driver's
+
+    def learn(
+        self,
+        weights: Weights,
+        seed: tuple[int, int],
+        steps: range,
+        advance: Callable[[int], object],
+        stop: threading.Event,
+    ) -> list[Outcome]:
+        outcomes = []
+        for step in steps:
+            if stop.is_set():
+                break
+            outcomes.append(self._team.attempt(functools.partial(self._step, weights, seed, step)))
+            advance(self.size // self.steps)
+        return outcomes
+
+    def _step(self, weights: Weights, seed: tuple[int, int], step: int, again: bool) -> Outcome:
+        """The driver's state changes only at the end, so a step that fails can be done afresh."""
+        ray, actors, chains = self._team.ray, self._team.actors, self._recipe.chains
+        if again or self._merged is None:
+            start = ray.put(self._recipe), ray.put(weights)
+            ray.get([actor.load.remote(*start) for actor in actors])
+            self._merged = []
+        arguments = seed, step, self.steps, chains, *self._merged
+        results = [
+            actor.train.options(num_returns=1 + len(actors)).remote(*arguments) for actor in actors
+        ]
+        pending, *parts = zip(*results, strict=True)
+        merged = [actor.merge.remote(*part) for actor, part in zip(actors, parts, strict=True)]
+        reports, changes = ray.get(list(pending)), ray.get(merged)
+
+        apply_changes(weights, changes)
+        self._merged = merged
+        for number, report in enumerate(reports):
+            chains[number :: len(actors)] = report.chains[number :: len(actors)]
+        # Each change goes to one worker, and each merged row to all the others and the driver.
+        sent = sum(report.bytes_sent for report in reports) + len(actors) * size_in_bytes(changes)
+        return Outcome.join(report.outcome for report in reports)._replace(bytes_sent=sent)

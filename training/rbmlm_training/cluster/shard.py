@@ -1,0 +1,101 @@
+"""One worker: its share of the corpus, and its copy of the weights. Ray runs it as an actor."""
+
+import dataclasses
+import os
+import socket
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import rbmlm
+from rbmlm.arrays import Ints, Longs
+from rbmlm_training.classes import SAMPLE_TOKENS
+from rbmlm_training.cluster.merging import (
+    Changes,
+    apply_changes,
+    merge,
+    size_in_bytes,
+    take_changes,
+)
+from rbmlm_training.corpus import encode_corpus
+from rbmlm_training.encoding import Reading, number_text
+from rbmlm_training.kernels.weights import Weights
+from rbmlm_training.objectives import Recipe, make_learners
+from rbmlm_training.packing import copy_weights, parameters
+from rbmlm_training.workers import Outcome, Task, ThreadWorkers
+
+
+class Encoding(NamedTuple):
+    """What the driver keeps of an encoded shard."""
+
+    size: int  # tokens to train on
+    sample: Ints
+    held_out: Ints
+
+
+class StepReport(NamedTuple):
+    """How a worker's part of a step went."""
+
+    outcome: Outcome
+    chains: Ints
+    bytes_sent: int
+
+
+class Shard:
+    """`read`, `encode` and `load` come first, in that order."""
+
+    def __init__(self, number: int, count: int) -> None:
+        self._number, self._count = number, count
+
+    def identify(self) -> tuple[str, str]:
+        """Return where this worker runs, and its version of rbmlm."""
+        return f"{socket.gethostname()}, process {os.getpid()}", rbmlm.__version__
+
+    def read(self, paths: list[str], reading: Reading) -> tuple[list[str], Longs, int]:
+        """Return the distinct tokens, their counts, and the number of sentences."""
+        self._text, self._threads = number_text(paths, None, reading), reading.threads
+        return self._text.spellings, self._text.counts, self._text.sentences
+
+    def encode(self, words: Ints, token_of: Ints, hold_out: bool) -> Encoding:
+        """Rewrite the shard in the whole corpus's token numbers."""
+        share = hold_out / self._count
+        corpus = encode_corpus(self._text, words, token_of, self._threads, share)
+        self._corpus = corpus
+        del self._text
+        return Encoding(
+            corpus.size(corpus.training_blocks),
+            corpus.read(corpus.sample(SAMPLE_TOKENS // self._count)),
+            corpus.read(corpus.validation_blocks),
+        )
+
+    def load(self, recipe: Recipe, weights: Weights) -> None:
+        """Start from these weights."""
+        self._base, self._weights = copy_weights(weights), copy_weights(weights)
+        self._chains = np.array(recipe.chains)
+        recipe = dataclasses.replace(recipe, chains=self._chains)
+        # Ray's arrays are read-only, for which numba would compile every kernel again.
+        noise = (type(table)._make(map(np.array, table)) for table in recipe.tables)
+        recipe = dataclasses.replace(recipe, tables=tuple(noise))
+        learners = make_learners(self._threads, recipe, self._weights)
+        self._workers = ThreadWorkers(learners, self._corpus)
+
+    def train(
+        self, seed: tuple[int, int], step: int, steps: int, chains: Ints, *merged: Changes
+    ) -> list[Any]:
+        """Take in the last step's result and train one step. Return a report, and the changes."""
+        apply_changes(self._base, merged)
+        for array, base in zip(parameters(self._weights), parameters(self._base), strict=True):
+            array[...] = base
+        self._chains[...] = chains
+        own = (*seed, self._number)
+        shuffled = np.random.default_rng(own).permutation(self._corpus.training_blocks)
+        blocks = np.array_split(shuffled, steps)[step]
+        parts = self._corpus.tasks(blocks) if len(blocks) else []
+        tasks = [Task(part, (*own, step, 1 + n)) for n, part in enumerate(parts)]
+        outcome = Outcome.join(self._workers.run(self._weights, tasks, learn=True))
+        changes = take_changes(self._weights, self._base, self._count)
+        return [StepReport(outcome, self._chains, size_in_bytes(changes)), *changes]
+
+    def merge(self, *changes: Changes) -> Changes:
+        """Merge every worker's changes to this worker's part of the rows."""
+        return merge(changes)
