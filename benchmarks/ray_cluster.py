@@ -1,8 +1,8 @@
-"""A real Ray cluster of two nodes, on loopback, for the tests and the benchmark."""
+"""A real Ray cluster of two nodes, in a network namespace of its own that has only loopback."""
 
 import contextlib
 import os
-import socket
+import re
 import subprocess
 import sys
 import tempfile
@@ -12,32 +12,50 @@ from pathlib import Path
 
 from rbmlm_training.cluster.connection import private_environment
 
-_RAY = [sys.executable, "-m", "ray.scripts.scripts"]
+HEAD = "127.0.0.2:6379"
+_NODE = [
+    *(sys.executable, "-m", "ray.scripts.scripts", "start", "--block", "--num-cpus=1"),
+    *("--object-store-memory=1500000000", "--min-worker-port=0", "--max-worker-port=0"),
+]
+
+
+class NoNamespaceError(Exception):
+    """This system does not let us make a network namespace."""
 
 
 @contextlib.contextmanager
-def two_nodes() -> Iterator[tuple[str, dict[str, str]]]:
-    """Yield the head's address, and the environment for a driver. Each node offers one core."""
+def _namespace() -> Iterator[list[str]]:
+    """Yield the words that, put before a command, run it inside."""
+    make, enter = (
+        (["--map-root-user"], ["--user", "--preserve-credentials"]) if os.geteuid() else ([], [])
+    )
+    script = "PATH=$PATH:/usr/sbin; ip link set lo up && echo ready && exec cat"
+    try:
+        holder = subprocess.Popen(
+            ["unshare", "--net", *make, "sh", "-c", script],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+    except OSError as error:
+        raise NoNamespaceError(error) from None
+    with holder:
+        if not holder.stdout.readline():
+            raise NoNamespaceError("`unshare --net` or `ip` failed")
+        yield ["nsenter", f"--target={holder.pid}", "--net", *enter]
+
+
+@contextlib.contextmanager
+def two_nodes() -> Iterator[tuple[list[str], dict[str, str]]]:
+    """Yield the prefix and the environment of a command that uses the cluster at `HEAD`."""
     with contextlib.ExitStack() as held:
+        inside = held.enter_context(_namespace())
         home = Path(held.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
         environment = os.environ | private_environment(home)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            port = free.getsockname()[1]
-        address = f"127.0.0.1:{port}"
-        head = ["--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={home}"]
-        for number, role in enumerate([head, [f"--address={address}"]]):
+        head = ["--head", "--include-dashboard=false", f"--temp-dir={home}"]
+        for number, role in ((2, head), (3, [f"--address={HEAD}"])):
             log = home / f"node{number}.log"
-            ports = ["--min-worker-port=0", "--max-worker-port=0"]
             node = subprocess.Popen(
-                [
-                    *_RAY,
-                    "start",
-                    "--block",
-                    "--num-cpus=1",
-                    "--object-store-memory=1500000000",
-                    *ports,
-                    *role,
-                ],
+                [*inside, *_NODE, f"--node-ip-address=127.0.0.{number}", *role],
                 env=environment | {"PYTHONUNBUFFERED": "1"},
                 stdout=held.enter_context(open(log, "wb")),
                 stderr=subprocess.STDOUT,
@@ -48,4 +66,10 @@ def two_nodes() -> Iterator[tuple[str, dict[str, str]]]:
                 if node.poll() is not None:
                     raise RuntimeError(f"a Ray node did not start:\n{log.read_text()}")
                 time.sleep(0.1)
-        yield address, environment
+        yield inside, environment
+
+
+def announced_worker(driver: "subprocess.Popen[bytes]") -> int:
+    """Read a training run's log as far as its first worker's process id."""
+    found = (re.search(rb"worker 1 is on .*process (\d+)", line) for line in driver.stderr)
+    return int(next(filter(None, found))[1])

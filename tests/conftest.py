@@ -12,6 +12,7 @@ from rbmlm_proto.v1.scoring_pb2_grpc import ScoringServiceStub
 from support import ROOT, build_cpp, toy_sentences, write_lines
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.register_profile("long", settings.get_profile("seeded"), max_examples=600)
 settings.load_profile("seeded")
 
 

@@ -136,17 +136,19 @@ def ngram_scores(model, sentence, bos=True, eos=True):
     return visible + np.logaddexp(0, x).sum(axis=1)
 
 
-def run(*arguments, **options):
+def run(*arguments, inside=(), **options):
     return subprocess.run(
-        [*COMMAND, *map(str, arguments)], capture_output=True, timeout=240, **options
+        [*inside, *COMMAND, *map(str, arguments)], capture_output=True, timeout=240, **options
     )
 
 
 @contextlib.contextmanager
-def started(*arguments, **options):
+def started(*arguments, inside=(), **options):
     """A command running in its own process, which is gone afterwards."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([*COMMAND, *map(str, arguments)], **(pipes | options)) as process:
+    with subprocess.Popen(
+        [*inside, *COMMAND, *map(str, arguments)], **(pipes | options)
+    ) as process:
         try:
             yield process
         finally:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rbmlm
-from ray_cluster import two_nodes
+from ray_cluster import HEAD, NoNamespaceError, announced_worker, two_nodes
 from rbmlm_training import encoding, train
 from rbmlm_training.cluster.driver import deal_files
 from rbmlm_training.cluster.merging import Rows, apply_changes, merge, take_changes
@@ -36,8 +36,11 @@ def _ray():
 @pytest.fixture(scope="module")
 def cluster(_ray):
     """The flags and the options of a command that trains on two nodes."""
-    with two_nodes() as (address, environment):
-        yield ["--ray", address, *SMALL], {"env": environment}
+    try:
+        with two_nodes() as (inside, environment):
+            yield ["--ray", HEAD, *SMALL], {"inside": inside, "env": environment}
+    except NoNamespaceError as error:
+        needs(False, f"a network namespace: {error}")
 
 
 def trained(cluster, *arguments, status=0):
@@ -127,7 +130,7 @@ def test_killed_workers_and_drivers_change_nothing(cluster, cli, tmp_path):
 
     arguments += ["-o", tmp_path / "m"]
     with started("train", *cluster[0], *arguments, **cluster[1]) as driver:
-        worker = int(re.search(rb"process (\d+)", driver.stderr.readline())[1])
+        worker = announced_worker(driver)
         wait_until((tmp_path / "m.checkpoint").exists)
         os.kill(worker, signal.SIGKILL)
         assert any(b"worker 1 died" in line for line in driver.stderr)
@@ -144,7 +147,8 @@ def test_killed_workers_and_drivers_change_nothing(cluster, cli, tmp_path):
 def test_a_worker_names_the_bad_line(cluster, tmp_path):
     (tmp_path / "c").write_bytes(b"a b\n" * 100 + b"\xff\n")
     assert re.search(
-        "c:101: .*--encoding", trained(cluster, tmp_path / "c", "-o", tmp_path / "m", status=1)
+        "c, line 101: .*--encoding",
+        trained(cluster, tmp_path / "c", "-o", tmp_path / "m", status=1),
     )
 
 

@@ -1,6 +1,7 @@
 """The model file. docs/model.md describes the format."""
 
 import dataclasses
+from operator import index
 from typing import Any
 
 import numpy as np
@@ -49,15 +50,21 @@ def read_info(path: PathLike) -> ModelInfo:
         return ModelInfo(
             hash=description["hash"],
             format_version=description["version"],
-            order=description["order"],
-            hidden=description["hidden"],
-            vocabulary_sizes=tuple(description["vocabulary_sizes"]),
-            text=TextSettings.from_json(description["text"]),
-            sub_blocks=list(description["sub_blocks"]),
+            order=index(description["order"]),
+            hidden=index(description["hidden"]),
+            vocabulary_sizes=tuple(map(index, description["vocabulary_sizes"])),
+            text=(text := TextSettings.from_json(description["text"])),
+            sub_blocks=[_checked_block(block, text) for block in description["sub_blocks"]],
             training=dict(description["training"]),
         )
     except MALFORMED as error:
         raise MODEL_FILE.damaged(path, f"its description lacks or misstates {error}") from None
+
+
+def _checked_block(block: dict[str, Any], text: TextSettings) -> dict[str, Any]:
+    numbers = {key: index(block[key]) for key in ("factor", "units", "embedding_size")}
+    _require(0 <= numbers["factor"] < max(1, len(text.factors)), "a sub-block's factor")
+    return {"role": str(block["role"]), **numbers}
 
 
 def describe_model(model: Model) -> dict[str, Any]:

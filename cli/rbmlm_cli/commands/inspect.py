@@ -1,5 +1,6 @@
 """`rbmlm info`, `export` and `eval`."""
 
+import contextlib
 import dataclasses
 import json
 from collections.abc import Iterator
@@ -85,7 +86,8 @@ def _summary(model: "ModelInfo") -> Iterator[tuple[str, object]]:
             name if value is True else f"{name}={value}" for name, value in text.items() if value
         ),
     )
-    if "options" in (training := model.training):
+    training = model.training
+    with contextlib.suppress(KeyError, TypeError, ValueError):  # the record is free-form
         yield (
             "trained on",
             "{words:,} words in {sentences:,} sentences".format(**training["corpus"]),

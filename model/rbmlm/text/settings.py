@@ -26,6 +26,8 @@ class TextSettings:
     def __post_init__(self) -> None:
         if self.unicode_form not in ("NFC", "NFKC"):
             raise InputError(f"the Unicode form must be NFC or NFKC, not {self.unicode_form}")
+        if not isinstance(self.tokenize, str | None):
+            raise InputError('tokenize takes a language code, such as "en"')
         if self.factors and self.tokenize:
             raise InputError("--tokenize would split factored tokens; use one or the other")
         if len(set(self.factors)) != len(self.factors) or len(self.factors) > MAX_FACTORS:

@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import logging
 import os
+import secrets
 import site
 import socket
 import tempfile
@@ -15,6 +16,7 @@ from rbmlm.errors import InputError, RbmlmError
 from rbmlm.files import default_cache_dir, usable_cores
 
 _CONNECT_SECONDS = 10
+_LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, on Linux too
 
 
 @contextlib.contextmanager
@@ -26,7 +28,7 @@ def connected(address: str) -> Iterator[Any]:
         if address == "local":
             home = held.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
             variables, options = (
-                private_environment(Path(home)),
+                private_environment(Path(home)) | _LOOPBACK_ONLY,
                 {"num_cpus": usable_cores(), "include_dashboard": False},
             )
         else:
@@ -45,7 +47,7 @@ def connected(address: str) -> Iterator[Any]:
 
 
 def private_environment(home: Path) -> dict[str, str]:
-    """Return the variables under which Ray stays on loopback and calls nobody.
+    """Return the variables under which a new Ray cluster calls nobody and admits no stranger.
 
     Even with usage reports off, Ray's head asks the clouds' metadata services where it runs,
     unless its home folder has a cluster file. So it gets a home of its own.
@@ -53,8 +55,8 @@ def private_environment(home: Path) -> dict[str, str]:
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     return {
         "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this means loopback alone
-        "RAY_BACKEND_LOG_LEVEL": "warning",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(),
         "RBMLM_CACHE_DIR": str(default_cache_dir()),
         "PYTHONUSERBASE": site.getuserbase(),
         "HOME": str(home),

@@ -1,6 +1,5 @@
 """One worker: its share of the corpus, and its copy of the weights. Ray runs it as an actor."""
 
-import dataclasses
 import os
 import socket
 from typing import Any, NamedTuple
@@ -19,6 +18,7 @@ from rbmlm_training.cluster.merging import (
 )
 from rbmlm_training.corpus import encode_corpus
 from rbmlm_training.encoding import Reading, number_text
+from rbmlm_training.kernels.draws import AliasTable
 from rbmlm_training.kernels.weights import Weights
 from rbmlm_training.objectives import Recipe, make_learners
 from rbmlm_training.packing import copy_weights, parameters
@@ -70,12 +70,14 @@ class Shard:
 
     def load(self, recipe: Recipe, weights: Weights) -> None:
         """Start from these weights."""
+        # Ray's arrays are read-only, for which numba would compile every kernel again.
+        weights = weights._replace(
+            units=weights.units.copy(), first_units=weights.first_units.copy()
+        )
         self._base, self._weights = copy_weights(weights), copy_weights(weights)
         self._chains = np.array(recipe.chains)
-        recipe = dataclasses.replace(recipe, chains=self._chains)
-        # Ray's arrays are read-only, for which numba would compile every kernel again.
-        noise = (type(table)._make(map(np.array, table)) for table in recipe.tables)
-        recipe = dataclasses.replace(recipe, tables=tuple(noise))
+        tables = tuple(AliasTable._make(map(np.array, table)) for table in recipe.tables)
+        recipe = Recipe(recipe.options, tables, self._chains)
         learners = make_learners(self._threads, recipe, self._weights)
         self._workers = ThreadWorkers(learners, self._corpus)
 

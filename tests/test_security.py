@@ -1,0 +1,133 @@
+"""TLS, mutual TLS and tokens, with the Python and the C++ client."""
+
+import subprocess
+from types import SimpleNamespace
+
+import pytest
+import trustme
+
+import rbmlm
+from rbmlm_client import Client, ServerError
+from rbmlm_server import Server, listening
+from support import run, serving
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder, ours, theirs = tmp_path_factory.mktemp("tls"), trustme.CA(), trustme.CA()
+    contents = {
+        "ca": ours.cert_pem.bytes(),
+        "other_ca": theirs.cert_pem.bytes(),
+        "token": b"s3cret\r\n",
+        "other_token": b"guess",
+    }
+    for name, authority in (("server", ours), ("client", ours), ("stranger", theirs)):
+        issued = authority.issue_cert("127.0.0.1", "localhost")
+        contents |= {
+            f"{name}_cert": issued.cert_chain_pems[0].bytes(),
+            f"{name}_key": issued.private_key_pem.bytes(),
+        }
+    for name, content in contents.items():
+        (folder / name).write_bytes(content)
+    return SimpleNamespace(**{name: folder / name for name in contents})
+
+
+@pytest.fixture(scope="module")
+def guarded(model_path, files):
+    tls = [
+        "--tls-cert",
+        files.server_cert,
+        "--tls-key",
+        files.server_key,
+        "--tls-client-ca",
+        files.ca,
+    ]
+    with serving(model_path, *tls, "--token-file", files.token) as process:
+        yield process.address
+
+
+RIGHT = {"tls_ca": "ca", "tls_cert": "client_cert", "tls_key": "client_key", "token_file": "token"}
+WRONG = {
+    "no TLS": {"token_file": "token"},
+    "another authority": RIGHT | {"tls_ca": "other_ca"},
+    "no certificate": {"tls_ca": "ca", "token_file": "token"},
+    "a stranger's certificate": RIGHT | {"tls_cert": "stranger_cert", "tls_key": "stranger_key"},
+    "no token": {key: value for key, value in RIGHT.items() if key != "token_file"},
+    "another token": RIGHT | {"token_file": "other_token"},
+}
+
+
+def paths(files, names):
+    return {option: getattr(files, name) for option, name in names.items()}
+
+
+def test_the_right_credentials_score(guarded, files, scorer):
+    flags = [
+        "--tls-ca",
+        files.ca,
+        "--tls-client-cert",
+        files.client_cert,
+        "--tls-client-key",
+        files.client_key,
+    ]
+    result = run("score", "--server", guarded, *flags, "--token-file", files.token, input=b"a\n")
+    assert float(result.stdout) == pytest.approx(scorer.score("a"), abs=1e-6)
+
+
+@pytest.mark.parametrize("case", WRONG)
+def test_wrong_credentials_are_refused(guarded, files, case):
+    with (
+        Client(guarded, retries=0, **paths(files, WRONG[case])) as client,
+        pytest.raises(
+            ServerError, match="token is missing or wrong" if "token" in case else "cannot reach"
+        ),
+    ):
+        client.score("a")
+
+
+@pytest.mark.parametrize("case", ["right", *WRONG])
+def test_the_cpp_client(cpp_query, guarded, files, scorer, case):
+    keys = [
+        f"{key.replace('_', '-')}={path}"
+        for key, path in paths(files, WRONG.get(case, RIGHT)).items()
+    ]
+    result = subprocess.run(
+        [cpp_query, f"address={guarded}", "wait=0", *keys], input=b"a\n", capture_output=True
+    )
+    assert result.returncode == (case != "right"), result.stderr
+    if case == "right":
+        assert float(result.stdout.split()[0]) == pytest.approx(scorer.score("a"), abs=1e-3)
+
+
+def test_tls_alone(model_path, files):
+    with (
+        Server(
+            model_path, "127.0.0.1:0", tls_cert=files.server_cert, tls_key=files.server_key
+        ) as server,
+        Client(server.address, tls_ca=files.ca) as client,
+    ):
+        assert "man" in client
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        ({"tls_cert": "server_cert"}, "give both"),
+        ({"tls_cert": "server_cert", "tls_key": "client_key"}, "its unencrypted key"),
+        ({"tls_client_ca": "token"}, "no PEM certificate"),
+        ({"token_file": "ca"}, "one word"),
+    ],
+)
+def test_bad_files_are_named_before_listening(model_path, files, names, cause):
+    with pytest.raises(rbmlm.InputError, match=cause):
+        Server(model_path, "127.0.0.1:0", **paths(files, names))
+
+
+def test_a_warning_beyond_loopback(model_path, caplog, monkeypatch):
+    addresses = ["127.0.0.1:1", "localhost:1", "[::1]:1", "unix:s", "0.0.0.0:1", "[::]:1"]
+    assert list(map(listening.is_local, addresses)) == [True] * 4 + [False] * 2
+    Server(model_path, "127.0.0.1:0").stop()
+    assert "beyond loopback" not in caplog.text
+    monkeypatch.setattr("rbmlm_server.server.is_local", lambda _: False)
+    Server(model_path, "127.0.0.1:0").stop()
+    assert "beyond loopback" in caplog.text
