@@ -116,7 +116,7 @@ def test_a_full_disk(path, tmp_path, expected):
 def test_compiled_kernels_are_kept_and_checked(path, tmp_path, expected):
     code = (
         "import sys, rbmlm; print(rbmlm.load(sys.argv[1]).score(sys.argv[2]));"
-        "print('numba.np.linalg' in sys.modules)"  # only the compiler imports it
+        "print('numba' in sys.modules)"
     )
 
     def score_and_whether_compiled():

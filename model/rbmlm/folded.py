@@ -9,6 +9,7 @@ from rbmlm.arrays import Doubles, Floats, Ints, aligned_zeros
 from rbmlm.container import Tensors
 from rbmlm.folding import fold
 from rbmlm.interface import window_counts
+from rbmlm.jit import for_fixed_types
 from rbmlm.kernels.decoding import extend_states
 from rbmlm.kernels.scoring import Tables, score_sentences
 from rbmlm.kernels.words import WordIndex, encode_lines
@@ -59,6 +60,8 @@ class FoldedModel:
             self.first_rows[-1] + np.arange(self.factors) - self.first_rows[:-1]
         ).astype(np.int32)
         self._columns = np.array(columns, np.int64)
+        self._encode_lines = for_fixed_types(encode_lines)
+        self._score_sentences = for_fixed_types(score_sentences)
 
     @classmethod
     def from_model(cls, model: Model) -> "FoldedModel":
@@ -81,7 +84,7 @@ class FoldedModel:
         count = count_lines(lines)
         lengths, unknown_counts = np.empty(count, np.int32), np.empty(count, np.int32)
         text = np.frombuffer(lines, np.uint8)
-        written = encode_lines(
+        written = self._encode_lines(
             self.index,
             self.first_rows,
             self._columns,
@@ -104,7 +107,8 @@ class FoldedModel:
         ngram_scores = _NO_SCORES
         if details:
             ngram_scores = np.empty(window_counts(lengths, self.order, bos, eos).sum())
-        score_sentences(self.tables, ids, lengths, bos, eos, padded, totals, ngram_scores)
+        ids, lengths = np.ascontiguousarray(ids), np.ascontiguousarray(lengths)
+        self._score_sentences(self.tables, ids, lengths, bos, eos, padded, totals, ngram_scores)
         return totals, ngram_scores
 
     def padded(self, tokens: Ints) -> Ints:

@@ -6,18 +6,13 @@ take a flat index into a C-contiguous array, and check no bounds.
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
-from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
 
-from rbmlm.arrays import LANES, Bytes, Floats
-from rbmlm.jit import inlined
+from rbmlm.arrays import Bytes, Floats
+from rbmlm.jit import inlined, instruction
 
 
 class Vector(Protocol):
@@ -29,174 +24,21 @@ class Vector(Protocol):
     def __truediv__(self, other: Vector) -> Vector: ...
 
 
-class _VectorType(types.Type):  # type: ignore[misc]
-    def __init__(self) -> None:
-        super().__init__(name=f"float32x{LANES}")
-
-
-_VECTOR = _VectorType()
-_I32, _I64, _F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
-_FLOATS, _INTS = ir.VectorType(_F32, LANES), ir.VectorType(_I32, LANES)
-_MANTISSA_BITS = 23
-_EXPONENT_BIAS = 127
-
-
-@register_model(_VectorType)
-class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _FLOATS)
-
-
-def _instruction(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Make an intrinsic of a function that emits LLVM. A parameter of None is an array's data."""
-
-    def define(emit: Callable[..., Any]) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            operands = [
-                context.make_array(actual)(context, builder, value).data if not wanted else value
-                for wanted, actual, value in zip(parameters, signature.args, values, strict=True)
-            ]
-            return emit(builder, *operands)
-
-        def typed(*actual: Any) -> Any:
-            chosen = (wanted or given for wanted, given in zip(parameters, actual, strict=True))
-            return result(*chosen), generate
-
-        # numba reads the number of arguments from the definition.
-        definitions: list[Callable[..., Any]] = [
-            lambda _, a: typed(a),
-            lambda _, a, b: typed(a, b),
-            lambda _, a, b, c: typed(a, b, c),
-        ]
-        return intrinsic(definitions[len(parameters) - 1])
-
-    return define
-
-
-def _address(builder: Any, data: Any, index: Any, pointee: Any) -> Any:
-    return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
-
-
-def _call(builder: Any, name: str, result: Any, *operands: Any, **flags: Any) -> Any:
-    signature = ir.FunctionType(result, [operand.type for operand in operands])
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, signature, name), operands, **flags
-    )
-
-
-def _each(number: int) -> Any:
-    return ir.Constant(_INTS, [number] * LANES)
-
-
-@_instruction(_VECTOR, None, types.intp)
-def _load(builder: Any, data: Any, index: Any) -> Any:
-    return builder.load(_address(builder, data, index, _FLOATS), align=4)
-
-
-@_instruction(types.none, None, types.intp, _VECTOR)
-def _store(builder: Any, data: Any, index: Any, vector: Any) -> Any:
-    builder.store(vector, _address(builder, data, index, _FLOATS), align=4)
-    return ir.Constant(cgutils.voidptr_t, None)
-
-
-@_instruction(types.uint64, None, types.intp)
-def _load_eight(builder: Any, data: Any, index: Any) -> Any:
-    return builder.load(_address(builder, data, index, _I64), align=1)
-
-
-@_instruction(types.none, None, types.intp)
-def _prefetch(builder: Any, data: Any, index: Any) -> Any:
-    address = _address(builder, data, index, ir.IntType(8))
-    _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
-    return ir.Constant(cgutils.voidptr_t, None)
-
-
-@_instruction(types.intp, types.uint64)
-def _trailing_zeros(builder: Any, bits: Any) -> Any:
-    return builder.cttz(bits, ir.IntType(1)(0))
-
-
-@_instruction(_VECTOR, types.float32)
-def _splat(builder: Any, number: Any) -> Any:
-    first = builder.insert_element(ir.Constant(_FLOATS, None), number, _I32(0))
-    return builder.shuffle_vector(first, first, _each(0))
-
-
-@_instruction(_VECTOR, _VECTOR, _VECTOR)
-def _minimum(builder: Any, left: Any, right: Any) -> Any:
-    return builder.select(builder.fcmp_ordered("<", right, left), right, left)
-
-
-@_instruction(_VECTOR, _VECTOR, _VECTOR)
-def _maximum(builder: Any, left: Any, right: Any) -> Any:
-    return builder.select(builder.fcmp_ordered(">", right, left), right, left)
-
-
-def _reduction(name: str, neutral: float) -> Any:
-    def emit(builder: Any, vector: Any) -> Any:
-        function = f"llvm.vector.reduce.{name}.v{LANES}f32"
-        return _call(builder, function, _F32, _F32(neutral), vector, fastmath=("reassoc",))
-
-    return _instruction(types.float32, _VECTOR)(emit)
-
-
-@_instruction(_VECTOR, _VECTOR)
-def _mantissa(builder: Any, vector: Any) -> Any:
-    fraction = builder.and_(builder.bitcast(vector, _INTS), _each((1 << _MANTISSA_BITS) - 1))
-    return builder.bitcast(builder.or_(fraction, _each(_EXPONENT_BIAS << _MANTISSA_BITS)), _FLOATS)
-
-
-@_instruction(_VECTOR, _VECTOR, _VECTOR)
-def _add_exponents(builder: Any, counters: Any, vector: Any) -> Any:
-    """The counters are int32 lanes that travel in a float vector."""
-    biased = builder.lshr(builder.bitcast(vector, _INTS), _each(_MANTISSA_BITS))
-    exponents = builder.sub(biased, _each(_EXPONENT_BIAS))
-    return builder.bitcast(builder.add(builder.bitcast(counters, _INTS), exponents), _FLOATS)
-
-
-@_instruction(types.int32, _VECTOR)
-def _sum_exponents(builder: Any, counters: Any) -> Any:
-    name = f"llvm.vector.reduce.add.v{LANES}i32"
-    return _call(builder, name, _I32, builder.bitcast(counters, _INTS))
-
-
-@_instruction(_VECTOR, _VECTOR)
-def _round(builder: Any, vector: Any) -> Any:
-    return _call(builder, f"llvm.rint.v{LANES}f32", _FLOATS, vector)
-
-
-@_instruction(_VECTOR, _VECTOR)
-def _power_of_two(builder: Any, whole: Any) -> Any:
-    biased = builder.add(builder.fptosi(whole, _INTS), _each(_EXPONENT_BIAS))
-    return builder.bitcast(builder.shl(biased, _each(_MANTISSA_BITS)), _FLOATS)
-
-
-def _define_operator(opcode: str, *functions: Callable[[Any, Any], Any]) -> None:
-    def emit(builder: Any, left: Any, right: Any) -> Any:
-        return getattr(builder, opcode)(left, right, flags=("contract",))
-
-    apply = _instruction(_VECTOR, _VECTOR, _VECTOR)(emit)
-    for function in functions:
-        overload(function, jit_options={"forceinline": True}, strict=False)(
-            lambda a, b: (lambda a, b: apply(a, b)) if a == b == _VECTOR else None
-        )
-
-
-_define_operator("fadd", operator.add, operator.iadd)
-_define_operator("fsub", operator.sub, operator.isub)
-_define_operator("fmul", operator.mul, operator.imul)
-_define_operator("fdiv", operator.truediv)
-
-load: Callable[[Floats, int], Vector] = _load
-store: Callable[[Floats, int, Vector], None] = _store
-load_eight: Callable[[Bytes, int], np.uint64] = _load_eight
-prefetch: Callable[[Any, int], None] = _prefetch
-trailing_zeros: Callable[[np.uint64], int] = _trailing_zeros
-splat: Callable[[float], Vector] = _splat
-minimum: Callable[[Vector, Vector], Vector] = _minimum
-maximum: Callable[[Vector, Vector], Vector] = _maximum
-lane_sum: Callable[[Vector], float] = _reduction("fadd", -0.0)
-lane_product: Callable[[Vector], float] = _reduction("fmul", 1.0)
+load: Callable[[Floats, int], Vector] = instruction("load")
+store: Callable[[Floats, int, Vector], None] = instruction("store")
+load_eight: Callable[[Bytes, int], np.uint64] = instruction("load_eight")
+prefetch: Callable[[Any, int], None] = instruction("prefetch")
+trailing_zeros: Callable[[np.uint64], int] = instruction("trailing_zeros")
+splat: Callable[[float], Vector] = instruction("splat")
+minimum: Callable[[Vector, Vector], Vector] = instruction("minimum")
+maximum: Callable[[Vector, Vector], Vector] = instruction("maximum")
+lane_sum: Callable[[Vector], float] = instruction("lane_sum")
+lane_product: Callable[[Vector], float] = instruction("lane_product")
+_mantissa: Callable[[Vector], Vector] = instruction("mantissa")
+_add_exponents: Callable[[Vector, Vector], Vector] = instruction("add_exponents")
+_sum_exponents: Callable[[Vector], int] = instruction("sum_exponents")
+_nearest: Callable[[Vector], Vector] = instruction("nearest")
+_power_of_two: Callable[[Vector], Vector] = instruction("power_of_two")
 
 _LN2 = float(np.log(2))
 
@@ -221,7 +63,7 @@ def log_of_product(mantissas: Vector, exponents: Vector) -> float:
 def exp(x: Vector, bound: float) -> Vector:
     """Return e^x to about six digits, with x clipped to ±bound, which is at most 87."""
     x = maximum(minimum(x, splat(bound)), splat(-bound))
-    twos = _round(x * splat(1 / _LN2))
+    twos = _nearest(x * splat(1 / _LN2))
     rest = x - twos * splat(_LN2)
     series = splat(1 / 24) + rest * (splat(1 / 120) + rest * splat(1 / 720))
     series = splat(1) + rest * (
