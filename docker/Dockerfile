@@ -5,9 +5,9 @@ ARG BASE=python:3.12-slim-bookworm
 FROM ${BASE} AS build
 RUN python3 -m venv /opt/rbmlm
 COPY . /src
-RUN /opt/rbmlm/bin/pip install --no-cache-dir --constraint /src/requirements.lock /src
-# These kernels fit the building machine's CPU. On another, the server compiles its own in /cache.
-RUN RBMLM_KERNEL_DIR=/opt/rbmlm/kernels /opt/rbmlm/bin/rbmlm cache --compile
+# The kernels fit the building machine's CPU. On another, the server compiles its own in /cache.
+RUN /opt/rbmlm/bin/pip install --no-cache-dir --constraint /src/requirements.lock /src \
+    && RBMLM_KERNEL_DIR=/opt/rbmlm/kernels /opt/rbmlm/bin/rbmlm cache --compile
 
 FROM ${BASE}
 COPY --from=build /opt/rbmlm /opt/rbmlm

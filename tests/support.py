@@ -1,6 +1,7 @@
 """Small models and corpora, and the scoring formula written out independently of the package."""
 
 import contextlib
+import fcntl
 import os
 import random
 import re
@@ -192,10 +193,11 @@ def build_cpp(grpc):
     """Build the C++ client alone, and return its command-line program."""
     folder = ROOT / ".pytest_cache" / f"cpp-grpc-{grpc}"
     needs(shutil.which("cmake"), "CMake")
-    configured = subprocess.run(
-        ["cmake", "-S", ROOT / "client/moses", "-B", folder, f"-DRBMLM_WITH_GRPC={int(grpc)}"],
-        capture_output=True,
-    )
-    needs(configured.returncode == 0, "the C++ client's libraries: see docs/moses.md")
-    subprocess.run(["cmake", "--build", folder, "--parallel", "2"], check=True)
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # other test processes share the build
+        options = [f"-DRBMLM_WITH_GRPC={int(grpc)}", "-S", ROOT / "client/moses", "-B", folder]
+        configured = subprocess.run(["cmake", *options], capture_output=True)
+        needs(configured.returncode == 0, "the C++ client's libraries: see docs/moses.md")
+        subprocess.run(["cmake", "--build", folder, "--parallel", "2"], check=True)
     return folder / "rbmlm-query"

@@ -113,4 +113,4 @@ def _types_of(value: Any) -> Hashable:
         return value.dtype, value.ndim, layout, flags.writeable
     if isinstance(value, tuple):
         return type(value), *map(_types_of, value)
-    return (type(value),)
+    return cast(Hashable, type(value))
