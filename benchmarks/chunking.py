@@ -1,5 +1,6 @@
 """CoNLL-2000 chunking with a CRF, after Dahl, Adams and Larochelle (2012)."""
 
+import functools
 import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -16,9 +17,10 @@ FLAGS = (
     "--order 3 --hidden 96 --embedding-size 32 --classes 0 --edit-weight 0 "
     "--learning-rate 0.05 --lowercase --fold-digits"
 )
-PENALTIES = (0.0001, 0.3, 1.2, 2.4, 3.2)
-SCALES = (0.1, 0.3, 1.0)
-EPOCHS = 25
+PENALTIES = (0.0001, 0.03, 0.1, 0.3, 1.2, 2.4, 3.2)
+SCALES = (0.01, 0.03, 0.1, 0.3, 1.0)
+FIRST_GUESS = 0.1, 0.3  # scale and penalty
+EPOCHS = 20
 HELD_OUT = 1000
 WORD, TAG, CHUNK = range(3)
 # Turian, Ratinov and Bengio's templates, as (column, first offset, length).
@@ -59,10 +61,17 @@ class Experiment:
 
     def __init__(self, training: list[Sentence], dense: Dense, scale: float, work: Path) -> None:
         self._dense, self._scale, self._path = dense, scale, str(work / "chunker.crf")
-        settings = {"feature.possible_states": 1, "feature.possible_transitions": 1}
-        self._trainer = pycrfsuite.Trainer("l2sgd", settings | {"max_iterations": EPOCHS}, False)
+        settings = {"feature.possible_transitions": 1, "max_iterations": EPOCHS}
+        self._trainer, names = pycrfsuite.Trainer("l2sgd", settings, verbose=False), {}
         for rows in training:
-            self._trainer.append(attributes(rows, dense, scale), [row[CHUNK] for row in rows])
+            items = attributes(rows, dense, scale)
+            self._trainer.append(items, [row[CHUNK] for row in rows])
+            for item in items:
+                names.update(item)
+        # Zero values teach nothing, but give each attribute a weight for every label, as
+        # feature.possible_states would do in many minutes.
+        for label in sorted({row[CHUNK] for rows in training for row in rows}):
+            self._trainer.append([dict.fromkeys(names, 0.0)], [label])
 
     def counts(self, penalty: float, judged: list[Sentence]) -> np.ndarray:
         """Train; then count each sentence's right chunks twice, and its guessed and true ones."""
@@ -82,22 +91,33 @@ def f1(counts: np.ndarray) -> np.ndarray:
     return 100 * counts[..., 0].sum(axis=-1) / counts[..., 1].sum(axis=-1)
 
 
+def climb(grid: Sequence[float], start: float, score: Callable[[float], float]) -> float:
+    """Step down the grid, or else up it, for as long as that helps."""
+    at = grid.index(start)
+    for step in (-1, 1):
+        while 0 <= at + step < len(grid) and score(grid[at + step]) > score(grid[at]):
+            at += step
+    return grid[at]
+
+
 def choose(
-    training: list[Sentence], dense: Dense, scales: Sequence[float], work: Path
+    training: list[Sentence], dense: Dense, scaled: bool, work: Path
 ) -> tuple[float, float, float]:
     """Return validation F1, scale and penalty: first the best scale, and then its best penalty."""
-    results: dict[tuple[float, float], float] = {}
+    experiment = functools.lru_cache(2)(
+        lambda scale: Experiment(training[HELD_OUT:], dense, scale, work)
+    )
 
-    def attempt(scale: float, penalties: Sequence[float]) -> None:
-        experiment = Experiment(training[HELD_OUT:], dense, scale, work)
-        for penalty in penalties:
-            results[scale, penalty] = float(f1(experiment.counts(penalty, training[:HELD_OUT])))
-            print(f"scale {scale}, L2 {penalty}: {results[scale, penalty]:.2f}", file=sys.stderr)
+    @functools.cache
+    def score(scale: float, penalty: float) -> float:
+        result = float(f1(experiment(scale).counts(penalty, training[:HELD_OUT])))
+        print(f"scale {scale}, L2 {penalty}: {result:.2f}", file=sys.stderr)
+        return result
 
-    for scale in scales:
-        attempt(scale, [PENALTIES[2]])
-    attempt(max(results, key=results.get)[0], PENALTIES[:2] + PENALTIES[3:])
-    return max(results.values()), *max(results, key=results.get)
+    scale, penalty = FIRST_GUESS
+    scale = climb(SCALES, scale, lambda each: score(each, penalty)) if scaled else 0
+    penalty = climb(PENALTIES, penalty, functools.partial(score, scale))
+    return score(scale, penalty), scale, penalty
 
 
 def feature_sets(path: Path) -> dict[str, Dense]:
@@ -139,9 +159,7 @@ def rows(data: Path, work: Path) -> Iterator[list[str]]:
     random.Random(0).shuffle(training)
     resampled, baseline = np.random.default_rng(0).choice(len(test), (1000, len(test))), None
     for name, dense in feature_sets(model).items():
-        validation, scale, penalty = choose(
-            training, dense, SCALES if baseline is not None else [0], work
-        )
+        validation, scale, penalty = choose(training, dense, baseline is not None, work)
         counts = Experiment(training, dense, scale, work).counts(penalty, test)
         gain = ""
         if baseline is None:

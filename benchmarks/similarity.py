@@ -10,8 +10,8 @@ from harness import RBMLM, parser_with_data, print_table, run
 
 SIZE, EPOCHS, MIN_COUNT = 64, 5, 3
 FLAGS = (
-    f"--order 5 --hidden 128 --embedding-size {SIZE} --classes 0 --edit-weight 0 "
-    f"--learning-rate 0.05 --min-count {MIN_COUNT} --epochs {EPOCHS} --lowercase --fold-digits"
+    f"--order 5 --hidden 64 --embedding-size {SIZE} --classes 0 --edit-weight 0 "
+    f"--min-count {MIN_COUNT} --epochs {EPOCHS} --lowercase --fold-digits"
 )
 
 

@@ -15,6 +15,7 @@ from rbmlm.text.reader import read_lines
 from rbmlm_training import induce_classes, train
 
 SMALL = {"order": 4, "hidden": 32, "classes": [0], "edit_weight": 0}
+GROWTH_FLAGS = "--epochs 1 --order 5 --hidden 32 --classes 50"
 
 
 def epoch_rate(corpus: Path, **settings: Any) -> float:
@@ -104,7 +105,7 @@ def sampler_costs(folder: Path) -> Iterator[list[str]]:
 
 
 def growth(folder: Path) -> Iterator[list[str]]:
-    """Yield the time and peak private memory of a whole one-epoch run with default settings."""
+    """Yield the time and peak private memory of a whole one-epoch run."""
     text = zipf_corpus(folder / "zipf", 100_000, 2_000_000).read_bytes()
     for copies in (5, 50):
         with open(folder / "large", "wb") as file:
@@ -117,10 +118,7 @@ def growth(folder: Path) -> Iterator[list[str]]:
             folder / "large",
             "-o",
             folder / "large.rbm",
-            "--epochs",
-            "1",
-            "--order",
-            "5",
+            *GROWTH_FLAGS.split(),
         ]
         with subprocess.Popen(command) as process:
             while process.poll() is None:

@@ -1,5 +1,6 @@
 """Feature weights, in the form of moses.ini's `[weight]` section."""
 
+import re
 from dataclasses import dataclass, field
 
 from rbmlm.errors import InputError
@@ -29,10 +30,9 @@ class FeatureWeights:
         section = "[weight]"
         for number, line in enumerate(map(str.strip, read_lines(path, encoding)), 1):
             try:
-                if (
-                    line.startswith(_VERSION_MARK)
-                    and int(line[len(_VERSION_MARK) :]) > WEIGHTS_VERSION
-                ):
+                if (mark := re.match(rf"{_VERSION_MARK}(\d+)", line)) and int(
+                    mark[1]
+                ) > WEIGHTS_VERSION:
                     raise ValueError("the format is newer than this release reads; upgrade rbmlm")
                 if line.startswith(_DECODER_MARK):
                     _add_line(weights.decoder, line[len(_DECODER_MARK) :])
