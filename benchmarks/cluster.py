@@ -38,7 +38,10 @@ class Trainer:
         ]
         command += [*flags, *(("--ray", HEAD, "--workers", workers) if workers else ())]
         with subprocess.Popen(
-            list(map(str, command)), env=self._environment, stderr=subprocess.PIPE
+            list(map(str, command)),
+            env=self._environment,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.PIPE,
         ) as driver:
             if kill:
                 worker = announced_worker(driver)

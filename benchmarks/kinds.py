@@ -20,7 +20,6 @@ RUNS = [
     f"{SMALL} --edit-weight 0 --classes 0 --embedding-size 32",
     f"{SMALL} --edit-weight 0 --classes 50 --embedding-size 32",
     "--edit-weight 0",
-    "--edit-weight 0 --hidden 256 --negatives 60 --share-negatives 16 --dropout 0.1",
     "",
 ]
 

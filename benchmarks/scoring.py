@@ -1,6 +1,8 @@
 """Scoring speed beside KenLM, on the Penn Treebank's test text."""
 
 import math
+import re
+import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -50,6 +52,17 @@ def textbook(weights: Floats, a: Doubles, b: Floats, ids: Ints, lengths: Ints) -
     return scores
 
 
+def kenlm_query_seconds(binary: Path, text: bytes) -> float:
+    """Return the median time that KenLM's own benchmark reports, without loading."""
+    usage = subprocess.run(["kenlm_benchmark"], capture_output=True).stderr
+    older = b"kenlm_benchmark vocab" in usage  # as in Moses' copy
+    encode, query = (["vocab"], ["query"]) if older else (["-v", "-m"], ["-q", "-t", 1, "-m"])
+    queries = run("kenlm_benchmark", *encode, binary, stdin=text)
+    reports = [run("kenlm_benchmark", *query, binary, stdin=queries) for _ in range(9)]
+    figure = rb"(?:CPU_excluding_load|Excluding load\W+CPU): *([\d.]+)"
+    return float(np.median([float(re.search(figure, report)[1]) for report in reports]))
+
+
 def against_peers(
     folder: Path, model: Path, training: list[str], test: list[str]
 ) -> Iterator[list[str]]:
@@ -77,12 +90,7 @@ def against_peers(
             calls["`kenlm.Model.score` in a loop"] = lambda: [peer.score(line) for line in test]
         times = {name: time / len(ids) for name, time in side_by_side(calls, 21).items()}
     if have("lmplz", "build_binary", "kenlm_benchmark"):
-        queries = run("kenlm_benchmark", "-v", "-m", binary, stdin=text * 10)
-        reports = [
-            run("kenlm_benchmark", "-q", "-t", 1, "-m", binary, stdin=queries) for _ in range(9)
-        ]
-        walls = [float(each.partition(b"\nExcluding load")[2].split()[4]) for each in reports]
-        times["`kenlm_benchmark`"] = float(np.median(walls)) / (10 * len(ids))
+        times["`kenlm_benchmark`"] = kenlm_query_seconds(binary, text * 10) / (10 * len(ids))
     for job, ours, theirs in [
         ("word ids to scores", "ids", "textbook numba loop"),
         ("word ids to scores", "ids", "`kenlm_benchmark`"),

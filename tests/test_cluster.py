@@ -59,7 +59,7 @@ def test_only_changed_rows_travel():
         [[2, 8], [], []],
         [[3], [], []],
     ]
-    apply_changes(base, [merge([part]) for part in parts])
+    apply_changes(base, [merge([part], None) for part in parts])
     for actual, expected in zip(parameters(base), parameters(moved), strict=True):
         np.testing.assert_allclose(actual, expected, atol=1e-6)
 
@@ -70,9 +70,13 @@ def test_equal_moves_are_averaged_and_unrelated_ones_add_up():
         deltas[:, :2], deltas[:, -8] = moves, 1
         return [Rows(np.arange(len(moves)), deltas)]
 
-    (merged,) = merge([rows((2, 0), (2, 0), (2, 0)), rows((2, 0), (0, 3))])
-    assert merged.deltas[:, :2].tolist() == [[2, 0], [2, 3], [2, 0]]
-    assert merged.deltas[:, -8].tolist() == [2, 2, 1]
+    changes, damping = [rows((2, 0), (2, 0), (2, 0)), rows((2, 0), (0, 3))], 2**-0.2
+    (first,) = merge(changes, None)
+    np.testing.assert_allclose(first.deltas[:, :2] / damping, [[2, 0], [2, 3], [2, 0]], rtol=1e-6)
+    (second,) = merge(changes, rows((0, 1), (0, 0), (0, 0), (9, 9)))
+    carried = [[0, 0.9 * (1 - damping / 2)], [0, 0], [0, 0]]
+    np.testing.assert_allclose((second.deltas - first.deltas)[:, :2], carried, atol=1e-6)
+    assert second.deltas[:, -8].tolist() == [2, 2, 1]
 
 
 @pytest.mark.parametrize("block_bytes", [100, 1 << 20])

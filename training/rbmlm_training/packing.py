@@ -68,10 +68,16 @@ def parameters(weights: Weights) -> list[Floats]:
 
 def copy_weights(weights: Weights) -> Weights:
     """Return an aligned copy."""
-    copies = [aligned_zeros(*array.shape) for array in parameters(weights)]
-    for copy, array in zip(copies, parameters(weights), strict=True):
-        copy[...] = array
-    return Weights(*copies, *weights[len(copies) :])  # type: ignore[arg-type]
+    arrays = [aligned_zeros(*array.shape) for array in parameters(weights)]
+    copy = Weights(*arrays, *weights[len(arrays) :])  # type: ignore[arg-type]
+    overwrite(copy, weights)
+    return copy
+
+
+def overwrite(target: Weights, source: Weights) -> None:
+    """Copy the parameters, in place."""
+    for array, values in zip(parameters(target), parameters(source), strict=True):
+        array[...] = values
 
 
 def _tensors(model: Model) -> Iterator[Floats]:

@@ -2,11 +2,8 @@
 
 import contextlib
 import dataclasses
-import functools
 import os
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -15,15 +12,14 @@ from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 from rbmlm.limits import RESERVED_WORDS
 from rbmlm_training.cluster.connection import connected
-from rbmlm_training.cluster.merging import apply_changes, size_in_bytes
+from rbmlm_training.cluster.steps import Steps
 from rbmlm_training.cluster.team import Team
 from rbmlm_training.corpus import Corpus, encode_corpus, token_table, with_text
 from rbmlm_training.encoding import NumberedText, Reading, number_text
 from rbmlm_training.engine import Engine
-from rbmlm_training.kernels.weights import Weights
 from rbmlm_training.objectives import Recipe
 from rbmlm_training.options import DEFAULT_MERGES
-from rbmlm_training.workers import Outcome, Schedule
+from rbmlm_training.workers import Schedule
 
 _MAX_IMBALANCE = 1.1
 
@@ -101,7 +97,7 @@ class RayEngine(Engine):
                 for found in self._numbers
             ],
         )
-        self._size = sum(shard.size for shard in shards)
+        self._sizes = [shard.size for shard in shards]
         sample = np.concatenate([shard.sample for shard in shards])
         return with_text(
             own,
@@ -110,52 +106,4 @@ class RayEngine(Engine):
         )
 
     def schedule(self, local: Schedule, recipe: Recipe) -> Schedule:
-        return _Steps(self._team, recipe, self._size, self._merges)
-
-
-class _Steps(Schedule):
-    """In each step every worker trains; then each merges a part of the rows, for all to take in."""
-
-    def __init__(self, team: Team, recipe: Recipe, size: int, merges: int) -> None:
-        self._team, self._recipe = team, recipe
-        self.size, self.steps, self.layout = size, merges, f"{team.size} workers, {merges} merges"
-        self._merged: list[Any] | None = None  # what the workers' weights lack of the driver's
-
-    def learn(
-        self,
-        weights: Weights,
-        seed: tuple[int, int],
-        steps: range,
-        advance: Callable[[int], object],
-        stop: threading.Event,
-    ) -> list[Outcome]:
-        outcomes = []
-        for step in steps:
-            if stop.is_set():
-                break
-            outcomes.append(self._team.attempt(functools.partial(self._step, weights, seed, step)))
-            advance(self.size // self.steps)
-        return outcomes
-
-    def _step(self, weights: Weights, seed: tuple[int, int], step: int, again: bool) -> Outcome:
-        """The driver's state changes only at the end, so a step that fails can be done afresh."""
-        ray, actors, chains = self._team.ray, self._team.actors, self._recipe.chains
-        if again or self._merged is None:
-            start = ray.put(self._recipe), ray.put(weights)
-            ray.get([actor.load.remote(*start) for actor in actors])
-            self._merged = []
-        arguments = seed, step, self.steps, chains, *self._merged
-        results = [
-            actor.train.options(num_returns=1 + len(actors)).remote(*arguments) for actor in actors
-        ]
-        pending, *parts = zip(*results, strict=True)
-        merged = [actor.merge.remote(*part) for actor, part in zip(actors, parts, strict=True)]
-        reports, changes = ray.get(list(pending)), ray.get(merged)
-
-        apply_changes(weights, changes)
-        self._merged = merged
-        for number, report in enumerate(reports):
-            chains[number :: len(actors)] = report.chains[number :: len(actors)]
-        # Each change goes to one worker, and each merged row to all the others and the driver.
-        sent = sum(report.bytes_sent for report in reports) + len(actors) * size_in_bytes(changes)
-        return Outcome.join(report.outcome for report in reports)._replace(bytes_sent=sent)
+        return Steps(self._team, recipe, self._sizes, self._merges)

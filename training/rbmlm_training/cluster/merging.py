@@ -10,6 +10,8 @@ from rbmlm_training.kernels.weights import SQUARES, Weights
 from rbmlm_training.packing import parameters
 
 _SUMS = SQUARES - LANES  # the column of the Adagrad sums
+_DAMPING = 0.2  # as a power of the number of workers
+_MOMENTUM = 0.9
 _CHUNK_ROWS = 256  # temporaries stay in the processor's cache
 
 
@@ -37,16 +39,19 @@ def take_changes(trained: Weights, base: Weights, parts: int) -> list[Changes]:
     return dealt
 
 
-def merge(changes: Sequence[Changes]) -> Changes:
-    """Merge changes that were all made from the same weights."""
-    return [_merge_rows(each) for each in zip(*changes, strict=True)]
+def merge(changes: Sequence[Changes], before: Changes | None) -> Changes:
+    """Merge changes that were all made from the same weights. `before` is the last merge."""
+    return [
+        _merge_rows(rows, before[number] if before else None)
+        for number, rows in enumerate(zip(*changes, strict=True))
+    ]
 
 
-def _merge_rows(changes: Sequence[Rows]) -> Rows:
-    """Scale each row's sum by Σ|δ|² / |Σδ|², at most 1.
+def _merge_rows(changes: Sequence[Rows], before: Rows | None) -> Rows:
+    """Scale each row's sum down, and carry what that holds back into later steps, as momentum.
 
-    Workers that learned different things about a row add up, as they would in one process. Those
-    that made the same move are averaged, since their sum would overshoot.
+    A plain sum overshoots: workers correct the same errors, in the same row or in different ones.
+    The scale Σ|δ|² / |Σδ|² averages equal moves and adds unrelated ones; damping covers the rest.
     """
     numbers = np.unique(np.concatenate([rows.numbers for rows in changes]))
     total = np.zeros((len(numbers), changes[0].deltas.shape[1]), np.float32)
@@ -57,7 +62,14 @@ def _merge_rows(changes: Sequence[Rows]) -> Rows:
         apart[places] += _squared_lengths(rows.deltas)
     sums, together = total[:, _SUMS].copy(), _squared_lengths(total)
     with np.errstate(all="ignore"):  # the training loop reports weights that have blown up
-        total *= np.where(together > apart, apart / together, 1).astype(np.float32)[:, None]
+        scales = np.where(together > apart, apart / together, 1).astype(np.float32)[:, None]
+        scales *= len(changes) ** -_DAMPING
+        total *= scales
+        if before is not None:
+            _, now, then = np.intersect1d(numbers, before.numbers, True, return_indices=True)
+            for chunk in _chunks(len(now)):
+                carried = _MOMENTUM * (1 - scales[now[chunk]])
+                total[now[chunk]] += carried * before.deltas[then[chunk]]
     total[:, _SUMS] = sums  # all gradients count, so that steps shrink as in one process
     return Rows(numbers, total)
 

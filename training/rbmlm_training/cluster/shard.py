@@ -21,7 +21,7 @@ from rbmlm_training.encoding import Reading, number_text
 from rbmlm_training.kernels.draws import AliasTable
 from rbmlm_training.kernels.weights import Weights
 from rbmlm_training.objectives import Recipe, make_learners
-from rbmlm_training.packing import copy_weights, parameters
+from rbmlm_training.packing import copy_weights, overwrite
 from rbmlm_training.workers import Outcome, Task, ThreadWorkers
 
 
@@ -82,22 +82,29 @@ class Shard:
         self._workers = ThreadWorkers(learners, self._corpus)
 
     def train(
-        self, seed: tuple[int, int], step: int, steps: int, chains: Ints, *merged: Changes
+        self,
+        seed: tuple[int, int],
+        step: int,
+        span: tuple[float, float],
+        chains: Ints,
+        *merged: Changes,
     ) -> list[Any]:
-        """Take in the last step's result and train one step. Return a report, and the changes."""
+        """Take in the last merge, and train on a span of the shuffled shard, from 0 to 1.
+
+        Return a report, and the changes in one part for each worker.
+        """
         apply_changes(self._base, merged)
-        for array, base in zip(parameters(self._weights), parameters(self._base), strict=True):
-            array[...] = base
+        overwrite(self._weights, self._base)
         self._chains[...] = chains
         own = (*seed, self._number)
         shuffled = np.random.default_rng(own).permutation(self._corpus.training_blocks)
-        blocks = np.array_split(shuffled, steps)[step]
+        blocks = shuffled[round(span[0] * len(shuffled)) : round(span[1] * len(shuffled))]
         parts = self._corpus.tasks(blocks) if len(blocks) else []
         tasks = [Task(part, (*own, step, 1 + n)) for n, part in enumerate(parts)]
         outcome = Outcome.join(self._workers.run(self._weights, tasks, learn=True))
         changes = take_changes(self._weights, self._base, self._count)
         return [StepReport(outcome, self._chains, size_in_bytes(changes)), *changes]
 
-    def merge(self, *changes: Changes) -> Changes:
+    def merge(self, before: Changes | None, *changes: Changes) -> Changes:
         """Merge every worker's changes to this worker's part of the rows."""
-        return merge(changes)
+        return merge(changes, before)

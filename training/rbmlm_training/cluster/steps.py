@@ -1,0 +1,96 @@
+"""An epoch on a team: in each step every worker trains, and then merges a part of the rows."""
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from rbmlm_training.cluster.merging import Changes, apply_changes, size_in_bytes
+from rbmlm_training.cluster.team import Team
+from rbmlm_training.kernels.weights import Weights
+from rbmlm_training.objectives import Recipe
+from rbmlm_training.packing import copy_weights, overwrite
+from rbmlm_training.workers import Outcome, Schedule
+
+_WARM_UP_TOKENS = 250_000
+_WARM_UP_SHARE = 0.25  # of a small corpus
+
+
+class Steps(Schedule):
+    """The driver's state changes only at a step's end, so a step that fails is done afresh."""
+
+    def __init__(self, team: Team, recipe: Recipe, sizes: Sequence[int], merges: int) -> None:
+        self._team, self._recipe = team, recipe
+        self.size, self.steps = sum(sizes), 1 + merges
+        self.layout = f"{team.size} workers, {merges} merges"
+        budget = min(_WARM_UP_TOKENS, _WARM_UP_SHARE * self.size)
+        self._warm_up = np.clip((budget - np.cumsum(sizes) + sizes) / sizes, 0, 1).tolist()
+        self._last: Sequence[Changes | None] = [None] * team.size  # the last merge, by part
+        self._shared: list[Any] | None = None  # the same in Ray; None if workers must load anew
+
+    def learn(
+        self,
+        weights: Weights,
+        seed: tuple[int, int],
+        steps: range,
+        advance: Callable[[int], object],
+        stop: threading.Event,
+    ) -> list[Outcome]:
+        outcomes = []
+        for step in steps:
+            if stop.is_set():
+                break
+            work = functools.partial(self._step, step) if step else self._open_epoch
+            outcomes.append(self._team.attempt(functools.partial(work, weights, seed)))
+            advance(self.size // self.steps)
+        return outcomes
+
+    def _open_epoch(self, weights: Weights, seed: tuple[int, int], _: bool) -> Outcome:
+        """Start a run on one worker at a time.
+
+        Copies that start at once give the hidden units different roles, which no merge can join.
+        """
+        self._last, self._shared = [None] * self._team.size, None
+        if seed[1] > 1:
+            return Outcome()
+        ray, outcomes, warmed = self._team.ray, [], copy_weights(weights)
+        for actor, share in zip(self._team.actors, self._warm_up, strict=True):
+            if share:
+                ray.get(actor.load.remote(self._recipe, warmed))
+                report, *changes = ray.get(
+                    actor.train.remote(seed, 0, (0, share), self._recipe.chains)
+                )
+                apply_changes(warmed, changes)
+                outcomes.append(report.outcome)
+        overwrite(weights, warmed)
+        return Outcome.join(outcomes)
+
+    def _step(self, step: int, weights: Weights, seed: tuple[int, int], again: bool) -> Outcome:
+        ray, actors, chains = self._team.ray, self._team.actors, self._recipe.chains
+        if again or self._shared is None:
+            start = ray.put(self._recipe), ray.put(weights)
+            ray.get([actor.load.remote(*start) for actor in actors])
+            last, news = list(self._last), []
+        else:
+            last = news = self._shared
+        results = []
+        for actor, warm_up in zip(actors, self._warm_up, strict=True):
+            edges = np.linspace(warm_up if seed[1] == 1 else 0, 1, self.steps).tolist()
+            train = actor.train.options(num_returns=1 + len(actors))
+            results.append(train.remote(seed, step, edges[step - 1 : step + 1], chains, *news))
+        pending, *parts = zip(*results, strict=True)
+        merged = [
+            actor.merge.remote(before, *part)
+            for actor, before, part in zip(actors, last, parts, strict=True)
+        ]
+        reports, changes = ray.get(list(pending)), ray.get(merged)
+
+        apply_changes(weights, changes)
+        self._last, self._shared = changes, merged
+        for number, report in enumerate(reports):
+            chains[number :: len(actors)] = report.chains[number :: len(actors)]
+        # Each change goes to one worker, and each merged row to all the others and the driver.
+        sent = sum(report.bytes_sent for report in reports) + len(actors) * size_in_bytes(changes)
+        return Outcome.join(report.outcome for report in reports)._replace(bytes_sent=sent)
