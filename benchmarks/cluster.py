@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import rbmlm
 from harness import RBMLM, parser_with_data, print_table, scratch
 from ray_cluster import HEAD, announced_worker, two_nodes
+from rbmlm.modelfile import read_model_and_hash
 from rbmlm_training import evaluate
 
 SPEED_COPIES = 24
@@ -71,6 +71,7 @@ def quality(train: Trainer, ptb: Path) -> Iterator[list[str]]:
         ],
         0.0,
     )
+    known: dict[str, float] = {}  # evaluation is slow, and a failure should not change the model
     for name, workers, kill in [
         ("one process", 0, False),
         ("2 workers", 2, False),
@@ -78,7 +79,10 @@ def quality(train: Trainer, ptb: Path) -> Iterator[list[str]]:
         ("8 workers", 8, False),
     ]:
         words = sum(record["words"] for record in train(workers, *flags, kill=kill))
-        perplexity = evaluate(rbmlm.read_model(train.model), ptb / "valid.txt.gz").pseudo_perplexity
+        model, model_hash = read_model_and_hash(train.model)
+        if model_hash not in known:
+            known[model_hash] = evaluate(model, ptb / "valid.txt.gz").pseudo_perplexity
+        perplexity = known[model_hash]
         alone = alone or perplexity
         yield [name, f"{words:,}", f"{perplexity:.1f}", f"{perplexity / alone - 1:+.1%}"]
 

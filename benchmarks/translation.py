@@ -92,6 +92,7 @@ def rows(folder: Path, work: Path, parts: Sequence[str]) -> Iterator[list[str]]:
             "classes": [classes],
             "epochs": epochs,
             "patience": 0,
+            "proposals": 20,
         }
         name = f"CD-1, {'factored' if classes else 'plain'}, H={hidden}, epochs={epochs}"
         yield row(name, [model(SEEDS[0], **settings)])

@@ -1,5 +1,6 @@
 """Minimum error rate training on a matrix of features."""
 
+import functools
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -12,6 +13,8 @@ from rbmlm_rerank.metrics import Judge
 _MAX_SWEEPS = 30
 _TOLERANCE = 1e-6
 _KICK = 0.25
+_FIRST_NUDGE, _NUDGE_DECAY = 0.15, 0.2
+_WAVE = 2  # nudges at a time, whatever the threads, so that a seed gives one result
 
 
 def best_choice(starts: Longs, scores: Doubles) -> Longs:
@@ -77,7 +80,8 @@ class Search:
     ) -> list[tuple[float, Doubles]]:
         """Return each restart's quality and weights, best first.
 
-        Half of them start far from `start`; the others start near the best of those.
+        Half of them start far from `start`; the others start near the best of those. The winner
+        is then refined by ever smaller nudges, which leaves the rest varied enough to average.
         """
 
         def restart(number: int, centre: Doubles, spread: float) -> tuple[float, Doubles]:
@@ -93,7 +97,13 @@ class Search:
             found += pool.map(
                 lambda n: restart(n, leaders[n % len(leaders)], _KICK), range(half, count)
             )
-        return sorted(found, key=lambda result: -result[0])
+            found.sort(key=lambda result: -result[0])
+            for first in range(count, 2 * count - _WAVE + 1, _WAVE):
+                spread = _FIRST_NUDGE * _NUDGE_DECAY ** ((first - count) / count)
+                nudge = functools.partial(restart, centre=found[0][1], spread=spread)
+                tries = [found[0], *pool.map(nudge, range(first, first + _WAVE))]
+                found[0] = max(tries, key=lambda result: result[0])
+        return found
 
 
 def unit(vector: Doubles) -> Doubles:
