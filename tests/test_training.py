@@ -360,5 +360,5 @@ def test_the_progress_bar_has_rate_and_time_left(corpus, capsys):
 
 
 def test_ptb_reaches_its_pseudo_perplexity(data, tmp_path):
-    model = train(data / "ptb/train.txt.gz", edit_weight=0)
+    model = train(data / "ptb/train.txt.gz", edit_weight=0, hidden=64)  # half the default's time
     assert evaluate(model, data / "ptb/valid.txt.gz").pseudo_perplexity < 72

@@ -18,6 +18,7 @@ from rbmlm.text.settings import TextSettings
 
 MODEL_FILE = Container("model", version=1)
 MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
+_LARGEST = 1e15  # so that folding cannot overflow float32
 
 
 def write_model(model: Model, path: PathLike) -> str:
@@ -58,7 +59,7 @@ def read_info(path: PathLike) -> ModelInfo:
             training=dict(description["training"]),
         )
     except MALFORMED as error:
-        raise MODEL_FILE.damaged(path, f"its description lacks or misstates {error}") from None
+        raise MODEL_FILE.damaged(path, f"its description is wrong ({error})") from None
 
 
 def _checked_block(block: dict[str, Any], text: TextSettings) -> dict[str, Any]:
@@ -172,7 +173,8 @@ def _check_tensor(name: str, tensor: NDArray[Any], dtype: type, shape: tuple[int
         tensor.dtype == dtype and tensor.shape == shape,
         f"{name} must be {np.dtype(dtype)} {shape}, not {tensor.dtype} {tensor.shape}",
     )
-    _require(bool(np.isfinite(tensor).all()), f"NaN or infinity in {name}")
+    in_range = tensor.min(initial=0) > -_LARGEST and tensor.max(initial=0) < _LARGEST
+    _require(bool(in_range), f"NaN, infinity or a number beyond {_LARGEST:g} in {name}")
 
 
 def _require(condition: bool, cause: str) -> None:
