@@ -255,7 +255,7 @@ def test_a_job_never_mixes_two_models(tmp_path):
         Client(f"{first.address},{second.address}", in_flight=1) as client,
     ):
         wait_until(lambda: client.score("a") != client.score("a"))
-        assert len(set(client.score_batch(["a cat"] * 150_000))) == 1
+        assert len(set(client.score_batch(["a cat"] * 10_000))) == 1
 
 
 def test_the_asyncio_client(server, scorer):

@@ -92,7 +92,9 @@ class TrainingOptions:
             return self.learning_rate
         if self.optimizer == "sgd":
             return 0.01
-        return 0.15 if self.objective == "sentence" else 0.1
+        if self.objective == "sentence":
+            return 0.15
+        return 0.3 if self.embedding_size else 1.0
 
 
 def flag(name: str) -> str:
