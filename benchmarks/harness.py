@@ -100,6 +100,18 @@ def private_megabytes(process: int | str = "self") -> float:
     return int((status.partition("RssAnon:")[2] or "0").split()[0]) / 1000  # none once it has ended
 
 
+def peak_megabytes(*command: object) -> float:
+    """Run a command, and return the most private memory that it was seen to hold."""
+    peak = 0.0
+    with subprocess.Popen(list(map(str, command))) as process:
+        while process.poll() is None:
+            peak = max(peak, private_megabytes(process.pid))
+            time.sleep(0.01)
+    if process.returncode:
+        sys.exit(f"{command[0]} failed")
+    return peak
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print Markdown, row by row as they come."""
     print(f"\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)

@@ -1,9 +1,7 @@
 """The speed of `nbest add`, and `nbest tune` beside Moses' mert."""
 
 import re
-import subprocess
 import sys
-import time
 from pathlib import Path
 
 from harness import (
@@ -11,8 +9,8 @@ from harness import (
     have,
     one_core,
     parser_with_data,
+    peak_megabytes,
     print_table,
-    private_megabytes,
     run,
     scratch,
     seconds,
@@ -27,16 +25,6 @@ with open(sys.argv[1]) as lines, open(sys.argv[2], "w") as output:
     for line in lines:
         output.write("|||".join(line.split("|||")))
 """
-
-
-def peak_megabytes(*command: object) -> float:
-    """Run a command, and return the most private memory that it was seen to hold."""
-    peak = 0.0
-    with subprocess.Popen(list(map(str, command))) as process:
-        while process.poll() is None:
-            peak = max(peak, private_megabytes(process.pid))
-            time.sleep(0.01)
-    return peak
 
 
 def adding(work: Path, plain: bytes) -> None:

@@ -2,7 +2,6 @@
 
 import json
 import statistics
-import subprocess
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from harness import RBMLM, parser_with_data, print_table, private_megabytes, scratch, seconds
+from harness import RBMLM, parser_with_data, peak_megabytes, print_table, scratch, seconds
 from rbmlm.text.reader import read_lines
 from rbmlm_training import induce_classes, train
 
@@ -110,22 +109,9 @@ def growth(folder: Path) -> Iterator[list[str]]:
     for copies in (5, 50):
         with open(folder / "large", "wb") as file:
             file.writelines([text] * copies)
-        started, peak = time.perf_counter(), 0.0
-        command = [
-            *RBMLM,
-            "train",
-            "-q",
-            folder / "large",
-            "-o",
-            folder / "large.rbm",
-            *GROWTH_FLAGS.split(),
-        ]
-        with subprocess.Popen(command) as process:
-            while process.poll() is None:
-                peak = max(peak, private_megabytes(process.pid))
-                time.sleep(0.05)
-        if process.returncode:
-            raise SystemExit("training failed")
+        command = [*RBMLM, "train", "-q", folder / "large", "-o", folder / "large.rbm"]
+        started = time.perf_counter()
+        peak = peak_megabytes(*command, *GROWTH_FLAGS.split())
         yield [f"{2 * copies} million", f"{time.perf_counter() - started:.0f}", f"{peak:.0f}"]
 
 
