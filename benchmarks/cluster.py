@@ -10,7 +10,7 @@ from pathlib import Path
 
 from harness import RBMLM, parser_with_data, print_table, scratch
 from ray_cluster import HEAD, announced_worker, two_nodes
-from rbmlm.modelfile import read_model_and_hash
+from rbmlm.storage.model_file import read_model_and_hash
 from rbmlm_training import evaluate
 
 SPEED_COPIES = 24

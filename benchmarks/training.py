@@ -69,9 +69,11 @@ def zipf_corpus(path: Path, vocabulary: int, words: int) -> Path:
 
 def sampler_costs(folder: Path) -> Iterator[list[str]]:
     """Yield the microseconds that CD-1 takes for an n-gram, which is one step at each position."""
-    from rbmlm_training import TrainingOptions, objectives, packing
-    from rbmlm_training.corpus import Sentences
+    from rbmlm_training import TrainingOptions
+    from rbmlm_training.data.corpus import Sentences
     from rbmlm_training.kernels.draws import alias_table
+    from rbmlm_training.objectives.contrastive import ContrastiveLearner
+    from rbmlm_training.parameters.packing import pack
 
     cases = []
     for size in (10_000, 100_000):
@@ -83,13 +85,13 @@ def sampler_costs(folder: Path) -> Iterator[list[str]]:
             **SMALL,
         )
         ranks = 1 / np.arange(1, size + 4)
-        weights = packing.pack(model, np.arange(size + 3, dtype=np.int32)[:, None], 1.0)
+        weights = pack(model, np.arange(size + 3, dtype=np.int32)[:, None], 1.0)
         cases.append((weights, ranks / ranks.sum()))
     generator = np.random.default_rng(0)
 
     def cost(sampler: str, count: int, weights: Any, unigram: Any) -> float:
         no_chains = np.empty((0, 4, 1), np.int32)
-        learner = objectives.ContrastiveLearner(
+        learner = ContrastiveLearner(
             TrainingOptions(sampler=sampler), weights, alias_table(unigram**0.75), no_chains
         )
         tokens = generator.choice(len(unigram), count + 3, p=unigram).astype(np.int32)

@@ -38,6 +38,9 @@ WORDS = [
 NOUNS = ["man", "woman", "dog", "child", "horse", "café"]
 VERBS = ["rides", "sees", "feeds", "follows"]
 ADJECTIVES = ["red", "small", "old", "happy"]
+KINDS = [{}, {"classes": 5}, {"embedding": 4}, {"classes": 5, "embedding": 4}]
+SMALL = {"order": 3, "hidden": 16, "epochs": 2, "threads": 1}
+SMALL_FLAGS = ["--order", 3, "--hidden", 16, "--epochs", 2, "--threads", 1]
 
 
 def toy_sentences(count, seed=0):
@@ -103,6 +106,13 @@ def random_model(
     counts = [generator.integers(100, size=len(each)) for each in vocabularies]
     text = rbmlm.TextSettings(factors=(0, 1) if tags else ())
     return Model(order, vocabularies, blocks, uniform(hidden), offsets, counts, text)
+
+
+def token_words(model):
+    size = len(model.vocabularies[0])
+    return np.stack([np.arange(size) % len(words) for words in model.vocabularies], 1).astype(
+        np.int32
+    )
 
 
 def saved(model, path):

@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import rbmlm
-from rbmlm.modelfile import MODEL_FILE
+from rbmlm.storage.model_file import MODEL_FILE
 from rbmlm_cli.main import main
 from rbmlm_proto.limits import SERVICE_NAME
 from rbmlm_proto.v1 import scoring_pb2 as pb

@@ -22,8 +22,10 @@ def add_command(commands: Commands, name: str, run: Callable[[Arguments], None])
     parser = commands.add_parser(
         name, help=about.partition("\n")[0], description=about, allow_abbrev=False
     )
-    parser.add_argument("-q", "--quiet", action="store_true", help="print only warnings and errors")
-    parser.set_defaults(run=run, parser=parser)
+    quiet = parser.add_argument(
+        "-q", "--quiet", action="store_true", help="print only warnings and errors"
+    )
+    parser.set_defaults(run=run, parser=parser, quiet_flag=quiet)
     return parser
 
 
@@ -48,14 +50,16 @@ def add_encoding(parser: Parser) -> None:
     )
 
 
-def add_threads(parser: Parser, about: str = "default: all cores") -> None:
+def add_threads(parser: Parser, about: str = "default: all cores") -> argparse.Action:
     """Add --threads."""
-    parser.add_argument("--threads", type=whole_number(1, _MAX_THREADS), metavar="T", help=about)
+    return parser.add_argument(
+        "--threads", type=whole_number(1, _MAX_THREADS), metavar="T", help=about
+    )
 
 
-def add_cache_dir(parser: Parser) -> None:
+def add_cache_dir(parser: Parser) -> argparse.Action:
     """Add --cache-dir."""
-    parser.add_argument(
+    return parser.add_argument(
         "--cache-dir", metavar="DIR", help="default: $RBMLM_CACHE_DIR, or ~/.cache/rbmlm"
     )
 
@@ -72,7 +76,7 @@ def add_text_settings(parser: Parser) -> None:
     group = parser.add_argument_group(
         "text settings, which a model remembers", argument_default=argparse.SUPPRESS
     )
-    group.add_argument("--lowercase", action="store_true", help="fold case")
+    group.add_argument("--lowercase", action="store_true", help="lower-case the text")
     group.add_argument("--fold-digits", action="store_true", help="replace each run of digits by #")
     group.add_argument("--unicode-form", choices=["NFC", "NFKC"], help="default: NFC")
     group.add_argument("--tokenize", action="store_true", help="run Moses' tokeniser on raw text")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from rbmlm_cli.arguments import Arguments, Parser, add_cache_dir, from_environment, seconds
 
 if TYPE_CHECKING:
-    from rbmlm.interface import Scorer
+    from rbmlm.api.scorer import Scorer
     from rbmlm_client import Client
 
 
@@ -70,6 +70,6 @@ def open_scorer(arguments: Arguments, model: str | None, server: str | None) -> 
         return client
     if model is None:
         arguments.parser.error("give a MODEL, or --server HOST:PORT")
-    from rbmlm.scorer import load
+    from rbmlm.scoring.local_scorer import load
 
     return load(str(model), getattr(arguments, "cache_dir", None))

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 import grpc
 
-from rbmlm.batches import split_lines
-from rbmlm.interface import ModelInfo, Scores
+from rbmlm.api.batches import split_lines
+from rbmlm.api.values import ModelInfo, Scores
 from rbmlm.text.lines import batch_lines
 from rbmlm_client import messages
 from rbmlm_client.connection import Connection

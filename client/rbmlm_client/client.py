@@ -13,11 +13,12 @@ import numpy as np
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from numpy.typing import ArrayLike
 
+from rbmlm.api.batches import BATCH_BYTES, split_lines
+from rbmlm.api.decoder import Decoder
+from rbmlm.api.scorer import Scorer
+from rbmlm.api.values import ModelInfo, Scores
 from rbmlm.arrays import Floats, Ints
-from rbmlm.batches import BATCH_BYTES, split_lines
-from rbmlm.decoder import Decoder
 from rbmlm.errors import InputError
-from rbmlm.interface import ModelInfo, Scorer, Scores
 from rbmlm_client import messages
 from rbmlm_client.connection import Connection
 from rbmlm_client.decoder import RemoteDecoder

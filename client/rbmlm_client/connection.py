@@ -24,7 +24,7 @@ class Connection:
     model_hash: str = ""  # if set, no other model is accepted
     timeout: float = 60.0  # seconds for each call
     retries: int = MAX_RETRIES  # while the server is unavailable or busy
-    in_flight: int = 4  # batches of one job
+    in_flight: int = 4  # how many of a job's batches are sent before their replies come
     tls: bool = False  # implied by the next three, which name PEM files
     tls_ca: PathLike | None = None
     tls_cert: PathLike | None = None

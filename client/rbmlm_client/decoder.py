@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rbmlm.decoder import Decoder
+from rbmlm.api.decoder import Decoder
 from rbmlm_proto.v1 import scoring_pb2 as pb
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rbmlm.batches import check_lengths, split_ids
-from rbmlm.interface import ModelInfo, Scores, as_whole_numbers
+from rbmlm.api.batches import check_lengths, split_ids
+from rbmlm.api.values import ModelInfo, Scores, as_whole_numbers
 from rbmlm.text.settings import TextSettings
 from rbmlm_proto.v1 import scoring_pb2 as pb
 

@@ -1,47 +1,12 @@
 """Restricted Boltzmann machine language models: the model, its file and its scorer."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from rbmlm.errors import InputError, LimitError, ModelError, RbmlmError
-from rbmlm.lazy import lazy_exports
-
-if TYPE_CHECKING:
-    from rbmlm.decoder import Decoder, Extension, State
-    from rbmlm.interface import Scorer, Scores
-    from rbmlm.model import Model
-    from rbmlm.modelfile import read_model, write_model
-    from rbmlm.scorer import LocalScorer, load
-    from rbmlm.text.settings import TextSettings
-    from rbmlm.vectors import WordVectors
+from rbmlm.compat.aliases import install_aliases, released_names
 
 __version__ = "0.1.0"
-__all__ = [
-    "Decoder",
-    "Extension",
-    "InputError",
-    "LimitError",
-    "LocalScorer",
-    "Model",
-    "ModelError",
-    "RbmlmError",
-    "Scorer",
-    "Scores",
-    "State",
-    "TextSettings",
-    "WordVectors",
-    "load",
-    "read_model",
-    "write_model",
-]
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "decoder": ["Decoder", "Extension", "State"],
-        "interface": ["Scorer", "Scores"],
-        "model": ["Model"],
-        "modelfile": ["read_model", "write_model"],
-        "scorer": ["LocalScorer", "load"],
-        "text.settings": ["TextSettings"],
-        "vectors": ["WordVectors"],
-    },
-)
+
+# __init__.pyi lists the exports. Each loads on first use, so that this import loads no numba.
+_export, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__ = released_names(__name__, _export)
+install_aliases()

@@ -1,7 +1,7 @@
 """Array types and aligned allocation."""
 
 import math
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ Doubles: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int32]
 Longs: TypeAlias = NDArray[np.int64]
 Bits: TypeAlias = NDArray[np.uint64]
+Tensors: TypeAlias = dict[str, NDArray[Any]]
 
 LANES = 16
 ALIGNMENT = 64

@@ -7,7 +7,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
+import platformdirs
+
+from rbmlm.compat.aliases import released_names
 from rbmlm.errors import InputError, RbmlmError
+
+__getattr__ = released_names(__name__)
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -16,14 +21,7 @@ def default_cache_dir() -> Path:
     """Return `$RBMLM_CACHE_DIR`, or the user's cache folder."""
     if chosen := os.environ.get("RBMLM_CACHE_DIR"):
         return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "rbmlm")
-
-
-def usable_cores() -> int:
-    """Return the number of cores that this process may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    return platformdirs.user_cache_path("rbmlm")
 
 
 def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None:

@@ -16,8 +16,8 @@ def windows(ids: Ints, order: int, bos: bool = True, eos: bool = True) -> Ints:
     return ngrams
 
 
-def free_energy(model: Model, ngrams: Ints) -> Doubles:
-    """Return F for n-grams [n, N, factors]."""
+def free_energy(model: Model, ngrams: Ints, hidden_scales: Doubles | float = 1.0) -> Doubles:
+    """Return F for n-grams [n, N, factors], with each hidden unit's term scaled."""
     x = np.tile(model.hidden_bias.astype(np.float64), (len(ngrams), 1))
     visible = np.zeros(len(ngrams))
     for factor in range(len(model.vocabularies)):
@@ -25,5 +25,5 @@ def free_energy(model: Model, ngrams: Ints) -> Doubles:
         for k in range(model.order):
             x += weights[ngrams[:, k, factor], k]
             visible += biases[ngrams[:, k, factor], k]
-    energies: Doubles = -visible - np.logaddexp(0, x).sum(axis=1)
+    energies: Doubles = -visible - (hidden_scales * np.logaddexp(0, x)).sum(axis=1)
     return energies

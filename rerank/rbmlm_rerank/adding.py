@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Protocol
 
+from rbmlm.api.scorer import Scorer
+from rbmlm.api.values import Scores
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
-from rbmlm.interface import Scorer, Scores
 from rbmlm.text.streams import source_name
 from rbmlm_rerank.features import is_sparse, parse_features
 from rbmlm_rerank.formats import SEPARATOR, Block, HypothesisReader, ListFormat, read_list

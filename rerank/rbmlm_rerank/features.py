@@ -24,7 +24,7 @@ def is_number(text: str | bytes) -> bool:
 
 
 def is_sparse(name: str) -> bool:
-    """Moses' rule."""
+    """Say whether a name is a sparse feature's. As in Moses, those hold an underscore."""
     return "_" in name
 
 

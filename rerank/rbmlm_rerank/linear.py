@@ -101,7 +101,7 @@ def explain_totals(
 
 
 def _fit_totals(nbest: NBestList, distances: Doubles) -> dict[str, list[float]]:
-    """Least absolute deviations, by reweighted least squares: the remainder is an outlier."""
+    """Fit by least absolute deviations, so that the few totals with a remainder do not count."""
     columns = tunable_columns(nbest)
     if not columns:
         return {}
@@ -134,3 +134,8 @@ def model_scores(nbest: NBestList, weights: FeatureWeights) -> Doubles:
     if missing and (found := explain_totals(nbest, weights.decoder, weights.values)):
         scores += found[1]
     return scores
+
+
+def unit(vector: Doubles) -> Doubles:
+    """Scale a vector to length 1, unless it is zero."""
+    return vector / (float(np.linalg.norm(vector)) or 1.0)

@@ -8,6 +8,7 @@ import numpy as np
 
 from rbmlm.arrays import Doubles, Longs
 from rbmlm_rerank.kernels.search import best_step, find_changes, pick_best
+from rbmlm_rerank.linear import unit
 from rbmlm_rerank.metrics import Judge
 
 _MAX_SWEEPS = 30
@@ -33,7 +34,7 @@ class Search:
     offsets: Doubles
 
     def _project(self, vector: Doubles) -> Doubles:
-        projected: Doubles = np.einsum("f,fh->h", vector, self.features)  # BLAS would add threads
+        projected: Doubles = np.einsum("f,fh->h", vector, self.features)  # `@` would start threads
         return projected
 
     def quality(self, weights: Doubles) -> float:
@@ -104,8 +105,3 @@ class Search:
                 tries = [found[0], *pool.map(nudge, range(first, first + _WAVE))]
                 found[0] = max(tries, key=lambda result: result[0])
         return found
-
-
-def unit(vector: Doubles) -> Doubles:
-    """Scale a vector to length 1, unless it is zero."""
-    return vector / (float(np.linalg.norm(vector)) or 1.0)

@@ -1,23 +1,24 @@
 """Judge a list's hypotheses against references: BLEU and chrF by sacrebleu, and word error rate."""
 
 import os
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from rbmlm.arrays import Doubles, Longs
+from rbmlm.compat.aliases import released_names
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 from rbmlm.text.reader import read_lines
 from rbmlm.text.streams import source_name
+from rbmlm_rerank.counting import counters
 from rbmlm_rerank.kernels.metrics import BLEU, CHRF, WER, qualities
 from rbmlm_rerank.nbest import NBestList
 
+__getattr__ = released_names(__name__)
+
 _CODES = {"bleu": BLEU, "chrf": CHRF, "wer": WER}
 _ORACLE_PASSES = 3
-
-Counter = Callable[[str], Sequence[int]]
 
 
 class Judge:
@@ -41,7 +42,7 @@ class Judge:
         self.nbest, self.metric, self.code = nbest, metric, _CODES[metric]
         paths = [references] if isinstance(references, str | os.PathLike) else references
         streams = [_read_references(path, nbest, encoding) for path in paths]
-        counter_for = _counters(metric, tokenize, lowercase)
+        counter_for = counters(metric, tokenize, lowercase)
         rows, empty = [], []
         for sentence, alternatives in enumerate(zip(*streams, strict=True)):
             count = counter_for(alternatives)
@@ -130,37 +131,3 @@ def _read_references(path: PathLike, nbest: NBestList, encoding: str) -> list[st
             f"sentences have no hypothesis, pass --sentences {len(lines)}"
         )
     return lines
-
-
-def _counters(metric: str, tokenize: str, lowercase: bool) -> Callable[[Sequence[str]], Counter]:
-    """Return a function from one sentence's references to the counter of its hypotheses."""
-    if metric == "wer":
-        from rapidfuzz.distance import Levenshtein
-
-        def words(text: str) -> list[bytes]:
-            return (text.lower() if lowercase else text).encode().split()
-
-        def edit_counter(references: Sequence[str]) -> Counter:
-            split = list(map(words, references))
-            return lambda text: min(
-                (Levenshtein.distance(words(text), each), len(each)) for each in split
-            )
-
-        return edit_counter
-
-    from sacrebleu.metrics import bleu, chrf
-
-    # sacrebleu has no public way to count many hypotheses against one reference.
-    scorer: Any = (
-        bleu.BLEU(lowercase, tokenize=tokenize)
-        if metric == "bleu"
-        else chrf.CHRF(lowercase=lowercase)
-    )
-
-    def match_counter(references: Sequence[str]) -> Counter:
-        known = scorer._extract_reference_info(list(map(scorer._preprocess_segment, references)))
-        return lambda text: scorer._compute_segment_statistics(
-            scorer._preprocess_segment(text), known
-        )
-
-    return match_counter

@@ -3,8 +3,8 @@
 import numpy as np
 
 from rbmlm.errors import InputError
-from rbmlm.folded import Encoded
-from rbmlm.localdecoder import LocalDecoder
+from rbmlm.scoring.local_decoder import LocalDecoder
+from rbmlm.tables.folded_model import Encoded
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_server.fields import check_batch_size, check_reply_size, checked_ids, checked_lines
 from rbmlm_server.work import Work

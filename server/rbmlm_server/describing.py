@@ -12,7 +12,7 @@ from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_server.fields import checked_lines
 from rbmlm_server.work import Work
 
-_REPLY_BYTES = 1 << 20  # of a stream's replies: within gRPC's default limit
+_REPLY_BYTES = 1 << 20  # for each reply of a stream, to stay within gRPC's default limit
 
 
 def info_reply(work: Work, _: object) -> pb.GetModelInfoResponse:

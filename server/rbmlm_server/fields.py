@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rbmlm.errors import InputError, LimitError
-from rbmlm.folded import Encoded
 from rbmlm.limits import MAX_LINE_BYTES
-from rbmlm.scorer import LocalScorer
+from rbmlm.scoring.local_scorer import LocalScorer
+from rbmlm.tables.folded_model import Encoded
 from rbmlm.text.lines import count_lines, join_lines
 from rbmlm_proto.limits import MAX_BATCH_ITEMS, MAX_MESSAGE_BYTES
 from rbmlm_proto.v1 import scoring_pb2 as pb

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 
 from rbmlm.errors import RbmlmError
 from rbmlm.files import PathLike
-from rbmlm.scorer import LocalScorer, load
-from rbmlm.warmup import warm_up
+from rbmlm.scoring.local_scorer import LocalScorer, load
+from rbmlm.scoring.warm_up import warm_up
 
 _logger = logging.getLogger("rbmlm")
 
@@ -26,7 +26,7 @@ class UnknownHashError(RbmlmError):
 @dataclass
 class _Entry:
     path: PathLike
-    stamp: object  # of the file that was last tried
+    stamp: object  # the identity, size and time of the file that was last loaded or refused
     current: LocalScorer
     # Replaced, never changed in place, so calls read it without a lock.
     retired: dict[str, tuple[LocalScorer, float]] = field(default_factory=dict)

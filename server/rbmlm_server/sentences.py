@@ -4,8 +4,8 @@ import functools
 
 import numpy as np
 
+from rbmlm.analysis.hidden_features import hidden_features
 from rbmlm.errors import InputError
-from rbmlm.hidden import hidden_features
 from rbmlm.limits import UNK
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_server.fields import (

@@ -14,8 +14,9 @@ import prometheus_client
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from rbmlm.cores import usable_cores
 from rbmlm.errors import InputError, RbmlmError
-from rbmlm.files import PathLike, usable_cores
+from rbmlm.files import PathLike
 from rbmlm_proto import secrets
 from rbmlm_proto.addresses import split_address, unix_path
 from rbmlm_proto.limits import (

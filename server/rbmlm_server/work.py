@@ -7,9 +7,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from rbmlm.batches import BATCH_BYTES, BATCH_IDS, map_ahead, split_ids, split_lines
-from rbmlm.folded import Encoded
-from rbmlm.scorer import LocalScorer
+from rbmlm.api.batches import BATCH_BYTES, BATCH_IDS, map_ahead, split_ids, split_lines
+from rbmlm.scoring.local_scorer import LocalScorer
+from rbmlm.tables.folded_model import Encoded
 from rbmlm.text.settings import decode_lines
 
 Item = TypeVar("Item")

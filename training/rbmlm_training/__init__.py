@@ -1,20 +1,9 @@
 """Train rbmlm models, induce word classes, and evaluate."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from rbmlm.lazy import lazy_exports
+from rbmlm.compat.aliases import released_names
 
-if TYPE_CHECKING:
-    from rbmlm_training.evaluation import Evaluation, evaluate
-    from rbmlm_training.options import TrainingOptions
-    from rbmlm_training.run import induce_classes, train
-
-__all__ = ["Evaluation", "TrainingOptions", "evaluate", "induce_classes", "train"]
-__getattr__ = lazy_exports(
-    __name__,
-    {
-        "evaluation": ["Evaluation", "evaluate"],
-        "options": ["TrainingOptions"],
-        "run": ["induce_classes", "train"],
-    },
-)
+# __init__.pyi lists the exports. Each loads on first use, so that this import loads no numba.
+_export, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__getattr__ = released_names(__name__, _export)

@@ -8,15 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from rbmlm.arrays import Ints
+from rbmlm.cores import usable_cores
 from rbmlm.errors import InputError
-from rbmlm.files import PathLike, usable_cores
-from rbmlm.folded import FoldedModel
+from rbmlm.files import PathLike
 from rbmlm.limits import UNK
 from rbmlm.model import Model
+from rbmlm.tables.folded_model import FoldedModel
 from rbmlm.text.reader import read_blocks
 from rbmlm.text.streams import source_name
+from rbmlm_training.data.vocabulary import Lexicon
 from rbmlm_training.kernels.cloze import guess_words
-from rbmlm_training.structure import Lexicon
 
 _MISSING = -1
 

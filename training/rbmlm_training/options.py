@@ -6,6 +6,7 @@ from typing import Any
 
 from rbmlm.errors import InputError, LimitError
 from rbmlm.limits import MAX_HIDDEN, MAX_ORDER, MIN_ORDER
+from rbmlm_training.registry import DEFAULT_OBJECTIVE, OBJECTIVES, objective_class
 
 MAX_CLASSES = 4096
 DEFAULT_CLASSES = (50, 200)
@@ -37,7 +38,7 @@ class TrainingOptions:
         None, int, "keep words seen this often (default: 2, or 1 in a tiny corpus)", (1, 10**12)
     )
 
-    objective: str = _option("sentence", str, "what to fit", ("cd", "pcd", "sentence"))
+    objective: str = _option(DEFAULT_OBJECTIVE, str, "what to fit", tuple(OBJECTIVES))
     negatives: int = _option(15, int, "sentence: replacements for each word", (1, 1000))
     share_negatives: int = _option(
         4, int, "sentence: neighbouring words that share one draw of replacements", (1, 32)
@@ -90,11 +91,7 @@ class TrainingOptions:
         """The learning rate, given or default."""
         if self.learning_rate is not None:
             return self.learning_rate
-        if self.optimizer == "sgd":
-            return 0.01
-        if self.objective == "sentence":
-            return 0.15
-        return 0.3 if self.embedding_size else 1.0
+        return float(objective_class(self.objective)(self).default_rate())
 
 
 def flag(name: str) -> str:

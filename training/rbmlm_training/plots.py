@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from rbmlm.analysis.vectors import WordVectors
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike, atomic_write
 from rbmlm.text.lines import printable
-from rbmlm.vectors import WordVectors
 
 _FORMATS = ("png", "svg", "pdf")
 _DPI = 110
@@ -64,8 +64,8 @@ def draw_word_map(vectors: WordVectors, path: PathLike, count: int = 400, seed: 
         perplexity=min(20, (len(words) - 1) / 3), metric="cosine", init="random", random_state=seed
     )
     points = projection.fit_transform(vectors.vectors[: len(words)])
-    side = max(4.0, 0.55 * len(words) ** 0.5)
-    figure = _figure(1.3 * side, side)
+    inches = max(4.0, 0.55 * len(words) ** 0.5)
+    figure = _figure(1.3 * inches, inches)
     axes = figure.add_axes((0, 0, 1, 1))
     axes.update_datalim(points)
     axes.autoscale_view()

@@ -29,12 +29,16 @@ def sentence_loss(
     inserted: Ints,
     log_q: Floats,
     edit_weight: float,
+    hidden_scales: Doubles | float = 1.0,
 ) -> float:
-    """Return one sentence's loss, given the random tokens of each position."""
+    """Return one sentence's loss, given the random tokens of each position.
+
+    Under dropout, a hidden unit's scale is 0 if it is left out, and else 1 / (1 − dropout).
+    """
 
     def score(sentence: list[int]) -> float:
         ngrams = reference.windows(token_words[sentence], model.order)
-        return -float(reference.free_energy(model, ngrams).sum())
+        return -float(reference.free_energy(model, ngrams, hidden_scales).sum())
 
     def surprise(scores: list[float]) -> float:
         return float(np.logaddexp.reduce(scores) - scores[0])

@@ -11,29 +11,30 @@ from typing import Any
 import numpy as np
 
 import rbmlm
+from rbmlm.cores import usable_cores
 from rbmlm.errors import InputError
-from rbmlm.files import PathLike, check_output, usable_cores
+from rbmlm.files import PathLike, check_output
 from rbmlm.limits import EOS, RESERVED_WORDS
 from rbmlm.model import Model
-from rbmlm.modelfile import read_model_and_hash, write_model
+from rbmlm.storage.model_file import read_model_and_hash, write_model
 from rbmlm.text.streams import check_readable
-from rbmlm_training.adjust import adjusted
-from rbmlm_training.checkpoint import Checkpoint, checkpoint_path, write_checkpoint
-from rbmlm_training.classes import ClassInducer
 from rbmlm_training.cluster.driver import ray_engine
-from rbmlm_training.continuing import inherited_settings, resumed_settings, split_settings
-from rbmlm_training.corpus import build_corpus
-from rbmlm_training.encoding import Reading, number_text
-from rbmlm_training.engine import Engine
-from rbmlm_training.loop import TrainingLoop
-from rbmlm_training.objectives import Recipe, make_learners
+from rbmlm_training.data.class_induction import ClassInducer
+from rbmlm_training.data.corpus import build_corpus
+from rbmlm_training.data.numbering import Reading, number_text
+from rbmlm_training.data.vocabulary import Lexicon, choose_lexicons, count_words, factor_spellings
+from rbmlm_training.data.word_files import read_class_file, read_word_list
+from rbmlm_training.loop.checkpoint import Checkpoint, checkpoint_path, write_checkpoint
+from rbmlm_training.loop.continuing import inherited_settings, resumed_settings, split_settings
+from rbmlm_training.loop.engine import Engine
+from rbmlm_training.loop.epochs import TrainingLoop
+from rbmlm_training.loop.reports import Reporter
+from rbmlm_training.loop.state import TrainingState
+from rbmlm_training.loop.workers import ThreadWorkers
+from rbmlm_training.objectives.base import Objective
+from rbmlm_training.objectives.recipe import Recipe, make_learners
+from rbmlm_training.parameters.initial import grown_model, new_model
 from rbmlm_training.plots import check_plot
-from rbmlm_training.reports import Reporter
-from rbmlm_training.state import TrainingState
-from rbmlm_training.structure import Lexicon, choose_lexicons, grown_model, new_model
-from rbmlm_training.vocabulary import count_words, factor_spellings
-from rbmlm_training.wordlists import read_class_file, read_word_list
-from rbmlm_training.workers import ThreadWorkers
 
 _logger = logging.getLogger("rbmlm")
 
@@ -84,6 +85,8 @@ def train(
         base, origin["init_hash"] = read_model_and_hash(init)
         settings = inherited_settings(settings, base)
     options, text = split_settings(settings)
+    objective = Objective.of(options)
+    objective.check()
     if saving and saving.exists() and not resume:
         _logger.warning("%s will be replaced; to go on from it, stop now and add --resume", saving)
     listed = read_word_list(vocab, text, encoding) if vocab else None
@@ -124,7 +127,7 @@ def train(
             start.training = origin
             state = TrainingState.start(start, encoded, options, trained=base is not None)
             del start
-        del checkpoint, base  # each is as large as the model
+        del checkpoint, base  # free them: each is as large as the model
 
         def save() -> None:
             if saving:
@@ -138,7 +141,7 @@ def train(
         )
         TrainingLoop(state, encoded, options, local, schedule, save, reporter, progress).run()
 
-    model = adjusted(state.best, encoded, counts, options.objective)
+    model = objective.finish(state.best, encoded, counts)
     model.training = {
         **model.training,
         "rbmlm_version": rbmlm.__version__,

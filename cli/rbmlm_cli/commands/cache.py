@@ -1,11 +1,15 @@
 """`rbmlm cache`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rbmlm.files import default_cache_dir
+from rbmlm.kernels.disk_cache import kernel_dirs
 from rbmlm.text.lines import printable
-from rbmlm.upkeep import list_caches
 from rbmlm_cli.arguments import Arguments, Commands, add_cache_dir, add_command, whole_number
+
+if TYPE_CHECKING:
+    from rbmlm.storage.pruning import CacheEntry, OldKernels
 
 
 def register(commands: Commands) -> None:
@@ -13,7 +17,9 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "cache", cache)
     add_cache_dir(parser)
     parser.add_argument(
-        "--prune", action="store_true", help="remove the old caches that no process has open"
+        "--prune",
+        action="store_true",
+        help="remove old caches that no process has open, and other versions' old kernels",
     )
     parser.add_argument(
         "--days",
@@ -28,20 +34,31 @@ def register(commands: Commands) -> None:
 
 
 def cache(arguments: Arguments) -> None:
-    """Show the models' caches, and prune old ones."""
+    """Show the models' caches and other versions' compiled kernels, and prune old ones."""
     if arguments.compile:
-        from rbmlm.warmup import compile_ahead
+        from rbmlm.scoring.warm_up import compile_ahead
 
         compile_ahead()
+    from rbmlm.storage.pruning import list_caches, list_old_kernels
+
     folder = Path(arguments.cache_dir or default_cache_dir())
     total = 0
     for entry in list_caches(folder):
-        state = "in use" if entry.in_use else f"idle {entry.idle_days:.0f} days"
-        if arguments.prune and not entry.in_use and entry.idle_days >= arguments.days:
-            entry.remove()
-            state = "removed"
-        else:
-            total += entry.size
-        size = f"{entry.size / 1e6:9,.1f} MB"
-        print(f"{entry.model_hash[:16]}  {size}  {state:<14}{printable(entry.model)}")
+        name, about = entry.model_hash[:16], printable(entry.model)
+        total += _show_or_prune(arguments, entry, entry.in_use, name, about)
+    for root in [folder / "kernels"] if arguments.cache_dir else dict.fromkeys(kernel_dirs()):
+        for kernels in list_old_kernels(root):
+            total += _show_or_prune(arguments, kernels, False, "old kernels", str(kernels.path))
     print(f"{total / 1e6:,.1f} MB in {folder}")
+
+
+def _show_or_prune(
+    arguments: Arguments, entry: "CacheEntry | OldKernels", in_use: bool, name: str, about: str
+) -> int:
+    """Print an entry's line, and return the bytes that it still takes."""
+    state, kept = "in use" if in_use else f"idle {entry.idle_days:.0f} days", entry.size
+    if arguments.prune and not in_use and entry.idle_days >= arguments.days:
+        entry.remove()
+        state, kept = "removed", 0
+    print(f"{name:<16}  {entry.size / 1e6:9,.1f} MB  {state:<14}{about}")
+    return kept

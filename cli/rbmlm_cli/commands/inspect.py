@@ -17,7 +17,7 @@ from rbmlm_cli.arguments import (
 from rbmlm_cli.scorers import add_connection, open_scorer
 
 if TYPE_CHECKING:
-    from rbmlm.interface import ModelInfo
+    from rbmlm.api.values import ModelInfo
 
 
 def register(commands: Commands) -> None:
@@ -49,7 +49,7 @@ def register(commands: Commands) -> None:
 
 def info(arguments: Arguments) -> None:
     """Describe a model, and how it was trained."""
-    from rbmlm.modelfile import read_info
+    from rbmlm.storage.model_file import read_info
 
     if (arguments.model is None) == (arguments.server is None):
         arguments.parser.error("give either a MODEL or --server HOST:PORT")
@@ -101,9 +101,9 @@ def _summary(model: "ModelInfo") -> Iterator[tuple[str, object]]:
 
 def export(arguments: Arguments) -> None:
     """Write a model in a form that other programs read."""
-    from rbmlm import export as formats
-    from rbmlm.modelfile import read_model_and_hash
-    from rbmlm.vectors import WordVectors
+    from rbmlm.analysis.vectors import WordVectors
+    from rbmlm.storage import export as formats
+    from rbmlm.storage.model_file import read_model_and_hash
 
     outputs = [path for path in (arguments.npz, arguments.rows, arguments.word2vec) if path]
     if not outputs:

@@ -16,7 +16,7 @@ from rbmlm_cli.arguments import (
 from rbmlm_cli.scorers import add_model_and_file, scorer_and_file
 
 if TYPE_CHECKING:
-    from rbmlm.interface import ModelInfo, Scores
+    from rbmlm.api.values import ModelInfo, Scores
 
 
 def register(commands: Commands) -> None:

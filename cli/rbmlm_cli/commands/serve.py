@@ -7,6 +7,7 @@ import queue
 import re
 import signal
 from pathlib import Path
+from typing import Any
 
 from rbmlm.errors import RbmlmError
 from rbmlm_cli.arguments import (
@@ -43,7 +44,11 @@ def register(commands: Commands) -> None:
     """Add the subcommands."""
     parser = add_command(commands, "serve", serve)
     parser.epilog = "Every option is also a variable, such as RBMLM_MODEL or RBMLM_MAX_CALLS."
-    add, default = parser.add_argument, " (default: %(default)s)"
+    default, actions = " (default: %(default)s)", [parser.get_default("quiet_flag")]
+
+    def add(name: str, **details: Any) -> None:
+        actions.append(parser.add_argument(name, **details))
+
     add(
         "model",
         nargs="*",
@@ -57,8 +62,8 @@ def register(commands: Commands) -> None:
         metavar="HOST:PORT",
         help="or unix:PATH; port 0 takes a free one" + default,
     )
-    add_threads(parser, "threads that share large batches (default: all cores)")
-    add_cache_dir(parser)
+    actions.append(add_threads(parser, "threads that share large batches (default: all cores)"))
+    actions.append(add_cache_dir(parser))
     add(
         "--max-calls",
         type=whole_number(1, 10_000),
@@ -79,7 +84,7 @@ def register(commands: Commands) -> None:
     add("--token-file", metavar="FILE", help="require this bearer token")
     add("--metrics-listen", metavar="HOST:PORT", help="serve Prometheus metrics over HTTP")
     add("--log-format", choices=list(FORMATTERS), default="text")
-    from_environment(parser, [action for action in parser._actions if action.dest != "help"])
+    from_environment(parser, actions)
 
     parser = add_command(commands, "health", health)
     about = "default: where RBMLM_LISTEN says, or " + DEFAULT_ADDRESS

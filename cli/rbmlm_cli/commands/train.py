@@ -106,7 +106,7 @@ def train(arguments: Arguments) -> None:
     settings = {name: getattr(arguments, name) for name in names if name in arguments}
     TrainingOptions(**settings)  # refuses bad values before the slow imports
     import rbmlm_training
-    from rbmlm_training.checkpoint import checkpoint_path
+    from rbmlm_training.loop.checkpoint import checkpoint_path
 
     try:
         rbmlm_training.train(
@@ -140,7 +140,7 @@ def classes(arguments: Arguments) -> None:
     """Induce word classes, and write them as mkcls does."""
     check_output(arguments.output, arguments.corpus)
     from rbmlm_training import induce_classes
-    from rbmlm_training.wordlists import write_class_file
+    from rbmlm_training.data.word_files import write_class_file
 
     induced = induce_classes(
         arguments.corpus,

@@ -19,7 +19,7 @@ from rbmlm_cli.arguments import (
 )
 
 if TYPE_CHECKING:
-    from rbmlm.gaps import WordFit
+    from rbmlm.analysis.gaps import WordFit
 
 _COLOURS = ((0.05, "32"), (0.002, "33"), (0.0, "31"))  # green, yellow and red, by probability
 

@@ -1,8 +1,9 @@
 """Extend decoder states by phrases."""
 
 from rbmlm.arrays import Doubles, Ints
-from rbmlm.jit import inlined, kernel
-from rbmlm.kernels.scoring import Tables, sum_windows
+from rbmlm.kernels.jit import inlined, kernel
+from rbmlm.kernels.rows import Tables
+from rbmlm.kernels.scoring import sum_windows
 from rbmlm.limits import BOS, EOS
 
 
@@ -10,7 +11,7 @@ from rbmlm.limits import BOS, EOS
 def _look_ahead(tables: Tables, state: Ints, mean_ids: Ints, scratch: Ints) -> float:
     """Score the windows that start in a state, with mean words after it."""
     factors = len(mean_ids)
-    if state[len(state) - factors] in (BOS, EOS):  # nothing is owed before a sentence, or after
+    if state[len(state) - factors] in (BOS, EOS):  # no look-ahead at a sentence's edges
         return 0.0
     for at in range(len(state)):
         scratch[at], scratch[len(state) + at] = state[at], mean_ids[at % factors]

@@ -1,8 +1,9 @@
 """Score every word of the vocabulary in one place of a sentence."""
 
 from rbmlm.arrays import LANES, Doubles, Floats, Ints
-from rbmlm.jit import kernel
-from rbmlm.kernels.scoring import MAX_REACH, Tables, sum_windows
+from rbmlm.kernels.jit import kernel
+from rbmlm.kernels.rows import MAX_REACH, Tables
+from rbmlm.kernels.scoring import sum_windows
 from rbmlm.kernels.simd import load, log_of_product, multiply_in, splat, store
 
 
@@ -27,7 +28,7 @@ def score_candidates(tables: Tables, around: Ints, context: Floats, scores: Doub
                 reach += tables.sides[cell, 1]
                 for lane in range(0, width, LANES):
                     at = position * width + lane
-                    store(context, at, load(context, at) * load(tables.rows, cell * width + lane))
+                    store(context, at, load(context, at) * tables.load_exp(cell * width + lane))
         widest = max(widest, reach)
 
     for word in range(len(scores)):
@@ -41,6 +42,6 @@ def score_candidates(tables: Tables, around: Ints, context: Floats, scores: Doub
             continue
         mantissas, exponents = splat(1), splat(0)
         for at in range(0, order * width, LANES):
-            odds = load(context, at) * load(tables.rows, word * order * width + at)
+            odds = load(context, at) * tables.load_exp(word * order * width + at)
             mantissas, exponents = multiply_in(mantissas, exponents, splat(1) + odds)
         scores[word] = fixed + visible + log_of_product(mantissas, exponents)

@@ -1,4 +1,4 @@
-"""The LLVM behind `simd`. Only a process that compiles imports this, and numba with it."""
+"""The LLVM behind `simd`, through numba's extension interface."""
 
 import operator
 from collections.abc import Callable
@@ -6,7 +6,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 from rbmlm.arrays import LANES
@@ -20,6 +19,7 @@ class _VectorType(types.Type):  # type: ignore[misc]
 _VECTOR = _VectorType()
 _I32, _I64, _F32 = ir.IntType(32), ir.IntType(64), ir.FloatType()
 _FLOATS, _INTS = ir.VectorType(_F32, LANES), ir.VectorType(_I32, LANES)
+_NONE = ir.Constant(ir.IntType(8).as_pointer(), None)  # how compiled code returns None
 _MANTISSA_BITS = 23
 _EXPONENT_BIAS = 127
 
@@ -62,9 +62,8 @@ def _address(builder: Any, data: Any, index: Any, pointee: Any) -> Any:
 
 def _call(builder: Any, name: str, result: Any, *operands: Any, **flags: Any) -> Any:
     signature = ir.FunctionType(result, [operand.type for operand in operands])
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, signature, name), operands, **flags
-    )
+    function = builder.module.globals.get(name) or ir.Function(builder.module, signature, name)
+    return builder.call(function, operands, **flags)
 
 
 def _each(number: int) -> Any:
@@ -79,7 +78,7 @@ def load(builder: Any, data: Any, index: Any) -> Any:
 @_instruction(types.none, None, types.intp, _VECTOR)
 def store(builder: Any, data: Any, index: Any, vector: Any) -> Any:
     builder.store(vector, _address(builder, data, index, _FLOATS), align=4)
-    return ir.Constant(cgutils.voidptr_t, None)
+    return _NONE
 
 
 @_instruction(types.uint64, None, types.intp)
@@ -91,7 +90,7 @@ def load_eight(builder: Any, data: Any, index: Any) -> Any:
 def prefetch(builder: Any, data: Any, index: Any) -> Any:
     address = _address(builder, data, index, ir.IntType(8))
     _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _I32(0), _I32(3), _I32(1))
-    return ir.Constant(cgutils.voidptr_t, None)
+    return _NONE
 
 
 @_instruction(types.intp, types.uint64)
@@ -172,3 +171,42 @@ _define_operator("fadd", operator.add, operator.iadd)
 _define_operator("fsub", operator.sub, operator.isub)
 _define_operator("fmul", operator.mul, operator.imul)
 _define_operator("fdiv", operator.truediv)
+
+
+def _item(_: Any, numbers: Any, index: Any) -> Any:
+    """Return numbers[index] of a tuple. numba's way is a branch, which can stop loops unrolling."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = ir.Constant(ir.VectorType(_I64, len(numbers)), None)
+        for at in range(len(numbers)):
+            vector = builder.insert_element(vector, builder.extract_value(values[0], at), _I32(at))
+        return builder.extract_element(vector, values[1])
+
+    return types.uint64(numbers, types.uint64), generate
+
+
+item = intrinsic(_item)
+
+
+def _without_owners(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    if isinstance(kind, types.Array):
+        at = context.data_model_manager[kind].get_field_position("meminfo")
+        return builder.insert_value(value, ir.Constant(value.type.elements[at], None), at)
+    for at, part in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
+        inner = _without_owners(context, builder, part, builder.extract_value(value, at))
+        value = builder.insert_value(value, inner, at)
+    return value
+
+
+def _borrow(_: Any, kind: Any) -> Any:
+    """Return nested tuples with their arrays as `numba.carray` gives them: with no owner.
+
+    The caller holds them for the whole call. Counting their references would otherwise take up to
+    four fifths of a kernel's time.
+    """
+    return kind(kind), lambda context, builder, _, values: _without_owners(
+        context, builder, kind, values[0]
+    )
+
+
+borrowed = intrinsic(_borrow)

@@ -5,32 +5,16 @@ path only multiplies, and takes one log for a whole sentence.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
-from rbmlm.arrays import LANES, Doubles, Floats, Ints
-from rbmlm.jit import inlined, kernel
-from rbmlm.kernels.simd import load, log_of_product, multiply_in, splat
+from rbmlm.arrays import LANES, Doubles, Ints
+from rbmlm.kernels.jit import inlined, kernel
+from rbmlm.kernels.rows import MAX_REACH, Tables
+from rbmlm.kernels.simd import item, load, log_of_product, multiply_in, splat
 from rbmlm.limits import BOS, EOS
 
-# Products of float32 numbers stay normal while their logs stay within this.
-MAX_REACH = 85.0
 _WINDOWS_PER_LOG = 4096
-
-
-class Tables(NamedTuple):
-    """A folded model. A cell is one word at one position: word × N + position."""
-
-    rows: Floats  # [cells, H in whole vectors]: exp(W), or W itself if `in_logs`
-    sides: Doubles  # [cells, 2]: a; and the reach, max_j |W|, with max |b| added at position 0
-    exp_bias: Floats  # [H in whole vectors]: exp(b), zero in the padding
-    bias: Doubles  # [H]: b
-    # [N × factors]: the cell of id 0, for each id of a window. A tuple's length is known when
-    # compiling, so the loops over a window unroll, which doubles the speed.
-    first_cells: tuple[int, ...]
-    order: int
-    in_logs: bool
 
 
 @inlined
@@ -38,20 +22,7 @@ def _safe_softplus_sum(tables: Tables, ids: Ints, at: int) -> float:
     """Score the hidden units of one window in float64, whatever the weights."""
     total = 0.0
     for unit in range(len(tables.bias)):
-        x = tables.bias[unit]
-        product = 1.0
-        for place in range(len(tables.first_cells)):
-            value = float(
-                tables.rows[ids[at + place] * tables.order + tables.first_cells[place], unit]
-            )
-            if tables.in_logs:
-                x += value
-            else:
-                product *= value
-                if place % 8 == 7:  # a ninth factor could leave float64's range
-                    x += math.log(product)
-                    product = 1.0
-        x += math.log(product)
+        x = tables.pre_activation(ids, at, unit)
         total += max(x, 0.0) + math.log1p(math.exp(-abs(x)))
     return total
 
@@ -67,7 +38,7 @@ def sum_windows(tables: Tables, ids: Ints, first: int, count: int, step: int) ->
         at = np.uint64(first + window * step)
         biases = reach = 0.0
         for place in range(span):
-            cell = np.uint64(ids[at + place]) * order + np.uint64(tables.first_cells[place])
+            cell = np.uint64(ids[at + place]) * order + item(tables.first_cells, place)
             biases += tables.sides[cell, 0]
             reach += tables.sides[cell, 1]
         total += biases
@@ -77,8 +48,8 @@ def sum_windows(tables: Tables, ids: Ints, first: int, count: int, step: int) ->
         for lane in range(0, width, LANES):
             odds = load(tables.exp_bias, lane)
             for place in range(span):
-                cell = np.uint64(ids[at + place]) * order + np.uint64(tables.first_cells[place])
-                odds *= load(tables.rows, int(np.int64(cell)) * width + lane)
+                cell = np.uint64(ids[at + place]) * order + item(tables.first_cells, place)
+                odds *= tables.load_exp(int(np.int64(cell)) * width + lane)
             mantissas, exponents = multiply_in(mantissas, exponents, splat(1) + odds)
         if window % _WINDOWS_PER_LOG == _WINDOWS_PER_LOG - 1:
             total += log_of_product(mantissas, exponents)

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from rbmlm.arrays import Bytes, Floats
-from rbmlm.jit import inlined, instruction
+from rbmlm.kernels.jit import inlined, instruction
 
 
 class Vector(Protocol):
@@ -28,6 +28,7 @@ load: Callable[[Floats, int], Vector] = instruction("load")
 store: Callable[[Floats, int, Vector], None] = instruction("store")
 load_eight: Callable[[Bytes, int], np.uint64] = instruction("load_eight")
 prefetch: Callable[[Any, int], None] = instruction("prefetch")
+item: Callable[[tuple[int, ...], int], np.uint64] = instruction("item")
 trailing_zeros: Callable[[np.uint64], int] = instruction("trailing_zeros")
 splat: Callable[[float], Vector] = instruction("splat")
 minimum: Callable[[Vector, Vector], Vector] = instruction("minimum")

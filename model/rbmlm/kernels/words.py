@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rbmlm.arrays import Bits, Bytes, Ints, Longs
-from rbmlm.jit import inlined, kernel
+from rbmlm.kernels.jit import inlined, kernel
 from rbmlm.kernels.simd import load_eight, trailing_zeros
 from rbmlm.limits import BOS, EOS, UNK
 
@@ -28,6 +28,12 @@ class WordIndex(NamedTuple):
     slots: Bits  # [2^n, 2]: the word's first eight bytes; its length << 32 | its row
     spellings: Bytes  # the text that holds the words
     starts: Longs  # [rows]: where in `spellings` each word is
+
+
+def empty_index(spellings: Bytes, words: int) -> WordIndex:
+    """Return a table with room for so many words."""
+    slots = np.zeros((1 << (2 * words).bit_length(), 2), np.uint64)
+    return WordIndex(slots, spellings, np.empty(words, np.int64))
 
 
 @inlined

@@ -86,7 +86,8 @@ def _whole_lines(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
     lines = 0
     cr_ends_lines = False
     for chunk in chunks:
-        # Only the whole file shows that it has no LF; a line over the limit is proof enough.
+        # CR ends lines only in a file with no LF. Rather than read all of a large file to find out,
+        # decide so once the first line has passed the limit.
         if not lines and b"\n" not in chunk and len(held) + len(chunk) > MAX_LINE_BYTES:
             cr_ends_lines, chunk = True, bytes(held) + chunk
             held.clear()

@@ -12,8 +12,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from rbmlm.cores import usable_cores
 from rbmlm.errors import InputError, RbmlmError
-from rbmlm.files import default_cache_dir, usable_cores
+from rbmlm.files import default_cache_dir
 
 _CONNECT_SECONDS = 10
 _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # despite its name, on Linux too

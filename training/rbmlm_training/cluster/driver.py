@@ -14,12 +14,12 @@ from rbmlm.limits import RESERVED_WORDS
 from rbmlm_training.cluster.connection import connected
 from rbmlm_training.cluster.steps import Steps
 from rbmlm_training.cluster.team import Team
-from rbmlm_training.corpus import Corpus, encode_corpus, token_table, with_text
-from rbmlm_training.encoding import NumberedText, Reading, number_text
-from rbmlm_training.engine import Engine
-from rbmlm_training.objectives import Recipe
+from rbmlm_training.data.corpus import Corpus, encode_corpus, token_table, with_text
+from rbmlm_training.data.numbering import NumberedText, Reading, number_text
+from rbmlm_training.loop.engine import Engine
+from rbmlm_training.loop.workers import Schedule
+from rbmlm_training.objectives.recipe import Recipe
 from rbmlm_training.options import DEFAULT_MERGES
-from rbmlm_training.workers import Schedule
 
 _MAX_IMBALANCE = 1.1
 

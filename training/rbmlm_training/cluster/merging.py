@@ -7,7 +7,7 @@ import numpy as np
 
 from rbmlm.arrays import LANES, Floats, Longs
 from rbmlm_training.kernels.weights import SQUARES, Weights
-from rbmlm_training.packing import parameters
+from rbmlm_training.parameters.packing import parameters
 
 _SUMS = SQUARES - LANES  # the column of the Adagrad sums
 _DAMPING = 0.2  # as a power of the number of workers

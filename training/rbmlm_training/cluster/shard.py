@@ -8,7 +8,6 @@ import numpy as np
 
 import rbmlm
 from rbmlm.arrays import Ints, Longs
-from rbmlm_training.classes import SAMPLE_TOKENS
 from rbmlm_training.cluster.merging import (
     Changes,
     apply_changes,
@@ -16,13 +15,14 @@ from rbmlm_training.cluster.merging import (
     size_in_bytes,
     take_changes,
 )
-from rbmlm_training.corpus import encode_corpus
-from rbmlm_training.encoding import Reading, number_text
+from rbmlm_training.data.class_induction import SAMPLE_TOKENS
+from rbmlm_training.data.corpus import encode_corpus
+from rbmlm_training.data.numbering import Reading, number_text
 from rbmlm_training.kernels.draws import AliasTable
 from rbmlm_training.kernels.weights import Weights
-from rbmlm_training.objectives import Recipe, make_learners
-from rbmlm_training.packing import copy_weights, overwrite
-from rbmlm_training.workers import Outcome, Task, ThreadWorkers
+from rbmlm_training.loop.workers import Outcome, Task, ThreadWorkers
+from rbmlm_training.objectives.recipe import Recipe, make_learners
+from rbmlm_training.parameters.packing import copy_weights, overwrite
 
 
 class Encoding(NamedTuple):
@@ -37,7 +37,7 @@ class StepReport(NamedTuple):
     """How a worker's part of a step went."""
 
     outcome: Outcome
-    chains: Ints
+    chains: Ints  # the objective's state
     bytes_sent: int
 
 

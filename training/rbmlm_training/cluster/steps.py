@@ -10,9 +10,10 @@ import numpy as np
 from rbmlm_training.cluster.merging import Changes, apply_changes, size_in_bytes
 from rbmlm_training.cluster.team import Team
 from rbmlm_training.kernels.weights import Weights
-from rbmlm_training.objectives import Recipe
-from rbmlm_training.packing import copy_weights, overwrite
-from rbmlm_training.workers import Outcome, Schedule
+from rbmlm_training.loop.workers import Outcome, Schedule
+from rbmlm_training.objectives.base import Objective
+from rbmlm_training.objectives.recipe import Recipe
+from rbmlm_training.parameters.packing import copy_weights, overwrite
 
 _WARM_UP_TOKENS = 250_000
 _WARM_UP_SHARE = 0.25  # of a small corpus
@@ -89,8 +90,7 @@ class Steps(Schedule):
 
         apply_changes(weights, changes)
         self._last, self._shared = changes, merged
-        for number, report in enumerate(reports):
-            chains[number :: len(actors)] = report.chains[number :: len(actors)]
+        Objective.of(self._recipe.options).merge_states(chains, [each.chains for each in reports])
         # Each change goes to one worker, and each merged row to all the others and the driver.
         sent = sum(report.bytes_sent for report in reports) + len(actors) * size_in_bytes(changes)
         return Outcome.join(report.outcome for report in reports)._replace(bytes_sent=sent)

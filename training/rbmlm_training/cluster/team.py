@@ -11,7 +11,7 @@ from rbmlm_training.cluster.shard import Shard
 _logger = logging.getLogger("rbmlm")
 Result = TypeVar("Result")
 
-_ATTEMPTS = 5  # in a row, at one piece of work
+_ATTEMPTS = 5  # in a row, at the same work
 _PATIENCE_SECONDS = 60
 
 
@@ -82,7 +82,7 @@ class Team:
             for method, arguments in self._calls:
                 self.ray.get(self._call(method, arguments, empty))
         except BaseException:
-            for number in empty:  # none may stay half set up
+            for number in empty:  # a half-prepared worker must not be used
                 self.ray.kill(self.actors[number])
                 self.actors[number] = None
             raise

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rbmlm.arrays import Doubles, Ints, Longs
-from rbmlm.jit import inlined, kernel
+from rbmlm.kernels.jit import inlined, kernel
 
 FOLLOWING, PRECEDING = 0, 1
 
@@ -42,13 +42,13 @@ def _f(small: Doubles, count: int) -> float:
 @inlined
 def _enter(state: ClassCounts, home: int, repeats: int, sums: tuple[int, int], sign: int) -> None:
     """Add the word in `around` to a class, or take it out."""
-    for side in range(2):
-        for other, count in enumerate(state.around[side]):
+    for direction in range(2):
+        for other, count in enumerate(state.around[direction]):
             if count:
-                state.pairs[side, other, home] += sign * count
-                state.pairs[1 - side, home, other] += sign * count
-        state.pairs[side, home, home] += sign * repeats
-        state.totals[side, home] += sign * sums[side]
+                state.pairs[direction, other, home] += sign * count
+                state.pairs[1 - direction, home, other] += sign * count
+        state.pairs[direction, home, home] += sign * repeats
+        state.totals[direction, home] += sign * sums[direction]
     state.members[home] += sign
 
 
@@ -62,12 +62,16 @@ def exchange_pass(bigrams: Bigrams, state: ClassCounts, words: Ints, first_class
             continue
         state.around[:] = 0
         repeats = 0
-        for side in range(2):
-            for at in range(bigrams.starts[2 * word + side], bigrams.starts[2 * word + side + 1]):
+        for direction in range(2):
+            for at in range(
+                bigrams.starts[2 * word + direction], bigrams.starts[2 * word + direction + 1]
+            ):
                 if bigrams.neighbours[at] == word:
                     repeats = bigrams.counts[at]
                 else:
-                    state.around[side, state.classes[bigrams.neighbours[at]]] += bigrams.counts[at]
+                    state.around[direction, state.classes[bigrams.neighbours[at]]] += (
+                        bigrams.counts[at]
+                    )
         sums = state.around[FOLLOWING].sum() + repeats, state.around[PRECEDING].sum() + repeats
         _enter(state, home, repeats, sums, -1)
 
@@ -80,14 +84,14 @@ def exchange_pass(bigrams: Bigrams, state: ClassCounts, words: Ints, first_class
             )
             gain = _f(small, inner + after + before + repeats) + _f(small, inner)
             gain -= _f(small, inner + after) + _f(small, inner + before)
-            for side in range(2):
-                total = state.totals[side, target]
-                gain -= _f(small, total + sums[side]) - _f(small, total)
+            for direction in range(2):
+                total = state.totals[direction, target]
+                gain -= _f(small, total + sums[direction]) - _f(small, total)
             state.gains[target] = gain
-        for side in range(2):
-            for other, count in enumerate(state.around[side]):
+        for direction in range(2):
+            for other, count in enumerate(state.around[direction]):
                 if count:
-                    for target, cell in enumerate(state.pairs[side, other]):
+                    for target, cell in enumerate(state.pairs[direction, other]):
                         state.gains[np.uint64(target)] += _f(small, cell + count) - _f(small, cell)
 
         best = max(home, first_class)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rbmlm.arrays import LANES, Bits, Doubles, Floats, Ints
-from rbmlm.jit import inlined, kernel
+from rbmlm.compat.aliases import released_names
+from rbmlm.kernels.jit import inlined, kernel
 from rbmlm.kernels.simd import exp, load, log_of_product, multiply_in, splat, store
 from rbmlm_training.kernels.batch import (
     WEIGHT_BOUND,
@@ -20,8 +21,10 @@ from rbmlm_training.kernels.batch import (
 from rbmlm_training.kernels.draws import AliasTable, draw, uniform
 from rbmlm_training.kernels.weights import Optimizer, Weights, bias_row, clear, prefetch_unit
 
-PIECE = 32  # the most positions in one batch
-REACH = 2  # the furthest that an edit moves a word
+__getattr__ = released_names(__name__)
+
+PIECE = 32  # the most words in a piece: the part of a sentence that makes one batch
+MAX_MOVE = 2  # the furthest that an edit moves a word
 INSERTIONS = 2
 SWAP, FORWARD, BACKWARD, DROP, INSERT = range(5)
 EDITS = INSERT + INSERTIONS
@@ -51,7 +54,7 @@ class SentenceWork(NamedTuple):
     context_gradient: Floats  # [N × width]
     edited: Ints  # the slots of each edit's new text, in equal parts
     spans: Ints  # [EDITS, 3]: the first true window replaced, how many are, and by how many
-    edited_odds: Floats  # [EDITS, N + REACH, width]: 1 + e^x
+    edited_odds: Floats  # [EDITS, N + MAX_MOVE, width]: 1 + e^x
     true_odds: Floats  # [windows, width]: 1 + e^x
     true_sums: Doubles  # [windows + 1]: the running total of their softplus sums
     true_gradients: Doubles  # [windows]
@@ -163,8 +166,8 @@ def _write_edit(
     work: SentenceWork, edit: int, at: int, inserted: int, order: int, to: int
 ) -> tuple[int, int, int]:
     """Write an edit of text[at] in its context. Return its start, and its old and new length."""
-    start = at - REACH if edit == BACKWARD else at
-    old = new = 2 if edit == SWAP else REACH + 1
+    start = at - MAX_MOVE if edit == BACKWARD else at
+    old = new = 2 if edit == SWAP else MAX_MOVE + 1
     if edit >= DROP:
         old, new = (1, 0) if edit == DROP else (0, 1)
     middle = to + order - 1
@@ -174,7 +177,7 @@ def _write_edit(
     if edit >= INSERT:
         work.edited[middle] = inserted
     elif edit != DROP:
-        turn = REACH if edit == BACKWARD else 1  # a move is a rotation of the words it passes
+        turn = MAX_MOVE if edit == BACKWARD else 1  # a move is a rotation of the words it passes
         for place in range(new):
             source = place + turn - (new if place + turn >= new else 0)
             work.edited[middle + place] = work.text[start + source]
@@ -201,8 +204,8 @@ def _edit_loss(
     for edit in range(EDITS):
         if (
             (edit == SWAP and after < 1)
-            or (edit == FORWARD and after < REACH)
-            or (edit == BACKWARD and before < REACH)
+            or (edit == FORWARD and after < MAX_MOVE)
+            or (edit == BACKWARD and before < MAX_MOVE)
         ):
             work.scores[1 + edit] = -np.inf
             continue
@@ -292,8 +295,8 @@ def run_pieces(
     loss = 0.0
     for piece in pieces:
         start, stop, opening, closing = piece[0], piece[1], piece[2], piece[3]
-        left = max(opening, start - REACH) - (order - 1)
-        right = min(closing, stop + REACH) + (order - 1)
+        left = max(opening, start - MAX_MOVE) - (order - 1)
+        right = min(closing, stop + MAX_MOVE) + (order - 1)
         _fill_batch(weights, batch, work, settings, padded[left:right], stop - start, stream)
         windows = right - left - (order - 1) if settings.edit_weight > 0 else 0
         for window in range(windows):

@@ -1,4 +1,4 @@
-"""Read and update the weights of any kind of model. Objectives know no more than this.
+"""Read and update the weights of any kind of model. Objectives reach weights only through here.
 
 A row is N × H weights, each position padded to whole vectors, and then a tail of one vector: the
 N biases, and the row's Adagrad sum. Keeping these together gives threads fewer cache lines to
@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rbmlm.arrays import LANES, Floats, Ints
-from rbmlm.jit import inlined
+from rbmlm.kernels.jit import inlined
 from rbmlm.kernels.simd import lane_sum, load, prefetch, splat, store
 
 SQUARES = 8  # the lane of the tail that holds the Adagrad sum

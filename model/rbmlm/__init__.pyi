@@ -1,0 +1,18 @@
+from .analysis.vectors import WordVectors as WordVectors
+from .api.decoder import Decoder as Decoder
+from .api.decoder import Extension as Extension
+from .api.decoder import State as State
+from .api.scorer import Scorer as Scorer
+from .api.values import Scores as Scores
+from .errors import InputError as InputError
+from .errors import LimitError as LimitError
+from .errors import ModelError as ModelError
+from .errors import RbmlmError as RbmlmError
+from .model import Model as Model
+from .scoring.local_scorer import LocalScorer as LocalScorer
+from .scoring.local_scorer import load as load
+from .storage.model_file import read_model as read_model
+from .storage.model_file import write_model as write_model
+from .text.settings import TextSettings as TextSettings
+
+__version__: str

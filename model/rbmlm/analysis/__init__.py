@@ -1,0 +1,1 @@
+"""Ways to look into a model: gaps, word vectors and hidden features."""

@@ -1,0 +1,91 @@
+"""Which words fit a place in a sentence: exactly, over the whole vocabulary, from both sides.
+
+The vocabulary can be summed over, so unlike a sentence's score these are true probabilities.
+"""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from rbmlm.arrays import Doubles, Ints
+from rbmlm.errors import InputError
+from rbmlm.kernels.gaps import score_candidates
+from rbmlm.limits import BOS, EOS, UNK
+from rbmlm.tables.folded_model import FoldedModel
+from rbmlm.text.lines import check_lines, join_lines, split_words
+from rbmlm.text.settings import TextSettings
+
+_GAP = re.compile(r"_{3,}")
+_GAP_WORD = "rbmlmgap"  # stands for the gap, since no text setting changes or splits it
+
+
+class Guess(NamedTuple):
+    """A word, and its probability in a given place."""
+
+    word: str
+    probability: float
+
+
+class WordFit(NamedTuple):
+    """How a word of a sentence fares against every other word in its place."""
+
+    word: str
+    unknown: bool
+    probability: float
+    rank: int  # 1 if no word fits better
+    better: list[Guess]
+
+
+def fill(folded: FoldedModel, text: TextSettings, sentence: str, top: int) -> list[Guess]:
+    """Return the likeliest words for the one gap, which is three or more underscores."""
+    marked, gaps = _GAP.subn(_GAP_WORD, sentence)
+    words, padded = _read(folded, text, marked)
+    column = text.factors[0] if text.factors else 0
+    places = [
+        at for at, word in enumerate(words) if _GAP_WORD in (word, *word.split("|")[column:][:1])
+    ]
+    if gaps != 1 or len(places) != 1:
+        raise InputError('mark one whole word as the gap, as in "a man ___ a horse"')
+    return _best(folded, _log_probabilities(folded, padded, places[0]), top)
+
+
+def explain(folded: FoldedModel, text: TextSettings, sentence: str, top: int) -> list[WordFit]:
+    """Judge each word of a sentence in turn."""
+    words, padded = _read(folded, text, sentence)
+    fits = []
+    for place, word in enumerate(words):
+        own = padded[(place + folded.order - 1) * folded.factors]
+        logs = _log_probabilities(folded, padded, place)
+        ahead = int(np.count_nonzero(logs[EOS + 1 :] > logs[own]))
+        fits.append(
+            WordFit(
+                word,
+                bool(own == UNK),
+                float(np.exp(logs[own])),
+                1 + ahead,
+                _best(folded, logs, min(top, ahead)),
+            )
+        )
+    return fits
+
+
+def _read(folded: FoldedModel, text: TextSettings, sentence: str) -> tuple[list[str], Ints]:
+    line = text.normalize(check_lines(join_lines([sentence])))
+    return split_words(line.decode()), folded.padded(folded.encode(line).ids)
+
+
+def _log_probabilities(folded: FoldedModel, padded: Ints, place: int) -> Doubles:
+    around, context = folded.gap_scratch()
+    around[:] = padded[place * folded.factors :][: len(around)]
+    scores = np.empty(folded.first_rows[1])
+    score_candidates(folded.tables, around, context, scores)
+    scores[[BOS, EOS]] = -np.inf
+    scores -= scores.max()
+    scores -= np.log(np.exp(scores).sum())
+    return scores
+
+
+def _best(folded: FoldedModel, logs: Doubles, top: int) -> list[Guess]:
+    ranked = EOS + 1 + np.argsort(-logs[EOS + 1 :], kind="stable")[: max(top, 0)]
+    return [Guess(folded.word(number), float(np.exp(logs[number]))) for number in ranked]

@@ -1,0 +1,1 @@
+"""What users call: the Scorer and Decoder interfaces and their values, local or served."""

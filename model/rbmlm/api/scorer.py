@@ -1,0 +1,141 @@
+"""What every scorer offers, whether the model is in this process or behind a server."""
+
+import abc
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rbmlm.api.decoder import Decoder
+from rbmlm.api.values import ModelInfo, NgramScore, Scores
+from rbmlm.arrays import Floats, Ints
+from rbmlm.text.lines import batch_lines, join_lines, split_words
+from rbmlm.text.mismatch import MismatchWatch
+
+
+class Scorer(abc.ABC):
+    """Scores sentences as −ΣF over their n-grams. Higher is better; it is not a probability.
+
+    `bos` and `eos` choose whether the n-grams with `<s>` and `</s>` padding count.
+    """
+
+    def __init__(self) -> None:
+        self._watch = MismatchWatch()
+
+    @property
+    @abc.abstractmethod
+    def info(self) -> ModelInfo:
+        """The model's shape, hash, text settings and training record."""
+
+    @abc.abstractmethod
+    def vocabulary(self, factor: int = 0) -> list[str]:
+        """Return the words, in the order of their ids."""
+
+    @abc.abstractmethod
+    def score_lines(
+        self, lines: bytes, *, bos: bool = True, eos: bool = True, details: bool = False
+    ) -> Scores:
+        """Score UTF-8 text with one sentence on each line. Never warns about unknown words."""
+
+    @abc.abstractmethod
+    def score_ids(
+        self,
+        ids: ArrayLike,
+        lengths: ArrayLike,
+        *,
+        bos: bool = True,
+        eos: bool = True,
+        details: bool = False,
+    ) -> Scores:
+        """Score unpadded sentences, given as their ids end to end and their lengths in words."""
+
+    @abc.abstractmethod
+    def score_ngrams(self, ngrams: Sequence[str]) -> list[float]:
+        """Return −F of n-grams of exactly N words, in which `<s>` and `</s>` are padding."""
+
+    @abc.abstractmethod
+    def decoder(self, *, lookahead: bool = True) -> Decoder:
+        """Return the calls that score a sentence as it grows, phrase by phrase."""
+
+    @abc.abstractmethod
+    def hidden_features_of(self, lines: bytes) -> tuple[Floats, Ints]:
+        """Return `hidden_features` for lines of text, end to end, and each line's word count."""
+
+    def hidden_features(self, sentences: Iterable[str]) -> list[Floats]:
+        """Return sigmoid(x) of the window centred on each word: [words, H] for each sentence.
+
+        For even N, the extra word is on the left.
+        """
+        batches = map(self.hidden_features_of, batch_lines(sentences))
+        return [part for rows, sizes in batches for part in np.split(rows, np.cumsum(sizes)[:-1])]
+
+    def _score_each(
+        self, blocks: Iterable[bytes], bos: bool, eos: bool, details: bool
+    ) -> Iterator[tuple[bytes, Scores]]:
+        for block in blocks:
+            yield block, self.score_lines(block, bos=bos, eos=eos, details=details)
+
+    def score_blocks(
+        self, blocks: Iterable[bytes], *, bos: bool = True, eos: bool = True, details: bool = False
+    ) -> Iterator[tuple[bytes, Scores]]:
+        """Yield runs of the lines with their scores, in order and in constant memory."""
+        for block, scores in self._score_each(blocks, bos, eos, details):
+            words, unknown = int(scores.word_counts.sum()), int(scores.unknown_counts.sum())
+            if self._watch.is_due(block, words, unknown):
+                self.check_text()
+            yield block, scores
+
+    def check_text(self) -> None:
+        """Log a warning, once, if the text so far looks prepared unlike the model's."""
+        self._watch.check(self._count_words)
+
+    def _count_words(self, lines: bytes) -> tuple[int, int]:
+        scores = self.score_lines(lines)
+        return int(scores.word_counts.sum()), int(scores.unknown_counts.sum())
+
+    def score(self, sentence: str, bos: bool = True, eos: bool = True) -> float:
+        """Return the score of one sentence."""
+        line = join_lines([sentence])
+        total, words, unknown = self._score_line(line, bos, eos)
+        if self._watch.is_due(line, words, unknown):
+            self.check_text()
+        return total
+
+    def _score_line(self, line: bytes, bos: bool, eos: bool) -> tuple[float, int, int]:
+        """Return one line's score, and its counts of words and of unknown words."""
+        scores = self.score_lines(line, bos=bos, eos=eos)
+        return scores.totals.item(), scores.word_counts.item(), scores.unknown_counts.item()
+
+    def score_batch(
+        self, sentences: Iterable[str], bos: bool = True, eos: bool = True
+    ) -> list[float]:
+        """Return the scores of any number of sentences, in order."""
+        if not isinstance(sentences, Sequence):
+            sentences = list(sentences)  # a client reads ahead in another thread
+        totals: list[float] = []
+        for _, scores in self.score_blocks(batch_lines(sentences), bos=bos, eos=eos):
+            totals += scores.totals.tolist()
+        return totals
+
+    def free_energy(self, sentence: str, bos: bool = True, eos: bool = True) -> float:
+        """Return +ΣF, the published feature, for which lower is better."""
+        return -self.score(sentence, bos, eos)
+
+    def full_scores(self, sentence: str, bos: bool = True, eos: bool = True) -> list[NgramScore]:
+        """Return the score of each n-gram, from left to right."""
+        scores = self.score_lines(join_lines([sentence]), bos=bos, eos=eos, details=True)
+        padding = self.order - 1
+        flags = scores.unknown_flags.tolist()[0 if bos else padding :] + [False] * padding
+        return list(map(NgramScore, scores.ngram_scores.tolist(), flags))
+
+    @property
+    def order(self) -> int:
+        """N, the number of words in a window."""
+        return self.info.order
+
+    def words_of(self, sentence: str) -> list[str]:
+        """Return a sentence's words as the model reads them."""
+        return split_words(self.info.text.normalize(join_lines([sentence])).decode())
+
+    def __contains__(self, word: str) -> bool:
+        return self._count_words(join_lines([word])) == (1, 0)

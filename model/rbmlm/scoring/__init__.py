@@ -1,0 +1,1 @@
+"""The Scorer and the Decoder over a model in this process."""

@@ -1,0 +1,56 @@
+"""The decoder calls, over a model in this process."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rbmlm.api.decoder import Decoder
+from rbmlm.arrays import Ints
+from rbmlm.errors import InputError
+from rbmlm.limits import BOS
+from rbmlm.tables.folded_model import Encoded, FoldedModel
+
+
+class _CheckedModel(Protocol):
+    """The part of `LocalScorer` that a decoder needs."""
+
+    folded: FoldedModel
+
+    def encode_lines(self, lines: bytes, *, keep_markers: bool) -> Encoded: ...
+    def checked_ids(self, ids: ArrayLike) -> Ints: ...
+
+
+class LocalDecoder(Decoder):
+    """Checks states and phrases, and runs the kernel."""
+
+    def __init__(self, scorer: _CheckedModel, lookahead: bool) -> None:
+        self._scorer, self._folded = scorer, scorer.folded
+        self._state_ids = (scorer.folded.order - 1) * scorer.folded.factors
+        super().__init__(np.full(self._state_ids, BOS, "<u4").tobytes(), lookahead)
+
+    def encode(self, lines: bytes) -> Encoded:
+        """Look up phrases, one on each line."""
+        ids, lengths, _ = self._scorer.encode_lines(lines, keep_markers=True)
+        return self._folded.as_phrases(ids, lengths)
+
+    def unpack(self, states: bytes) -> Ints:
+        """Return states, end to end, as checked ids [states, ids]."""
+        if len(states) % len(self.begin()):
+            raise InputError(
+                f"{len(states)} bytes are not whole states of {len(self.begin())} bytes"
+            )
+        return self._scorer.checked_ids(np.frombuffer(states, "<u4")).reshape(-1, self._state_ids)
+
+    def _extend(self, states: bytes, lines: bytes) -> tuple[Sequence[float], bytes, Sequence[int]]:
+        ids, lengths, unknown_counts = self.encode(lines)
+        scores, after = self._folded.extend(self.unpack(states), ids, lengths, self.lookahead)
+        return scores.tolist(), after.astype("<u4").tobytes(), unknown_counts.tolist()
+
+    def _end(self, states: bytes) -> Sequence[float]:
+        return list(self._folded.end(self.unpack(states), self.lookahead).tolist())
+
+    def _estimate(self, lines: bytes) -> Sequence[float]:
+        ids, lengths, _ = self.encode(lines)
+        return list(self._folded.estimate(ids, lengths).tolist())

@@ -1,0 +1,148 @@
+"""Score in this process."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rbmlm.analysis.gaps import Guess, WordFit, explain, fill
+from rbmlm.analysis.hidden_features import hidden_features
+from rbmlm.api.batches import check_lengths
+from rbmlm.api.decoder import Decoder
+from rbmlm.api.scorer import Scorer
+from rbmlm.api.values import ModelInfo, Scores, as_whole_numbers
+from rbmlm.arrays import Floats, Ints, Tensors
+from rbmlm.errors import InputError, ModelError
+from rbmlm.files import PathLike, default_cache_dir
+from rbmlm.limits import UNK
+from rbmlm.scoring.local_decoder import LocalDecoder
+from rbmlm.storage.cache_folder import cached_arrays
+from rbmlm.storage.model_file import read_info, read_model_and_hash
+from rbmlm.tables.building import fold
+from rbmlm.tables.folded_model import Encoded, FoldedModel
+from rbmlm.text.lines import batch_lines, check_lines
+
+_NO_FLAGS = np.empty(0, np.bool_)
+
+
+def load(path: PathLike, cache_dir: PathLike | None = None) -> "LocalScorer":
+    """Open a model for scoring. The first call for a model builds its cache."""
+    return LocalScorer(path, cache_dir)
+
+
+class LocalScorer(Scorer):
+    """A model mapped into this process. Thread-safe; releases the GIL; pickles by path."""
+
+    def __init__(self, path: PathLike, cache_dir: PathLike | None = None) -> None:
+        super().__init__()
+        self._info = read_info(path)
+        self.path = Path(os.path.abspath(path))
+        self.cache_dir = Path(os.path.abspath(cache_dir or default_cache_dir()))
+        arrays = cached_arrays(self.cache_dir, self._info.hash, self._fold, self.path)
+        self.folded = FoldedModel(arrays, self._info.text.factors)
+
+    def _fold(self) -> Tensors:
+        model, model_hash = read_model_and_hash(self.path)
+        if model_hash != self._info.hash:
+            raise ModelError(f"{self.path}: changed while it was being opened; try again")
+        return fold(model)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self.path, self.cache_dir, self._info.hash)
+
+    @property
+    def info(self) -> ModelInfo:
+        return self._info
+
+    def vocabulary(self, factor: int = 0) -> list[str]:
+        if not 0 <= factor < self.folded.factors:
+            raise InputError(f"no factor {factor}: the model has {self.folded.factors}")
+        return self.folded.vocabulary(factor)
+
+    def encode_lines(self, lines: bytes, *, keep_markers: bool = False) -> Encoded:
+        """Apply the model's text settings to UTF-8 lines, and look up their words."""
+        normalized = self._info.text.normalize(check_lines(lines))
+        return self.folded.encode(normalized, keep_markers=keep_markers)
+
+    def score_lines(
+        self, lines: bytes, *, bos: bool = True, eos: bool = True, details: bool = False
+    ) -> Scores:
+        return self.score_encoded(self.encode_lines(lines), bos, eos, details)
+
+    def _score_line(self, line: bytes, bos: bool, eos: bool) -> tuple[float, int, int]:
+        # For one sentence, the layers of `score_lines` cost more than the arithmetic.
+        ids, lengths, unknown_counts = self.folded.encode(
+            self._info.text.normalize(check_lines(line))
+        )
+        totals, _ = self.folded.score(ids, lengths, bos, eos, False)
+        return totals.item(), lengths.item(), unknown_counts.item()
+
+    def score_ids(
+        self,
+        ids: ArrayLike,
+        lengths: ArrayLike,
+        *,
+        bos: bool = True,
+        eos: bool = True,
+        details: bool = False,
+    ) -> Scores:
+        return self.score_encoded(self.checked_sentences(ids, lengths), bos, eos, details)
+
+    def checked_sentences(self, ids: ArrayLike, lengths: ArrayLike) -> Encoded:
+        """Return sentences of ids, if the ids are in range and the lengths fit them."""
+        words, sizes = self.checked_ids(ids), as_whole_numbers(lengths, "lengths")
+        check_lengths(words, sizes, self.folded.factors)
+        return self.folded.with_unknown_counts(words, sizes)
+
+    def checked_ids(self, ids: ArrayLike) -> Ints:
+        """Return a private copy of the ids, if each is in its factor's vocabulary."""
+        words = as_whole_numbers(ids, "word ids")
+        for factor, size in enumerate(self._info.vocabulary_sizes):
+            if (largest := words[factor :: self.folded.factors].max(initial=0)) >= size:
+                raise InputError(f"word id {largest} is out of range: the vocabulary has {size}")
+        return words
+
+    def score_encoded(self, encoded: Encoded, bos: bool, eos: bool, details: bool) -> Scores:
+        """Score what `encode_lines` or `checked_sentences` returned."""
+        totals, ngram_scores = self.folded.score(encoded.ids, encoded.lengths, bos, eos, details)
+        flags = encoded.ids[:: self.folded.factors] == UNK if details else _NO_FLAGS
+        return Scores(totals, encoded.lengths, encoded.unknown_counts, ngram_scores, flags)
+
+    def score_ngrams(self, ngrams: Sequence[str]) -> list[float]:
+        encoded = self.encode_lines(b"".join(batch_lines(ngrams)), keep_markers=True)
+        totals = self.score_encoded(self.checked_ngrams(encoded), False, False, False).totals
+        return list(totals.tolist())
+
+    def checked_ngrams(self, encoded: Encoded) -> Encoded:
+        """Return n-grams, if each has N words."""
+        for wrong in np.flatnonzero(encoded.lengths != self.order)[:1]:
+            raise InputError(
+                f"n-gram {wrong + 1} has {encoded.lengths[wrong]} words, "
+                f"but the model's order is {self.order}"
+            )
+        return encoded
+
+    def hidden_features_of(self, lines: bytes) -> tuple[Floats, Ints]:
+        ids, lengths, _ = self.encode_lines(lines)
+        return hidden_features(self.folded, ids, lengths), lengths
+
+    def decoder(self, *, lookahead: bool = True) -> Decoder:
+        return LocalDecoder(self, lookahead)
+
+    def fill(self, sentence: str, top: int = 10) -> list[Guess]:
+        """Return the best words for the `___` in a sentence, exactly, from both sides."""
+        return fill(self.folded, self._info.text, sentence, top)
+
+    def explain(self, sentence: str, top: int = 3) -> list[WordFit]:
+        """Return how well each word fits between its neighbours, and what would fit better."""
+        return explain(self.folded, self._info.text, sentence, top)
+
+
+def _reopen(path: Path, cache_dir: Path, model_hash: str) -> LocalScorer:
+    scorer = LocalScorer(path, cache_dir)
+    if scorer.info.hash != model_hash:
+        raise ModelError(f"{path}: is no longer the model that was pickled")
+    return scorer

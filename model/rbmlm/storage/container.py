@@ -1,0 +1,120 @@
+"""Safetensors files with a kind, a version, a JSON description and a hash of their content."""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import numpy as np
+import safetensors.numpy
+
+from rbmlm.arrays import Tensors
+from rbmlm.errors import ModelError
+from rbmlm.files import PathLike, atomic_write
+
+_METADATA_KEY = "rbmlm"
+_BLANK_HASH = "0" * 64
+_MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
+_FOREIGN_FILES = {
+    b"\\data\\": "an ARPA n-gram model",
+    b"mmap lm ": "a KenLM binary model",
+    b"\x1f\x8b": "a gzip archive (an ARPA model, or a model still to be unpacked)",
+    b"PK\x03\x04": "a zip or npz archive",
+    b"version https://git-lfs": "a Git LFS pointer",
+}
+
+
+@dataclass(frozen=True)
+class Container:
+    """One stored format, at the version that this release writes."""
+
+    kind: str
+    version: int
+
+    def write(self, path: PathLike, description: dict[str, Any], tensors: Mapping[str, Any]) -> str:
+        """Write atomically, and return the hash: SHA-256 of the file with zeros in its place."""
+        header = {"hash": _BLANK_HASH, "kind": self.kind, "version": self.version, **description}
+        content = safetensors.numpy.save(
+            {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()},
+            {_METADATA_KEY: json.dumps(header)},
+        )
+        digest = hashlib.sha256(content).hexdigest()
+        at = content.index(_BLANK_HASH.encode())
+        with atomic_write(path) as file:
+            file.write(content[:at] + digest.encode())
+            file.write(memoryview(content)[at + len(digest) :])
+        return digest
+
+    def describe(self, path: PathLike) -> dict[str, Any]:
+        """Check the whole file, in constant memory, and return its description."""
+        with self._open(path) as file:
+            return self._verify(file, path)
+
+    def read(self, path: PathLike) -> tuple[dict[str, Any], Tensors]:
+        """Check the whole file, and return its description and its tensors."""
+        with self._open(path) as file:
+            description = self._verify(file, path)
+            file.seek(0)
+            try:
+                return description, safetensors.numpy.load(file.read())
+            except (safetensors.SafetensorError, KeyError) as error:
+                raise self.damaged(path, str(error)) from None
+
+    def damaged(self, path: PathLike, cause: str) -> ModelError:
+        """Return the error for a file that has the right kind but wrong content."""
+        return ModelError(f"{path}: the {self.kind} file is damaged: {cause}")
+
+    @contextlib.contextmanager
+    def _open(self, path: PathLike) -> Iterator[BinaryIO]:
+        try:
+            with open(path, "rb") as file:
+                yield file
+        except OSError as error:
+            cause = error.strerror or error
+            raise ModelError(f"{path}: cannot read the {self.kind}: {cause}") from None
+
+    def _verify(self, file: BinaryIO, path: PathLike) -> dict[str, Any]:
+        start = file.read(64)
+        size = int.from_bytes(start[:8], "little")
+        if start[8:9] != b"{" or size > _MAX_HEADER_BYTES:
+            raise self._foreign(path, start)
+        if 8 + size > os.fstat(file.fileno()).st_size:
+            raise self.damaged(path, "it is truncated")
+        file.seek(0)
+        header = file.read(8 + size)
+        try:
+            metadata = json.loads(header[8:]).get("__metadata__") or {}
+            if _METADATA_KEY not in metadata:
+                raise ModelError(
+                    f"{path}: is another program's safetensors file, not an rbmlm {self.kind}"
+                )
+            description: dict[str, Any] = json.loads(metadata[_METADATA_KEY])
+            kind, newer = description["kind"], description["version"] > self.version
+            digest = hashlib.sha256(
+                header.replace(description["hash"].encode(), _BLANK_HASH.encode(), 1)
+            )
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            raise self.damaged(path, "its header cannot be read") from None
+        if kind != self.kind:
+            raise ModelError(f"{path}: is an rbmlm {kind}, not a {self.kind}")
+        if newer:
+            raise ModelError(
+                f"{path}: has format version {description['version']}, newer than this release "
+                f"reads ({self.version}); upgrade rbmlm"
+            )
+        while chunk := file.read(1 << 20):
+            digest.update(chunk)
+        if digest.hexdigest() != description["hash"]:
+            raise self.damaged(path, "it is truncated or altered (its hash does not match)")
+        return description
+
+    def _foreign(self, path: PathLike, start: bytes) -> ModelError:
+        known = (what for mark, what in _FOREIGN_FILES.items() if start.lstrip().startswith(mark))
+        what = next(known, None) if start else "empty"
+        return ModelError(
+            f"{path}: is {f'{what}, ' if what else ''}not an rbmlm {self.kind}; "
+            "`rbmlm train` makes one from text"
+        )

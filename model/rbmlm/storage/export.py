@@ -1,0 +1,65 @@
+"""Write a model in forms that other programs read."""
+
+import struct
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from rbmlm.files import PathLike, atomic_write
+from rbmlm.model import Model
+from rbmlm.tables.folded_model import FoldedModel
+from rbmlm.text.lines import join_lines
+
+ROWS_VERSION = 1
+_ROWS_MAGIC = b"RBMLMROW"
+_CHUNK_WORDS = 4096
+
+
+def export_npz(model: Model, path: PathLike) -> None:
+    """Write the folded `words`, `W`, `a` and `b`; further factors add `words_1`, `W_1`, `a_1`."""
+    arrays: dict[str, Any] = {"b": model.hidden_bias}
+    for factor, words in enumerate(model.vocabularies):
+        suffix = f"_{factor}" if factor else ""
+        arrays[f"words{suffix}"] = np.array(words)
+        arrays[f"W{suffix}"] = model.folded_weights(factor)
+        arrays[f"a{suffix}"] = model.folded_biases(factor)
+    with atomic_write(path) as file:
+        np.savez(file, **arrays)
+
+
+def export_rows(model: Model, model_hash: str, path: PathLike) -> None:
+    """Write what GetRows streams, for the C++ scorer. docs/moses.md gives the layout."""
+    checksum = 0
+    with atomic_write(path) as file:
+        for part in _rows_parts(model, model_hash):
+            file.write(part)
+            checksum = zlib.crc32(part, checksum)
+        file.write(struct.pack("<I", checksum))
+
+
+def _rows_parts(model: Model, model_hash: str) -> Iterator[bytes]:
+    folded, text = FoldedModel.from_model(model), model.text
+    switches = [
+        folded.tables.in_logs,
+        text.lowercase,
+        text.fold_digits,
+        text.unicode_form == "NFKC",
+        bool(text.tokenize),
+    ]
+    flags = sum(switch << bit for bit, switch in enumerate(switches))
+    shape = ROWS_VERSION, model.order, model.hidden, folded.factors, flags
+    yield struct.pack("<8s5I64s", _ROWS_MAGIC, *shape, model_hash.encode())
+    yield folded.tables.bias.astype("<f8").tobytes()
+    for factor, words in enumerate(model.vocabularies):
+        spellings = join_lines(words)
+        yield struct.pack(
+            "<iIQ", text.factors[factor] if text.factors else -1, len(words), len(spellings)
+        )
+        yield spellings
+        ids = np.append(np.arange(len(words), dtype=np.int32), folded.mean_ids[factor])
+        for start in range(0, len(ids), _CHUNK_WORDS):
+            weights, biases = folded.word_rows(factor, ids[start : start + _CHUNK_WORDS])
+            parts = biases.astype("<f8"), weights.reshape(len(weights), -1).astype("<f4")
+            yield np.hstack([np.ascontiguousarray(part).view(np.uint8) for part in parts]).tobytes()

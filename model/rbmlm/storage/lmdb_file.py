@@ -1,0 +1,118 @@
+"""One LMDB file of named arrays, which are read in place from its memory map.
+
+LMDB trusts its file: a short one or a bad page kills the process. So a trailer after the last
+page holds a checksum of everything, and the file is checked before LMDB sees it.
+"""
+
+import contextlib
+import json
+import os
+import struct
+import threading
+import weakref
+import zlib
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import lmdb
+import numpy as np
+import portalocker
+
+from rbmlm.arrays import ALIGNMENT, Tensors
+
+CACHE_VERSION = 1
+_TRAILER = struct.Struct("<I64sQI")  # version, model hash, bytes before the trailer, their CRC-32
+_LARGE_VALUE = 1 << 16  # at least a page, so LMDB gives the value pages of its own
+_LAYOUT_KEY = b"layout"
+
+
+class _Mapping:
+    """An open environment. Every array over its map refers to it, and so keeps it open."""
+
+    def __init__(self, path: Path) -> None:
+        # A shared lock tells `rbmlm cache` that the file is in use.
+        held = path.open("rb")
+        weakref.finalize(self, held.close)
+        with contextlib.suppress(OSError, portalocker.LockException):
+            portalocker.lock(
+                held, portalocker.LockFlags.SHARED | portalocker.LockFlags.NON_BLOCKING
+            )
+            os.utime(path)
+        self._environment = lmdb.open(str(path), subdir=False, readonly=True, lock=False)
+        self._transaction = self._environment.begin(buffers=True)
+
+    def _value(self, key: bytes) -> Any:
+        return self._transaction.get(key)
+
+    def arrays(self) -> Tensors:
+        arrays = {}
+        for name, (dtype, shape, skip) in json.loads(bytes(self._value(_LAYOUT_KEY))).items():
+            address = _address(self._value(name.encode())) + skip
+            arrays[name] = np.asarray(_MappedArray(self, address, dtype, tuple(shape)))
+        return arrays
+
+
+class _MappedArray:
+    def __init__(self, owner: _Mapping, address: int, dtype: str, shape: tuple[int, ...]) -> None:
+        self._owner = owner
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (address, True),
+            "typestr": dtype,
+            "shape": shape,
+        }
+
+
+# LMDB lets a process open a file only once, so scorers of one model share a mapping.
+_open_files: weakref.WeakValueDictionary[tuple[int, int], _Mapping] = weakref.WeakValueDictionary()
+_opening = threading.Lock()
+
+
+def _address(buffer: Any) -> int:
+    return int(np.frombuffer(buffer, np.uint8).ctypes.data)
+
+
+def _trailer(file: BinaryIO, size: int, model_hash: str) -> bytes:
+    checksum = 0
+    for start in range(0, size, 1 << 20):
+        checksum = zlib.crc32(file.read(min(1 << 20, size - start)), checksum)
+    return _TRAILER.pack(CACHE_VERSION, model_hash.encode(), size, checksum)
+
+
+def open_arrays(path: Path, model_hash: str) -> Tensors | None:
+    """Map a cache file; return None if it is missing, damaged or another model's."""
+    try:
+        with open(path, "rb") as file:
+            status = os.fstat(file.fileno())
+            size = status.st_size - _TRAILER.size
+            if size <= 0 or _trailer(file, size, model_hash) != file.read():
+                return None
+            with _opening:
+                identity = status.st_dev, status.st_ino
+                mapping = _open_files[identity] = _open_files.get(identity) or _Mapping(path)
+                return mapping.arrays()
+    except (OSError, lmdb.Error):
+        return None
+
+
+def write_arrays(path: Path, model_hash: str, arrays: Tensors) -> None:
+    """Write a new cache file. Raises OSError or lmdb.Error."""
+    room = sum(array.nbytes + 4 * _LARGE_VALUE for array in arrays.values()) + (16 << 20)
+    environment = lmdb.open(str(path), subdir=False, lock=False, map_size=room, mode=0o644)
+    with environment:
+        # Where a large value starts in its page depends on the engine's version, so ask it.
+        with environment.begin(write=True) as transaction:
+            transaction.put(_LAYOUT_KEY, bytes(_LARGE_VALUE))
+        with environment.begin(buffers=True) as reading:
+            skip = -_address(reading.get(_LAYOUT_KEY)) % ALIGNMENT
+        for name, array in arrays.items():
+            with environment.begin(write=True) as transaction:
+                filler = bytes(max(0, _LARGE_VALUE - array.nbytes))
+                transaction.put(name.encode(), b"".join([bytes(skip), array.data, filler]))
+        layout = {name: (array.dtype.str, array.shape, skip) for name, array in arrays.items()}
+        with environment.begin(write=True) as transaction:
+            transaction.put(_LAYOUT_KEY, json.dumps(layout).encode())
+    with open(path, "r+b") as file:
+        file.write(_trailer(file, os.fstat(file.fileno()).st_size, model_hash))
+        file.flush()
+        os.fsync(file.fileno())

@@ -1,0 +1,183 @@
+"""The model file. docs/model.md describes the format."""
+
+import dataclasses
+from operator import index
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rbmlm.api.values import ModelInfo
+from rbmlm.arrays import Tensors
+from rbmlm.errors import ModelError
+from rbmlm.files import PathLike
+from rbmlm.limits import MAX_HIDDEN, MAX_ORDER, MIN_ORDER, RESERVED_WORDS
+from rbmlm.model import Model, SubBlock
+from rbmlm.storage.container import Container
+from rbmlm.text.lines import join_lines
+from rbmlm.text.settings import TextSettings
+
+MODEL_FILE = Container("model", version=1)
+MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
+_LARGEST = 1e15  # so that folding cannot overflow float32
+
+
+def write_model(model: Model, path: PathLike) -> str:
+    """Write a model atomically, and return its hash."""
+    try:
+        check_model(model)
+    except ValueError as error:
+        raise ModelError(f"{path}: not written: {error}") from None
+    return MODEL_FILE.write(path, describe_model(model), model_tensors(model))
+
+
+def read_model(path: PathLike) -> Model:
+    """Read a model's learned parameters. To score with it, use `rbmlm.load`."""
+    return read_model_and_hash(path)[0]
+
+
+def read_model_and_hash(path: PathLike) -> tuple[Model, str]:
+    """Read a model, and the hash of the very bytes that it came from."""
+    description, tensors = MODEL_FILE.read(path)
+    try:
+        return assemble_model(description, tensors), description["hash"]
+    except MALFORMED as error:
+        raise MODEL_FILE.damaged(path, str(error)) from None
+
+
+def read_info(path: PathLike) -> ModelInfo:
+    """Check a model file and describe it, without loading its weights."""
+    description = MODEL_FILE.describe(path)
+    try:
+        return ModelInfo(
+            hash=description["hash"],
+            format_version=description["version"],
+            order=index(description["order"]),
+            hidden=index(description["hidden"]),
+            vocabulary_sizes=tuple(map(index, description["vocabulary_sizes"])),
+            text=(text := TextSettings.from_json(description["text"])),
+            sub_blocks=[_checked_block(block, text) for block in description["sub_blocks"]],
+            training=dict(description["training"]),
+        )
+    except MALFORMED as error:
+        raise MODEL_FILE.damaged(path, f"its description is wrong ({error})") from None
+
+
+def _checked_block(block: dict[str, Any], text: TextSettings) -> dict[str, Any]:
+    numbers = {key: index(block[key]) for key in ("factor", "units", "embedding_size")}
+    _require(0 <= numbers["factor"] < max(1, len(text.factors)), "a sub-block's factor")
+    return {"role": str(block["role"]), **numbers}
+
+
+def describe_model(model: Model) -> dict[str, Any]:
+    """Return the JSON part of the file."""
+    return {
+        "order": model.order,
+        "hidden": model.hidden,
+        "vocabulary_sizes": [len(words) for words in model.vocabularies],
+        "text": dataclasses.asdict(model.text),
+        "sub_blocks": [
+            {
+                "role": block.role,
+                "factor": block.factor,
+                "units": len(block.weights),
+                "embedding_size": 0 if block.projections is None else block.weights.shape[1],
+            }
+            for block in model.sub_blocks
+        ],
+        "training": model.training,
+    }
+
+
+def model_tensors(model: Model) -> Tensors:
+    """Return the tensors of the file."""
+    tensors: Tensors = {"hidden_bias": model.hidden_bias}
+    for factor, words in enumerate(model.vocabularies):
+        tensors[f"factor.{factor}.words"] = np.frombuffer(join_lines(words), np.uint8)
+        tensors[f"factor.{factor}.offsets"] = model.offsets[factor]
+        tensors[f"factor.{factor}.counts"] = model.counts[factor]
+    for number, block in enumerate(model.sub_blocks):
+        for name in ("units", "weights", "biases", "projections"):
+            if (tensor := getattr(block, name)) is not None:
+                tensors[f"block.{number}.{name}"] = tensor
+    return tensors
+
+
+def assemble_model(description: dict[str, Any], tensors: Tensors) -> Model:
+    """Invert `describe_model` and `model_tensors`. Raises one of MALFORMED."""
+    factors = range(len(description["vocabulary_sizes"]))
+    model = Model(
+        order=description["order"],
+        vocabularies=[
+            tensors[f"factor.{factor}.words"].tobytes().decode().split("\n")[:-1]
+            for factor in factors
+        ],
+        sub_blocks=[
+            SubBlock(
+                role=block["role"],
+                factor=block["factor"],
+                units=tensors[f"block.{number}.units"],
+                weights=tensors[f"block.{number}.weights"],
+                biases=tensors[f"block.{number}.biases"],
+                projections=tensors.get(f"block.{number}.projections"),
+            )
+            for number, block in enumerate(description["sub_blocks"])
+        ],
+        hidden_bias=tensors["hidden_bias"],
+        offsets=[tensors[f"factor.{factor}.offsets"] for factor in factors],
+        counts=[tensors[f"factor.{factor}.counts"] for factor in factors],
+        text=TextSettings.from_json(description["text"]),
+        training=description["training"],
+    )
+    check_model(model)
+    for key in ("hidden", "vocabulary_sizes", "sub_blocks"):
+        _require(description[key] == describe_model(model)[key], f"its {key} is misstated")
+    return model
+
+
+def check_model(model: Model) -> None:
+    """Raise ValueError unless the parts fit together, since kernels trust them."""
+    order, hidden, factors = model.order, model.hidden, len(model.vocabularies)
+    _require(
+        isinstance(order, int) and MIN_ORDER <= order <= MAX_ORDER,
+        f"the order must be from {MIN_ORDER} to {MAX_ORDER}",
+    )
+    _require(1 <= hidden <= MAX_HIDDEN, f"the hidden size must be from 1 to {MAX_HIDDEN}")
+    _require(factors == max(1, len(model.text.factors)), "each factor needs one vocabulary")
+    _require(
+        {block.factor for block in model.sub_blocks} == set(range(factors)),
+        "each factor needs a sub-block",
+    )
+    _check_tensor("the hidden bias", model.hidden_bias, np.float32, (hidden,))
+    for words, offsets, counts in zip(model.vocabularies, model.offsets, model.counts, strict=True):
+        _require(tuple(words[:3]) == RESERVED_WORDS, "a vocabulary must start <unk>, <s>, </s>")
+        _require(all(words) and len(set(words)) == len(words), "a word is empty or repeated")
+        _check_tensor("the offsets", offsets, np.float64, (len(words), order))
+        _check_tensor("the counts", counts, np.int64, (len(words),))
+        _require(counts.min() >= 0, "a count is negative")
+    for block in model.sub_blocks:
+        units = len(block.weights)
+        _check_tensor("a unit map", block.units, np.int32, (len(model.vocabularies[block.factor]),))
+        _require(block.units.min() >= 0 and block.units.max() < units, "a unit is out of range")
+        if block.projections is None:
+            _check_tensor("the weights", block.weights, np.float32, (units, order, hidden))
+            _check_tensor("the biases", block.biases, np.float32, (units, order))
+        else:
+            size = block.projections.shape[-1]
+            _check_tensor("the projections", block.projections, np.float32, (order, hidden, size))
+            _check_tensor("the embeddings", block.weights, np.float32, (units, size))
+            _check_tensor("the biases", block.biases, np.float32, (units, 1))
+
+
+def _check_tensor(name: str, tensor: NDArray[Any], dtype: type, shape: tuple[int, ...]) -> None:
+    _require(
+        tensor.dtype == dtype and tensor.shape == shape,
+        f"{name} must be {np.dtype(dtype)} {shape}, not {tensor.dtype} {tensor.shape}",
+    )
+    in_range = tensor.min(initial=0) > -_LARGEST and tensor.max(initial=0) < _LARGEST
+    _require(bool(in_range), f"NaN, infinity or a number beyond {_LARGEST:g} in {name}")
+
+
+def _require(condition: bool, cause: str) -> None:
+    if not condition:
+        raise ValueError(cause)

@@ -1,0 +1,1 @@
+"""A model folded into the flat arrays that the kernels read."""

@@ -1,0 +1,53 @@
+"""Fold a model into the flat arrays that the kernels read and the cache stores."""
+
+import itertools
+
+import numpy as np
+
+from rbmlm.arrays import Tensors, aligned_zeros, whole_vectors
+from rbmlm.kernels.rows import MAX_REACH, tables_for
+from rbmlm.kernels.words import empty_index, index_words
+from rbmlm.model import Model
+from rbmlm.text.lines import join_lines
+
+_FOLD_FLOATS = 1 << 21
+
+
+def fold(model: Model) -> Tensors:
+    """Return all that scoring needs, in the form that the cache stores.
+
+    After every factor's words come the factors' mean words, which stand for unknown neighbours.
+    """
+    order, hidden, factors = model.order, model.hidden, len(model.vocabularies)
+    first_rows = np.cumsum([0, *map(len, model.vocabularies)])
+    rows = aligned_zeros(first_rows[-1] + factors, order, whole_vectors(hidden))
+    sides = np.empty((len(rows), order, 2))
+    chunk = max(1, _FOLD_FLOATS // (order * hidden))
+    for factor, (first, stop) in enumerate(itertools.pairwise(first_rows)):
+        shares, mean = model.word_shares(factor), np.zeros((order, hidden))
+        for start in range(0, stop - first, chunk):
+            weights = model.folded_weights(factor, slice(start, start + chunk))
+            rows[first + start : first + start + len(weights), :, :hidden] = weights
+            mean += np.einsum("w,wkj->kj", shares[start : start + chunk], weights)
+        rows[first_rows[-1] + factor, :, :hidden] = mean
+        sides[first:stop, :, 0] = model.folded_biases(factor)
+        sides[first_rows[-1] + factor, :, 0] = np.einsum("w,wk->k", shares, sides[first:stop, :, 0])
+    sides[..., 1] = np.maximum(rows.max(axis=2), -rows.min(axis=2))
+
+    bias = model.hidden_bias.astype(np.float64)
+    stored_rows = tables_for(sides[..., 1].max()).encode(rows, sides[..., 1])
+    sides[np.r_[: first_rows[1], first_rows[-1]], 0, 1] += np.abs(bias).max()
+    exp_bias = aligned_zeros(whole_vectors(hidden))
+    exp_bias[:hidden] = np.exp(np.minimum(bias, MAX_REACH))
+
+    spellings = np.frombuffer(b"".join(map(join_lines, model.vocabularies)), np.uint8)
+    index = empty_index(spellings, int(first_rows[-1]))
+    index_words(index)
+    return {
+        **stored_rows,
+        "sides": sides,
+        "exp_bias": exp_bias,
+        "bias": bias,
+        "first_rows": first_rows,
+        **index._asdict(),
+    }

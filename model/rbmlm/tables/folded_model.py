@@ -1,0 +1,163 @@
+"""Run the kernels over a folded model."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rbmlm.api.values import window_counts
+from rbmlm.arrays import Doubles, Floats, Ints, Tensors, aligned_zeros
+from rbmlm.kernels.decoding import extend_states
+from rbmlm.kernels.jit import for_fixed_types
+from rbmlm.kernels.rows import Tables
+from rbmlm.kernels.scoring import score_sentences
+from rbmlm.kernels.words import WordIndex, encode_lines
+from rbmlm.limits import BOS, EOS, UNK
+from rbmlm.model import Model
+from rbmlm.tables.building import fold
+from rbmlm.text.lines import count_lines
+
+_NO_SCORES = np.empty(0)
+
+
+class Encoded(NamedTuple):
+    """Sentences as ids."""
+
+    ids: Ints  # [words × factors]
+    lengths: Ints  # [sentences], in words
+    unknown_counts: Ints  # [sentences]
+
+    def part(self, sentences: slice, ids: slice) -> "Encoded":
+        """Return a batch that `split_ids` gave."""
+        return Encoded(self.ids[ids], self.lengths[sentences], self.unknown_counts[sentences])
+
+
+class FoldedModel:
+    """Runs the kernels over folded arrays. It trusts its input; `LocalScorer` checks it."""
+
+    def __init__(self, arrays: Tensors, columns: Sequence[int]) -> None:
+        for array in arrays.values():  # read-only like mapped ones, so kernels compile only once
+            array.flags.writeable = False
+        self.order: int = arrays["rows"].shape[1]
+        self.first_rows = arrays["first_rows"]
+        self.factors = len(self.first_rows) - 1
+        self.index = WordIndex(*(arrays[name] for name in WordIndex._fields))
+        self.tables = Tables(  # type: ignore[abstract]
+            rows=arrays["rows"].reshape(-1, arrays["rows"].shape[2]),
+            sides=arrays["sides"].reshape(-1, 2),
+            exp_bias=arrays["exp_bias"],
+            bias=arrays["bias"],
+            first_cells=tuple(
+                (np.arange(self.order)[:, None] + self.first_rows[:-1] * self.order)
+                .ravel()
+                .tolist()
+            ),
+            order=self.order,
+            in_logs=bool(arrays["in_logs"][0]),
+        )
+        # Each factor's mean word, as an id past the end of its vocabulary.
+        self.mean_ids = (
+            self.first_rows[-1] + np.arange(self.factors) - self.first_rows[:-1]
+        ).astype(np.int32)
+        self._columns = np.array(columns, np.int64)
+        self._encode_lines = for_fixed_types(encode_lines)
+        self._score_sentences = for_fixed_types(score_sentences)
+        self._extend_states = for_fixed_types(extend_states)
+
+    @classmethod
+    def from_model(cls, model: Model) -> "FoldedModel":
+        """Fold a model in memory, with no cache."""
+        return cls(fold(model), model.text.factors)
+
+    def vocabulary(self, factor: int) -> list[str]:
+        """Return one factor's words, in the order of their ids."""
+        words = self.index.spellings.tobytes().decode().split("\n")
+        return words[self.first_rows[factor] : self.first_rows[factor + 1]]
+
+    def word(self, number: int) -> str:
+        """Return one word of the first factor."""
+        stop = self.index.starts[number + 1] if number + 1 < len(self.index.starts) else 0
+        return self.index.spellings[self.index.starts[number] : stop - 1].tobytes().decode()
+
+    def encode(self, lines: bytes, *, keep_markers: bool = False, missing: int = UNK) -> Encoded:
+        """Look up the words of normalised lines, each ended by a line feed."""
+        ids = np.empty(len(lines) // 2 * self.factors, np.int32)
+        count = count_lines(lines)
+        lengths, unknown_counts = np.empty(count, np.int32), np.empty(count, np.int32)
+        text = np.frombuffer(lines, np.uint8)
+        written = self._encode_lines(
+            self.index,
+            self.first_rows,
+            self._columns,
+            text,
+            keep_markers,
+            missing,
+            ids,
+            lengths,
+            unknown_counts,
+        )
+        return Encoded(ids[:written], lengths, unknown_counts)
+
+    def score(
+        self, ids: Ints, lengths: Ints, bos: bool, eos: bool, details: bool
+    ) -> tuple[Doubles, Doubles]:
+        """Return the scores of the sentences and, with `details`, of all their n-grams."""
+        bos, eos = bool(bos), bool(eos)
+        padded = np.empty(len(ids) + 2 * self.order * self.factors, np.int32)
+        totals = np.empty(len(lengths))
+        ngram_scores = _NO_SCORES
+        if details:
+            ngram_scores = np.empty(window_counts(lengths, self.order, bos, eos).sum())
+        ids, lengths = np.ascontiguousarray(ids), np.ascontiguousarray(lengths)
+        self._score_sentences(self.tables, ids, lengths, bos, eos, padded, totals, ngram_scores)
+        return totals, ngram_scores
+
+    def padded(self, tokens: Ints) -> Ints:
+        """Return a sentence of tokens [L, factors] as flat ids, with its padding."""
+        edge = (self.order - 1) * self.factors
+        return np.pad(tokens.ravel(), edge, constant_values=(BOS, EOS))
+
+    def gap_scratch(self) -> tuple[Ints, Floats]:
+        """Return the `around` and `context` arrays of `score_candidates`."""
+        around = np.empty((2 * self.order - 1) * self.factors, np.int32)
+        return around, aligned_zeros(self.order, self.tables.rows.shape[1])
+
+    def as_phrases(self, ids: Ints, lengths: Ints) -> Encoded:
+        """Make every `<s>` and `</s>` unknown, in place: a phrase may be inside a sentence."""
+        ids[ids <= EOS] = UNK
+        return self.with_unknown_counts(ids, lengths)
+
+    def with_unknown_counts(self, ids: Ints, lengths: Ints) -> Encoded:
+        """Count each sentence's `<unk>` ids."""
+        places = np.flatnonzero(ids[:: self.factors] == UNK)
+        before_end = np.searchsorted(places, np.cumsum(lengths, dtype=np.int64))
+        return Encoded(ids, lengths, np.diff(before_end, prepend=0).astype(np.int32))
+
+    def extend(
+        self, states: Ints, ids: Ints, lengths: Ints, lookahead: bool
+    ) -> tuple[Doubles, Ints]:
+        """Return the score that each phrase adds to its state, and the states after."""
+        scores, after = np.empty(len(states)), np.array(states, np.int32, order="C")
+        scratch = np.empty(
+            int(lengths.max(initial=0)) * self.factors + 2 * states.shape[1], np.int32
+        )
+        ids, lengths = np.ascontiguousarray(ids, np.int32), np.ascontiguousarray(lengths, np.int32)
+        self._extend_states(
+            self.tables, after, ids, lengths, self.mean_ids, bool(lookahead), scratch, scores
+        )
+        return scores, after
+
+    def end(self, states: Ints, lookahead: bool) -> Doubles:
+        """Return the score of each state's closing n-grams."""
+        lengths = np.full(len(states), self.order - 1, np.int32)
+        return self.extend(states, np.full(states.size, EOS, np.int32), lengths, lookahead)[0]
+
+    def estimate(self, ids: Ints, lengths: Ints) -> Doubles:
+        """Return what each phrase adds when it is put in the midst of mean words."""
+        states = np.tile(self.mean_ids, (len(lengths), self.order - 1))
+        return self.extend(states, ids, lengths, True)[0]
+
+    def word_rows(self, factor: int, ids: Ints) -> tuple[Floats, Doubles]:
+        """Return some words' cached rows [words, N, H], and their biases [words, N]."""
+        cells = (self.first_rows[factor] + ids[:, None]) * self.order + np.arange(self.order)
+        return self.tables.rows[cells, : len(self.tables.bias)], self.tables.sides[cells, 0]

@@ -1,0 +1,11 @@
+from .adding import SentenceScorer as SentenceScorer
+from .adding import add_features as add_features
+from .formats import ListFormat as ListFormat
+from .metrics import Judge as Judge
+from .nbest import NBestList as NBestList
+from .reranking import Comparison as Comparison
+from .reranking import Ranking as Ranking
+from .reranking import rerank as rerank
+from .tuning import Tuning as Tuning
+from .tuning import tune as tune
+from .weights import FeatureWeights as FeatureWeights

@@ -1,0 +1,67 @@
+"""Count one hypothesis against its references, in the statistics that `kernels.metrics` sums."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+Counter = Callable[[str], Sequence[int]]
+
+
+def counters(metric: str, tokenize: str, lowercase: bool) -> Callable[[Sequence[str]], Counter]:
+    """Return a function from one sentence's references to the counter of its hypotheses."""
+    makers: dict[str, Callable[..., Counter]] = {
+        "bleu": functools.partial(_bleu_counter, tokenize=tokenize),
+        "chrf": _chrf_counter,
+        "wer": _edit_counter,
+    }
+
+    def counter_for(references: Sequence[str]) -> Counter:
+        if not lowercase:
+            return makers[metric](references)
+        count = makers[metric]([reference.lower() for reference in references])
+        return lambda text: count(text.lower())
+
+    return counter_for
+
+
+def _bleu_counter(references: Sequence[str], tokenize: str) -> Counter:
+    from sacrebleu.metrics.bleu import BLEU
+
+    # As a corpus of one sentence, so that sacrebleu counts the references only once.
+    bleu = BLEU(tokenize=tokenize, force=True, references=[[each] for each in references])
+
+    def count(text: str) -> list[int]:
+        score = bleu.corpus_score([text], None)
+        return [score.sys_len, score.ref_len, *score.counts, *score.totals]
+
+    return count
+
+
+def _chrf_counter(references: Sequence[str]) -> Counter:
+    from sacrebleu.metrics.chrf import CHRF
+    from sacrebleu.metrics.helpers import extract_all_char_ngrams
+
+    chrf = CHRF()
+    ngrams_of: Any = functools.partial(extract_all_char_ngrams, max_order=chrf.char_order)
+    known = {reference: ngrams_of(reference) for reference in references}
+
+    def count(text: str) -> list[int]:
+        closest = references[0]
+        if len(known) > 1:
+            closest = max(known, key=lambda each: chrf.sentence_score(text, [each]).score)
+        statistics = []
+        for found, wanted in zip(ngrams_of(text), known[closest], strict=True):
+            # sacrebleu leaves out an order for which the reference is too short.
+            statistics += [found.total() * bool(wanted), wanted.total(), (found & wanted).total()]
+        return statistics
+
+    return count
+
+
+def _edit_counter(references: Sequence[str]) -> Counter:
+    from rapidfuzz.distance import Levenshtein
+
+    split = [reference.encode().split() for reference in references]
+    return lambda text: min(
+        (Levenshtein.distance(text.encode().split(), each), len(each)) for each in split
+    )

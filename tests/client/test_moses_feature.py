@@ -1,0 +1,48 @@
+"""The Moses feature, compiled against stand-in headers, so that it is checked without Moses."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rbmlm
+from support import ROOT, random_model, saved
+
+SENTENCES = ["a|NN", "a|NN cat|b\tzebra|NN\tb|b a|b a|NN cat|NN b|b\ta|b", "b|b\t\tcat|x"]
+
+
+@pytest.fixture(scope="module")
+def drive(cpp_query, tmp_path_factory):
+    stand_ins, client = Path(__file__).with_name("moses_stand_ins"), ROOT / "client/moses"
+    program, library = tmp_path_factory.mktemp("moses") / "drive", cpp_query.parent
+    subprocess.run(
+        [
+            *("c++", "-std=c++11", "-Wall", "-Werror", "-o", program),
+            *(f"-I{folder}" for folder in (stand_ins, client / "feature", client / "include")),
+            *(stand_ins / "drive.cpp", client / "feature/RBMLM.cpp"),
+            *(f"-L{library}", f"-Wl,-rpath,{library}", "-lrbmlm_client"),
+        ],
+        check=True,
+    )
+    return lambda line, sentences: subprocess.run(
+        [program, line], input="\n".join(sentences), capture_output=True, text=True
+    )
+
+
+@pytest.mark.parametrize("lookahead", [0, 1])
+@pytest.mark.parametrize("tags", [(), ("NN", "b")])
+def test_the_phrases_add_up_to_pythons_score(cli, drive, tmp_path, tags, lookahead):
+    path = saved(random_model(4, 20, tags=tags), tmp_path / "m")
+    cli("export", path, "--rows", tmp_path / "rows")
+    result = drive(f"path={tmp_path}/rows oov-feature=1 lookahead={lookahead}", SENTENCES)
+    text = "\n".join(SENTENCES) if tags else re.sub(r"\|\w+", "", "\n".join(SENTENCES))
+    expected = rbmlm.load(path).score_lines(text.encode())
+    scores, unknown = np.loadtxt(result.stdout.splitlines()).T
+    np.testing.assert_allclose(scores, expected.totals, atol=1e-3)
+    assert unknown.tolist() == expected.unknown_counts.tolist() == [0, 1, 0]
+
+
+def test_loading_stops_with_the_reason(drive):
+    assert "RBMLM0: give either address" in drive("lookahead=0", []).stderr

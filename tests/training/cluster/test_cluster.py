@@ -1,0 +1,185 @@
+import importlib.util
+import json
+import os
+import re
+import signal
+
+import numpy as np
+import pytest
+
+import rbmlm
+from ray_cluster import HEAD, NoNamespaceError, announced_worker, two_nodes
+from rbmlm_training import train
+from rbmlm_training.cluster.driver import deal_files
+from rbmlm_training.cluster.merging import Rows, apply_changes, merge, take_changes
+from rbmlm_training.data import numbering
+from rbmlm_training.parameters.packing import copy_weights, pack, parameters
+from support import (
+    needs,
+    random_model,
+    run,
+    share_above_scrambled,
+    silent_address,
+    started,
+    toy_sentences,
+    wait_until,
+    write_lines,
+)
+
+SMALL = ["--order", 3, "--hidden", 16, "--threads", 1, "--patience", 0]
+
+
+@pytest.fixture(scope="module")
+def _ray():
+    needs(importlib.util.find_spec("ray"), "the `ray` extra")
+
+
+@pytest.fixture(scope="module")
+def cluster(_ray):
+    """The flags and the options of a command that trains on two nodes."""
+    try:
+        with two_nodes() as (inside, environment):
+            yield ["--ray", HEAD, *SMALL], {"inside": inside, "env": environment}
+    except NoNamespaceError as error:
+        needs(False, f"a network namespace: {error}")
+
+
+def trained(cluster, *arguments, status=0):
+    result = run("train", *cluster[0], *arguments, **cluster[1])
+    assert result.returncode == status, result.stderr.decode()
+    assert b"Traceback" not in result.stderr
+    return result.stderr.decode()
+
+
+def test_only_changed_rows_travel():
+    base = pack(random_model(), np.arange(15, dtype=np.int32)[:, None], 0.1)
+    moved = copy_weights(base)
+    moved.table[[2, 3, 8], 1] += 1
+    parts = take_changes(moved, base, 2)
+    assert [[rows.numbers.tolist() for rows in part] for part in parts] == [
+        [[2, 8], [], []],
+        [[3], [], []],
+    ]
+    apply_changes(base, [merge([part], None) for part in parts])
+    for actual, expected in zip(parameters(base), parameters(moved), strict=True):
+        np.testing.assert_allclose(actual, expected, atol=1e-6)
+
+
+def test_equal_moves_are_averaged_and_unrelated_ones_add_up():
+    def rows(*moves):
+        deltas = np.zeros((len(moves), 32), np.float32)
+        deltas[:, :2], deltas[:, -8] = moves, 1
+        return [Rows(np.arange(len(moves)), deltas)]
+
+    changes, damping = [rows((2, 0), (2, 0), (2, 0)), rows((2, 0), (0, 3))], 2**-0.2
+    (first,) = merge(changes, None)
+    np.testing.assert_allclose(first.deltas[:, :2] / damping, [[2, 0], [2, 3], [2, 0]], rtol=1e-6)
+    (second,) = merge(changes, rows((0, 1), (0, 0), (0, 0), (9, 9)))
+    carried = [[0, 0.9 * (1 - damping / 2)], [0, 0], [0, 0]]
+    np.testing.assert_allclose((second.deltas - first.deltas)[:, :2], carried, atol=1e-6)
+    assert second.deltas[:, -8].tolist() == [2, 2, 1]
+
+
+@pytest.mark.parametrize("block_bytes", [100, 1 << 20])
+def test_shares_hold_each_line_once(tmp_path, monkeypatch, block_bytes):
+    monkeypatch.setattr(numbering, "_BLOCK_BYTES", block_bytes)
+    path = write_lines(tmp_path / "c", range(1000))
+    shares = [
+        numbering.number_text(
+            [path], None, numbering.Reading(rbmlm.TextSettings(), "utf-8", 1, None, share=(n, 3))
+        ).spellings
+        for n in range(3)
+    ]
+    assert shares == [[str(line) for line in range(1000) if line // 32 % 3 == n] for n in range(3)]
+
+
+def test_whole_files_are_dealt_only_if_that_is_even(tmp_path):
+    a, b, c = (
+        write_lines(tmp_path / name, ["x"] * size)
+        for name, size in zip("abc", (4, 10, 6), strict=True)
+    )
+    assert deal_files([a, b, c], 2) == [[b], [c, a]]
+    assert deal_files([a, b], 2) is None
+    assert deal_files([a], 2) is None
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--classes 6 --embedding-size 8",
+        "--classes 6 --class-only --objective cd",
+        "--classes 0 --factors 0,1 --objective pcd",
+    ],
+)
+def test_kinds_and_objectives_learn_from_the_same_counts(cluster, cli, tmp_path, flags):
+    def tagged(lines):
+        return [re.sub(r"(\S+)", r"\1|X", line) if "factors" in flags else line for line in lines]
+
+    files = [write_lines(tmp_path / str(n), tagged(toy_sentences(2000, seed=n))) for n in range(3)]
+    arguments = [*files[:2], "--valid", files[2], "--epochs", 2, *flags.split()]
+    trained(cluster, *arguments, "-o", tmp_path / "ray")
+    cli("train", *SMALL, *arguments, "-o", tmp_path / "alone")
+    spread, alone = (rbmlm.read_model(tmp_path / name) for name in ("ray", "alone"))
+    counts = [dict(zip(m.vocabularies[0], m.counts[0], strict=True)) for m in (spread, alone)]
+    assert counts[0] == counts[1]
+    assert spread.training["corpus"] == alone.training["corpus"]
+    assert spread.training["history"][1]["words"] == alone.training["corpus"]["words"]
+    assert share_above_scrambled(rbmlm.load(tmp_path / "ray"), tagged(toy_sentences(200, 9))) > 0.95
+
+
+def test_killed_workers_and_drivers_change_nothing(cluster, cli, tmp_path):
+    corpus = write_lines(tmp_path / "c", toy_sentences(12_000))
+    arguments = [corpus, "--epochs", 4, "--log", tmp_path / "log"]
+    trained(cluster, *arguments, "-o", tmp_path / "calm")
+    assert json.loads((tmp_path / "log").read_text().splitlines()[0])["bytes_sent"] > 0
+
+    arguments += ["-o", tmp_path / "m"]
+    with started("train", *cluster[0], *arguments, **cluster[1]) as driver:
+        worker = announced_worker(driver)
+        wait_until((tmp_path / "m.checkpoint").exists)
+        os.kill(worker, signal.SIGKILL)
+        assert any(b"worker 1 died" in line for line in driver.stderr)
+        assert any(b"epoch 3" in line for line in driver.stderr)
+    assert not (tmp_path / "m").exists()
+    checkpoint = (tmp_path / "m.checkpoint").read_bytes()
+    assert "epoch 2" not in trained(cluster, *arguments, "--resume")
+    assert (tmp_path / "m").read_bytes() == (tmp_path / "calm").read_bytes()
+
+    (tmp_path / "m.checkpoint").write_bytes(checkpoint)
+    assert "epoch 4" in cli("train", *arguments, "--resume").err
+
+
+def test_a_worker_names_the_bad_line(cluster, tmp_path):
+    (tmp_path / "c").write_bytes(b"a b\n" * 100 + b"\xff\n")
+    assert re.search(
+        "c, line 101: .*--encoding",
+        trained(cluster, tmp_path / "c", "-o", tmp_path / "m", status=1),
+    )
+
+
+@pytest.mark.usefixtures("_ray")
+def test_local_starts_its_own_ray(corpus, tmp_path):
+    log = trained(
+        (["--ray", "local", *SMALL], {}),
+        corpus,
+        "-o",
+        tmp_path / "m",
+        "--workers",
+        3,
+        "--epochs",
+        2,
+    )
+    assert "worker 3 is on" in log
+    assert share_above_scrambled(rbmlm.load(tmp_path / "m"), toy_sentences(200, 9)) > 0.95
+
+
+@pytest.mark.usefixtures("_ray")
+def test_a_missing_cluster_is_a_quick_error(cli, corpus, tmp_path):
+    with (
+        silent_address() as address,
+        pytest.raises(rbmlm.RbmlmError, match="no Ray cluster answers"),
+    ):
+        train(corpus, ray=address)
+    assert (
+        "go with --ray" in cli("train", corpus, "-o", tmp_path / "m", "--workers", 2, status=2).err
+    )

@@ -1,0 +1,73 @@
+import pytest
+
+import rbmlm
+from rbmlm_training import evaluate, train
+from support import (
+    SMALL,
+    SMALL_FLAGS,
+    run,
+    share_above_scrambled,
+    toy_sentences,
+)
+
+
+@pytest.mark.parametrize("objective", ["sentence", "cd", "pcd"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        {"classes": [0]},
+        {"classes": [4, 6]},
+        {"classes": [6], "class_only": True},
+        {"classes": [0], "embedding_size": 8},
+        {"classes": [6], "embedding_size": 8, "threads": 2, "dropout": 0.2},
+    ],
+    ids=str,
+)
+def test_every_kind_learns_with_every_objective(corpus, tmp_path, objective, kind):
+    train(corpus, tmp_path / "m", objective=objective, **(SMALL | kind))
+    assert share_above_scrambled(rbmlm.load(tmp_path / "m"), toy_sentences(200, seed=9)) > 0.95
+    assert [file.name for file in tmp_path.iterdir()] == ["m"]
+
+
+@pytest.mark.parametrize("objective", ["sentence", "pcd"])
+def test_a_seed_and_one_thread_give_the_same_file(corpus, tmp_path, objective):
+    files = []
+    for seed in (1, 1, 2):
+        result = run(
+            "train",
+            "-o",
+            tmp_path / "m",
+            *SMALL_FLAGS,
+            "--objective",
+            objective,
+            "--seed",
+            seed,
+            input=corpus.read_bytes(),
+        )
+        assert result.returncode == 0, result.stderr
+        files.append((tmp_path / "m").read_bytes())
+    assert files[0] == files[1] != files[2]
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--order", 9], "from 2 to 8"),
+        (["--hidden", 1025], "from 1 to 1024"),
+        (["--edit-weight", "nan"], "from 0 to"),
+        (["--class-only", "--classes", 0], "needs --classes"),
+        (["--min-count", 10**6], "no word"),
+    ],
+)
+def test_impossible_options(cli, corpus, tmp_path, flags, cause):
+    assert cause in cli("train", corpus, "-o", tmp_path / "m", *flags, status=1).err
+
+
+def test_the_output_is_checked_first(cli, corpus, tmp_path):
+    assert "does not exist" in cli("train", corpus, "-o", tmp_path / "no" / "m", status=1).err
+    assert "also an input" in cli("train", corpus, "-o", corpus, status=1).err
+
+
+def test_ptb_reaches_its_pseudo_perplexity(data, tmp_path):
+    model = train(data / "ptb/train.txt.gz", edit_weight=0, hidden=64)  # half the default's time
+    assert evaluate(model, data / "ptb/valid.txt.gz").pseudo_perplexity < 72

@@ -1,0 +1,180 @@
+"""An encoded corpus, in blocks of whole sentences that can be shuffled and held out."""
+
+import zlib
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from rbmlm.arrays import Doubles, Ints, Longs
+from rbmlm.limits import BOS, EOS, RESERVED_WORDS
+from rbmlm.model import SubBlock
+from rbmlm_training.data.numbering import NumberedText
+from rbmlm_training.kernels.corpus import cut_blocks, pad_sentences
+
+_MAX_BLOCKS = 1 << 16
+_MIN_BLOCK_TOKENS = 64
+_TASK_TOKENS = 8192
+_MIN_TASK_BLOCKS = 16
+_CHUNK_TOKENS = 1 << 20
+_HELD_OUT_SHARE = 0.01
+_HELD_OUT_TOKENS = 2000, 100_000
+_MIN_TOKENS_TO_HOLD_OUT = 20_000
+
+
+class Sentences(NamedTuple):
+    """Some sentences, ready for a kernel."""
+
+    padded: Ints  # tokens, with N − 1 BOS before and N − 1 EOS after each sentence
+    spans: Ints  # [sentences, 2]: the start and stop of each one's words
+
+    @property
+    def words(self) -> int:
+        """The number of words."""
+        return int((self.spans[:, 1] - self.spans[:, 0]).sum())
+
+
+@dataclass
+class Corpus:
+    """Each distinct tuple of word ids has one token number, so kernels need not know of factors."""
+
+    tokens: Ints  # memory-mapped; EOS ends each sentence
+    words: Ints  # [distinct tokens, factors]: their word ids; the reserved tokens come first
+    counts: Longs  # [distinct tokens], in the training text; for EOS, the sentences
+    checksum: int
+    bounds: Longs  # [blocks + 1]
+    training_blocks: Longs
+    validation_blocks: Longs  # empty if the corpus is too small to spare any
+    own_blocks: int  # those after them are from a validation file
+
+    def read(self, blocks: Longs) -> Ints:
+        """Return the tokens of some blocks."""
+        spans = zip(self.bounds[blocks].tolist(), self.bounds[blocks + 1].tolist(), strict=True)
+        return np.concatenate(
+            [self.tokens[:0], *(self.tokens[start:stop] for start, stop in spans)]
+        )
+
+    def sentences(self, blocks: Longs, order: int) -> Sentences:
+        """Return the padded sentences of some blocks."""
+        tokens = self.read(blocks)
+        spans = np.empty((np.count_nonzero(tokens == EOS), 2), np.int32)
+        padded = np.empty(len(tokens) + len(spans) * (2 * order - 3), np.int32)
+        pad_sentences(tokens, order, padded, spans)
+        return Sentences(padded, spans)
+
+    def size(self, blocks: Longs) -> int:
+        """Return the number of tokens in some blocks, sentence ends included."""
+        return int((self.bounds[blocks + 1] - self.bounds[blocks]).sum())
+
+    def tasks(self, blocks: Longs) -> list[Longs]:
+        """Group blocks into tasks, within which a thread shuffles."""
+        count = min(self.size(blocks) // _TASK_TOKENS, len(blocks) // _MIN_TASK_BLOCKS)
+        return np.array_split(blocks, max(1, count))
+
+    def sample(self, tokens: int, *, held_out_too: bool = False) -> Longs:
+        """Return blocks from all over the training text, with about so many tokens at most."""
+        blocks = self.training_blocks
+        if held_out_too:
+            blocks = np.arange(self.own_blocks)
+        return blocks[:: -(-self.size(blocks) // tokens)]
+
+
+def build_corpus(
+    text: NumberedText, word_ids: Ints, threads: int, *, hold_out: bool = True
+) -> Corpus:
+    """Rewrite the map in place, given each distinct spelling's word ids [spellings, factors]."""
+    return encode_corpus(text, *token_table(word_ids), threads, hold_out)
+
+
+def token_table(word_ids: Ints) -> tuple[Ints, Ints]:
+    """Return each token's word ids, and the token of each number in a `NumberedText`."""
+    reserved = np.repeat(
+        np.arange(len(RESERVED_WORDS), dtype=np.int32)[:, None], word_ids.shape[1], axis=1
+    )
+    distinct, inverse = np.unique(np.concatenate([reserved, word_ids]), axis=0, return_inverse=True)
+    # np.unique sorts, so move the reserved tokens back to the front.
+    ranked = np.concatenate(
+        [inverse[: len(reserved)], np.setdiff1d(inverse, inverse[: len(reserved)])]
+    )
+    return distinct[ranked], np.argsort(ranked).astype(np.int32)[inverse]
+
+
+def encode_corpus(
+    text: NumberedText, words: Ints, token_of: Ints, threads: int, share: float
+) -> Corpus:
+    """Apply a `token_table`. With no validation text, hold out `share` times the usual amount."""
+
+    def rewrite(chunk: Ints) -> None:
+        chunk[:] = token_of[chunk]
+
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(rewrite, _chunks(text.tokens)))
+    counts = np.bincount(token_of[len(RESERVED_WORDS) :], text.counts, len(words)).astype(np.int64)
+    counts[EOS] = text.sentences
+    # The checksum covers the counts and not the word order, which differs between clusters.
+    checksum = zlib.crc32(
+        np.append(words, np.append(counts, len(text.tokens) - text.training_size)).data
+    )
+    return Corpus(
+        text.tokens, words, counts, checksum, *_blocks(text.tokens, text.training_size, share)
+    )
+
+
+def with_text(corpus: Corpus, tokens: Ints, training_size: int) -> Corpus:
+    """Return a corpus with the same counts, over a sample and then validation text."""
+    return Corpus(
+        tokens, corpus.words, corpus.counts, corpus.checksum, *_blocks(tokens, training_size, 0)
+    )
+
+
+def _blocks(tokens: Ints, training_size: int, share: float) -> tuple[Longs, Longs, Longs, int]:
+    bounds = _block_bounds(tokens[:training_size])
+    own = np.arange(len(bounds) - 1)
+    if training_size < len(tokens):
+        bounds = np.append(bounds, training_size + _block_bounds(tokens[training_size:])[1:])
+        return bounds, own, np.arange(len(own), len(bounds) - 1), len(own)
+    held_out = _held_out(len(own), training_size / share) if share else own[:0]
+    return bounds, np.setdiff1d(own, held_out), held_out, len(own)
+
+
+def _chunks(tokens: Ints) -> Iterator[Ints]:
+    return (tokens[start : start + _CHUNK_TOKENS] for start in range(0, len(tokens), _CHUNK_TOKENS))
+
+
+def _block_bounds(tokens: Ints) -> Longs:
+    size = max(_MIN_BLOCK_TOKENS, -(-len(tokens) // _MAX_BLOCKS))
+    bounds = np.zeros(len(tokens) // size + 2, np.int64)
+    return bounds[: cut_blocks(tokens, size, bounds) + 1]
+
+
+def _held_out(blocks: int, tokens: float) -> Longs:
+    wanted = np.clip(_HELD_OUT_SHARE * tokens, *_HELD_OUT_TOKENS)
+    if tokens < _MIN_TOKENS_TO_HOLD_OUT or blocks < 10:
+        return np.empty(0, np.int64)
+    step = min(blocks, int(tokens / wanted))
+    return np.arange(step // 2, blocks, step)
+
+
+def unit_counts(block: SubBlock, corpus: Corpus, order: int) -> Doubles:
+    """Return how often each unit fills a position of a training n-gram, on average."""
+    counts = corpus.counts.astype(np.float64)
+    counts[[BOS, EOS]] = corpus.counts[EOS] * (order - 1) / 2
+    return np.bincount(
+        block.units[corpus.words[:, block.factor]], counts, len(block.weights)
+    ).astype(np.float64)
+
+
+def window_starts(text: Sentences, order: int) -> Ints:
+    """Return where each n-gram starts in the padded tokens."""
+    owners, places = ranges(text.spans[:, 1] - text.spans[:, 0] + order - 1)
+    starts: Ints = text.spans[owners, 0] - (order - 1) + places
+    return starts
+
+
+def ranges(counts: Ints) -> tuple[Ints, Ints]:
+    """For counts [2, 3], return owners [0, 0, 1, 1, 1] and places [0, 1, 0, 1, 2]."""
+    owners = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+    places = np.arange(len(owners)) - (np.cumsum(counts) - counts)[owners]
+    return owners, places.astype(np.int32)

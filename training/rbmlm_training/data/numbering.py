@@ -1,0 +1,163 @@
+"""Read a corpus once, on all cores, into a memory-mapped file of token numbers."""
+
+import functools
+import multiprocessing
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import IO
+
+import numpy as np
+from tqdm import tqdm
+
+from rbmlm.api.batches import map_ahead
+from rbmlm.arrays import Ints, Longs
+from rbmlm.errors import InputError, RbmlmError
+from rbmlm.files import PathLike
+from rbmlm.kernels.words import empty_index
+from rbmlm.limits import EOS, RESERVED_WORDS
+from rbmlm.text.reader import read_blocks
+from rbmlm.text.settings import TextSettings
+from rbmlm.text.streams import source_name
+from rbmlm_training.kernels.corpus import number_tokens
+
+_BLOCK_BYTES = 8 << 20
+_TOKENIZER_BLOCK_BYTES = 1 << 17
+_RUN_LINES = 32
+
+
+@dataclass
+class NumberedText:
+    """Every distinct token has a number; EOS ends each sentence."""
+
+    tokens: Ints  # the training text, and then any validation text
+    training_size: int
+    spellings: list[str]  # of the numbers after the reserved ones
+    counts: Longs  # of those, in the training text
+    sentences: int  # in the training text
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a corpus."""
+
+    text: TextSettings
+    encoding: str
+    threads: int
+    work_dir: PathLike | None
+    progress: bool = False
+    share: tuple[int, int] = (0, 1)  # (i, n): take every nth run of lines, from the ith on
+
+
+def number_text(
+    paths: Sequence[PathLike], valid: PathLike | None, reading: Reading
+) -> NumberedText:
+    """Encode the files. The result maps a file with no name, so a crash leaves nothing behind."""
+    work_dir = reading.work_dir
+    try:
+        with (
+            tempfile.TemporaryFile(dir=work_dir) as file,
+            tqdm(
+                desc="reading",
+                unit=" tokens",
+                unit_scale=True,
+                disable=not reading.progress,
+                leave=False,
+                delay=2,
+            ) as bar,
+        ):
+            writer = _Writer(file, bar.update)
+            for block in _numbered_blocks(paths, reading):
+                writer.append(*block, counted=True)
+            training_size = writer.size
+            if paths and not training_size:
+                cause = f"too small for {reading.share[1]} workers" if reading.share[0] else "empty"
+                raise InputError(f"{', '.join(map(source_name, paths))}: the corpus is {cause}")
+            if valid is not None:
+                for block in _numbered_blocks([valid], reading):
+                    writer.append(*block, counted=False)
+                if writer.size == training_size:
+                    raise InputError(f"{source_name(valid)}: the validation text is empty")
+            file.flush()
+            tokens = np.asarray(np.memmap(file, np.int32, "r+"))
+    except OSError as error:
+        raise RbmlmError(
+            f"cannot write the encoded corpus in {work_dir or tempfile.gettempdir()}: "
+            f"{error.strerror or error}; choose another folder with --work-dir"
+        ) from None
+    spellings = [spelling.decode() for spelling in writer.numbers]
+    counts = writer.counts[: len(spellings)]
+    return NumberedText(tokens, training_size, spellings, counts, training_size - int(counts.sum()))
+
+
+class _Writer:
+    """Turns each block's own numbers into the corpus's, in the order of the text."""
+
+    def __init__(self, file: IO[bytes], advance: Callable[[int], object]) -> None:
+        self._file, self._advance = file, advance
+        self.numbers: dict[bytes, int] = {}
+        self.counts = np.zeros(0, np.int64)
+        self.size = 0
+
+    def append(self, spellings: list[bytes], counts: Longs, tokens: Ints, *, counted: bool) -> None:
+        numbers = self.numbers
+        found = np.array([numbers.setdefault(word, len(numbers)) for word in spellings], np.int32)
+        if len(numbers) > len(self.counts):
+            self.counts = np.pad(self.counts, (0, len(numbers)))
+        if counted:
+            self.counts[found] += counts
+        # The END marker, -1, picks the last entry.
+        renumbered = np.append(found + len(RESERVED_WORDS), np.int32(EOS))[tokens]
+        self._file.write(renumbered.data)
+        self.size += len(tokens)
+        self._advance(len(tokens))
+
+
+def _numbered_blocks(
+    paths: Sequence[PathLike], reading: Reading
+) -> Iterator[tuple[list[bytes], Longs, Ints]]:
+    text, threads = reading.text, reading.threads
+    size = _TOKENIZER_BLOCK_BYTES if text.tokenize else _BLOCK_BYTES
+    blocks: Iterable[bytes] = (
+        block for path in paths for block in read_blocks(path, reading.encoding, size)
+    )
+    if reading.share[1] > 1:
+        blocks = _share_of(blocks, *reading.share)
+    with ThreadPoolExecutor(threads) as pool:
+        if not (text.tokenize and threads > 1):
+            yield from map_ahead(
+                pool, functools.partial(_number_block, text.normalize), blocks, threads
+            )
+            return
+        # The tokeniser is pure Python, so threads would only take turns.
+        with ProcessPoolExecutor(threads, multiprocessing.get_context("spawn")) as processes:
+            blocks = map_ahead(processes, text.normalize, blocks, 2 * threads)
+            yield from map_ahead(pool, functools.partial(_number_block, bytes), blocks, threads)
+
+
+def _share_of(blocks: Iterable[bytes], share: int, shares: int) -> Iterator[bytes]:
+    """Keep one worker's lines, by line number: blocks may be cut differently on each machine."""
+    line = 0
+    for block in blocks:
+        starts = np.append(0, 1 + np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+        mine = (line + np.arange(len(starts) - 1)) // _RUN_LINES % shares == share
+        edges = starts[np.flatnonzero(np.diff(mine, prepend=False, append=False))]
+        line += len(mine)
+        if len(edges):
+            yield b"".join(block[start:stop] for start, stop in edges.reshape(-1, 2).tolist())
+
+
+def _number_block(
+    normalize: Callable[[bytes], bytes], block: bytes
+) -> tuple[list[bytes], Longs, Ints]:
+    block = normalize(block)
+    tokens = np.empty(len(block), np.int32)
+    room, written = len(block) // 256 + 16, -1
+    while written < 0:
+        room *= 4
+        index, lengths = empty_index(np.frombuffer(block, np.uint8), room), np.empty(room, np.int64)
+        written, distinct = number_tokens(index, lengths, tokens)
+    spans = zip(index.starts[:distinct].tolist(), lengths[:distinct].tolist(), strict=True)
+    spellings = [block[start : start + length] for start, length in spans]
+    return spellings, np.bincount(tokens[:written] + 1, minlength=1)[1:], tokens[:written]

@@ -1,0 +1,94 @@
+"""Checkpoints: a run's whole state, in the model file's terms rather than the kernels' layout."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rbmlm.arrays import Tensors
+from rbmlm.errors import InputError
+from rbmlm.files import PathLike
+from rbmlm.model import Model
+from rbmlm.storage.container import Container
+from rbmlm.storage.model_file import MALFORMED, assemble_model, describe_model, model_tensors
+from rbmlm_training.data.corpus import Corpus
+from rbmlm_training.loop.state import Progress, TrainingState
+from rbmlm_training.options import TrainingOptions
+from rbmlm_training.parameters.packing import adagrad_sums, pack, unpack
+
+CHECKPOINT_FILE = Container("checkpoint", version=1)
+_LEARNED = ("hidden_bias", ".weights", ".biases", ".projections")
+
+
+def checkpoint_path(output: PathLike) -> Path:
+    """Return where the run that makes `output` keeps its checkpoint."""
+    return Path(f"{output}.checkpoint")
+
+
+def write_checkpoint(
+    path: Path, state: TrainingState, options: TrainingOptions, corpus: Corpus
+) -> None:
+    """Write atomically, so that a kill leaves the checkpoint before."""
+    tensors = model_tensors(state.best) | {"chains": state.chains}
+    for prefix, weights in (("current.", state.weights), ("average.", state.average)):
+        for name, tensor in model_tensors(unpack(weights, state.best)).items():
+            if name.endswith(_LEARNED):
+                tensors[prefix + name] = tensor
+    tensors |= {f"squares.{name}": sums for name, sums in adagrad_sums(state.weights).items()}
+    description = {
+        "model": describe_model(state.best),
+        "options": dataclasses.asdict(options),
+        "progress": dataclasses.asdict(state.progress),
+        "corpus_checksum": corpus.checksum,
+    }
+    CHECKPOINT_FILE.write(path, description, tensors)
+
+
+@dataclass
+class Checkpoint:
+    """A checkpoint that has been read, and waits for its corpus."""
+
+    path: Path
+    options: TrainingOptions
+    best: Model
+    _description: dict[str, Any]
+    _tensors: Tensors
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        """Read and check a checkpoint."""
+        if not path.exists():
+            raise InputError(
+                f"{path}: there is no checkpoint to resume; leave out --resume to start afresh, "
+                "or use --init to go on from a finished model"
+            )
+        description, tensors = CHECKPOINT_FILE.read(path)
+        try:
+            options = TrainingOptions(**description["options"])
+            return cls(
+                path, options, assemble_model(description["model"], tensors), description, tensors
+            )
+        except MALFORMED as error:
+            raise CHECKPOINT_FILE.damaged(path, str(error)) from None
+
+    def restore(self, corpus: Corpus) -> TrainingState:
+        """Return the state, if this is the corpus that the run was on."""
+        if corpus.checksum != self._description["corpus_checksum"]:
+            raise InputError(
+                f"{self.path}: was made from other text; give the same corpus and --valid files, "
+                "or leave out --resume"
+            )
+        weights = pack(self._model("current."), corpus.words, 0.0)
+        average = (
+            pack(self._model("average."), corpus.words, 0.0) if self.options.average else weights
+        )
+        for name, sums in adagrad_sums(weights).items():
+            sums[:] = self._tensors[f"squares.{name}"]
+        progress = Progress(**self._description["progress"])
+        return TrainingState(self.best, weights, average, self._tensors["chains"].copy(), progress)
+
+    def _model(self, prefix: str) -> Model:
+        tensors = {
+            name: self._tensors.get(prefix + name, tensor) for name, tensor in self._tensors.items()
+        }
+        return assemble_model(self._description["model"], tensors)

@@ -1,0 +1,56 @@
+"""Which settings a run takes from the checkpoint or the model that it goes on from."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from rbmlm.errors import InputError
+from rbmlm.model import CLASSES, WORDS, Model
+from rbmlm.text.settings import TextSettings
+from rbmlm_training.options import TrainingOptions, flag
+from rbmlm_training.registry import DEFAULT_OBJECTIVE
+
+_TEXT_FIELDS = frozenset(field.name for field in dataclasses.fields(TextSettings))
+_FREE_ON_RESUME = ("epochs", "patience", "learning_rate")
+
+
+def split_settings(settings: Mapping[str, Any]) -> tuple[TrainingOptions, TextSettings]:
+    """Sort keyword arguments into the two kinds of settings."""
+    text = {name: value for name, value in settings.items() if name in _TEXT_FIELDS}
+    options = {name: value for name, value in settings.items() if name not in _TEXT_FIELDS}
+    return TrainingOptions(**options), TextSettings.from_json({"factors": (), **text})
+
+
+def resumed_settings(
+    given: Mapping[str, Any], options: TrainingOptions, model: Model
+) -> dict[str, Any]:
+    """Return a checkpoint's settings, with those changes that do not break it."""
+    stored = dataclasses.asdict(options) | dataclasses.asdict(model.text)
+    fixed = {name: value for name, value in stored.items() if name not in _FREE_ON_RESUME}
+    _refuse_changes(given, fixed, "the checkpoint")
+    return stored | dict(given)
+
+
+def inherited_settings(given: Mapping[str, Any], model: Model) -> dict[str, Any]:
+    """Return the shape and text settings of a model that is being adapted, and its objective."""
+    first = model.sub_blocks[0]
+    before = model.training.get("options", {})
+    fixed = dataclasses.asdict(model.text) | {
+        "order": model.order,
+        "hidden": model.hidden,
+        "embedding_size": 0 if first.projections is None else first.weights.shape[1],
+        "class_only": (first.role, first.factor) != (WORDS, 0),
+        "classes": tuple(
+            before.get("classes")
+            or [len(block.weights) - 3 for block in model.sub_blocks if block.role == CLASSES]
+            or [0]
+        ),
+    }
+    _refuse_changes(given, fixed, "the model given to --init")
+    return {"objective": before.get("objective", DEFAULT_OBJECTIVE)} | dict(given) | fixed
+
+
+def _refuse_changes(given: Mapping[str, Any], fixed: Mapping[str, Any], source: str) -> None:
+    for name, value in given.items():
+        if name in fixed and (tuple(value) if isinstance(value, list) else value) != fixed[name]:
+            raise InputError(f"{flag(name)} cannot change: {source} has {fixed[name]}")

@@ -1,0 +1,170 @@
+"""The epochs of a run: shuffle, learn, average, validate, keep the best, stop."""
+
+import contextlib
+import logging
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from tqdm import tqdm
+
+from rbmlm.errors import RbmlmError
+from rbmlm_training.data.corpus import Corpus
+from rbmlm_training.loop.state import TrainingState
+from rbmlm_training.loop.workers import Outcome, Schedule, Task, ThreadWorkers
+from rbmlm_training.options import TrainingOptions
+from rbmlm_training.parameters.packing import parameters, unpack
+
+_logger = logging.getLogger("rbmlm")
+
+_ROUNDS_PER_EPOCH = 4  # a round ends with a snapshot for the average
+_MAX_ROUND_TOKENS = 10_000_000
+_CHECKPOINT_SECONDS = 300
+_STAND_IN_TOKENS = 20_000
+_DIVERGED_LOSS = 5  # times that of a blind guess
+
+
+class DivergedError(RbmlmError):
+    """The weights or the loss blew up."""
+
+
+@dataclass
+class TrainingLoop:
+    """Trains `state` in place. `save` writes a checkpoint; `report` takes an epoch's record."""
+
+    state: TrainingState
+    corpus: Corpus
+    options: TrainingOptions
+    workers: ThreadWorkers  # these validate
+    schedule: Schedule
+    save: Callable[[], None]
+    report: Callable[[dict[str, float]], None]
+    show_progress: bool
+
+    def run(self) -> None:
+        """Train to the end. On Ctrl-C or SIGTERM, save and raise KeyboardInterrupt."""
+        progress = self.state.progress
+        if progress.step and progress.layout != self.schedule.layout:
+            _logger.info("the checkpoint had %s, so its epoch starts over", progress.layout)
+            progress.open_epoch()
+        progress.layout = self.schedule.layout
+        with _deferred_interrupts() as stop:
+            while not self._is_finished():
+                epoch, started = len(progress.history) + 1, time.perf_counter()
+                done = self._learn(epoch, stop)
+                seconds = time.perf_counter() - started
+                record = self._close_epoch(epoch)
+                rates = {"seconds": seconds, "words_per_second": done.words / seconds}
+                self.report(
+                    record | rates | ({"bytes_sent": done.bytes_sent} if done.bytes_sent else {})
+                )
+                if not self._is_finished():
+                    self.save()
+        if len(progress.history) < self.options.epochs:
+            _logger.info(
+                "stopped early: the validation loss was best at epoch %d", progress.best_epoch
+            )
+
+    def _is_finished(self) -> bool:
+        done, patience = len(self.state.progress.history), self.options.patience
+        return done >= self.options.epochs or 0 < patience <= done - self.state.progress.best_epoch
+
+    def _learn(self, epoch: int, stop: threading.Event) -> Outcome:
+        """Finish an epoch's steps."""
+        progress, size, steps = self.state.progress, self.schedule.size, self.schedule.steps
+        per_round = -(-steps // max(_ROUNDS_PER_EPOCH, size // _MAX_ROUND_TOKENS))
+        done: list[Outcome] = []
+        saved = time.monotonic()
+        with tqdm(
+            desc=f"epoch {epoch}/{self.options.epochs}",
+            total=size * self.options.epochs,
+            initial=size * (epoch - 1) + size * progress.step // steps,
+            unit=" words",
+            unit_scale=True,
+            leave=False,
+            mininterval=0.2,
+            disable=not self.show_progress,
+        ) as bar:
+            while progress.step < steps:
+                end = min(steps, (progress.step // per_round + 1) * per_round)
+                seed, waiting = (self.options.seed, epoch), range(progress.step, end)
+                for outcome in self.schedule.learn(
+                    self.state.weights, seed, waiting, bar.update, stop
+                ):
+                    done.append(outcome)
+                    progress.step += 1
+                    progress.loss_total += outcome.loss
+                    progress.loss_terms += outcome.terms
+                    progress.words += outcome.words
+                # A sum is finite only if every term is, and needs no copy of the weights.
+                with np.errstate(all="ignore"):
+                    if not np.isfinite(
+                        [array.sum() for array in parameters(self.state.weights)]
+                    ).all():
+                        raise self._diverged(epoch, "the weights are no longer finite")
+                if progress.step == end:
+                    self.state.take_snapshot()
+                if stop.is_set() or time.monotonic() - saved > _CHECKPOINT_SECONDS:
+                    self.save()
+                    saved = time.monotonic()
+                if stop.is_set():
+                    raise KeyboardInterrupt
+        return Outcome.join(done)
+
+    def _close_epoch(self, epoch: int) -> dict[str, float]:
+        state, corpus, progress = self.state, self.corpus, self.state.progress
+        held_out = len(corpus.validation_blocks) > 0
+        blocks = corpus.validation_blocks if held_out else corpus.sample(_STAND_IN_TOKENS)
+        # The same random words each epoch, so that the losses can be compared.
+        tasks = [Task(part, (0, 0, n)) for n, part in enumerate(corpus.tasks(blocks))]
+        measured = Outcome.join(self.workers.run(state.average, tasks, learn=False))
+        loss = measured.loss / measured.terms
+        if not loss < _DIVERGED_LOSS * self.workers.chance_loss:
+            chance = self.workers.chance_loss
+            raise self._diverged(
+                epoch, f"the loss is {loss:.3g}, and a blind guess gives {chance:.3g}"
+            )
+
+        record = {
+            "epoch": epoch,
+            "words": progress.words,
+            "train_loss": progress.loss_total / progress.loss_terms,
+        }
+        if held_out:
+            record["valid_loss"] = loss
+        choosing = held_out and self.options.patience and progress.best_epoch
+        if not choosing or loss < progress.history[progress.best_epoch - 1]["valid_loss"]:
+            state.best, progress.best_epoch = unpack(state.average, state.best), epoch
+        progress.history.append(record)
+        progress.open_epoch()
+        return record
+
+    def _diverged(self, epoch: int, sign: str) -> DivergedError:
+        return DivergedError(
+            f"training diverged in epoch {epoch}: {sign}. No model was written; "
+            f"try a smaller step, such as --learning-rate {min(self.options.rate / 5, 0.05):.2g}"
+        )
+
+
+@contextlib.contextmanager
+def _deferred_interrupts() -> Iterator[threading.Event]:
+    """Turn the first Ctrl-C or SIGTERM into an event, so that a whole state can be saved."""
+    stop = threading.Event()
+    if threading.current_thread() is not threading.main_thread():
+        yield stop
+        return
+
+    def note(*_: object) -> None:
+        if stop.is_set():
+            raise KeyboardInterrupt
+        stop.set()
+
+    before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield stop
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,103 @@
+"""Run tasks on all cores. The kernels release the GIL and update shared weights without locks."""
+
+import abc
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from rbmlm.arrays import Longs
+from rbmlm_training.data.corpus import Corpus
+from rbmlm_training.kernels.weights import Weights
+from rbmlm_training.objectives.base import Learner
+
+
+class Task(NamedTuple):
+    """Some blocks of the corpus, and the seed of all that is random in their training."""
+
+    blocks: Longs
+    seed: tuple[int, ...]
+
+
+class Outcome(NamedTuple):
+    """What came of some work."""
+
+    loss: float = 0.0  # summed over the terms
+    terms: int = 0
+    words: int = 0
+    bytes_sent: int = 0  # between machines
+
+    @classmethod
+    def join(cls, parts: Iterable["Outcome"]) -> "Outcome":
+        """Return the sum."""
+        return cls._make(map(sum, zip(cls(), *parts, strict=True)))
+
+
+class Schedule(abc.ABC):
+    """Trains an epoch in steps, between any two of which a run can be saved."""
+
+    size: int  # tokens in an epoch
+    steps: int
+    layout: str  # names the workers and steps: a checkpoint's step is valid only for its own
+
+    @abc.abstractmethod
+    def learn(
+        self,
+        weights: Weights,
+        seed: tuple[int, int],
+        steps: range,
+        advance: Callable[[int], object],
+        stop: threading.Event,
+    ) -> list[Outcome]:
+        """Do some steps of the epoch with this seed, or the first few if `stop` is set."""
+
+
+class ThreadWorkers(Schedule):
+    """One thread for each learner."""
+
+    def __init__(self, learners: Sequence[Learner], corpus: Corpus) -> None:
+        self._learners, self._corpus = learners, corpus
+        self.chance_loss = learners[0].chance_loss
+        self.size, self.layout = corpus.size(corpus.training_blocks), "one process"
+        self.steps = len(corpus.tasks(corpus.training_blocks))
+
+    def learn(
+        self,
+        weights: Weights,
+        seed: tuple[int, int],
+        steps: range,
+        advance: Callable[[int], object],
+        stop: threading.Event,
+    ) -> list[Outcome]:
+        shuffled = np.random.default_rng(seed).permutation(self._corpus.training_blocks)
+        parts = self._corpus.tasks(shuffled)
+        tasks = [Task(parts[step], (*seed, 1 + step)) for step in steps]
+        return self.run(weights, tasks, learn=True, advance=advance, stop=stop)
+
+    def run(
+        self,
+        weights: Weights,
+        tasks: Sequence[Task],
+        *,
+        learn: bool,
+        advance: Callable[[int], object] = int,
+        stop: threading.Event | None = None,
+    ) -> list[Outcome]:
+        """Return the outcomes of the tasks, or of the first few if `stop` is set meanwhile."""
+        waiting = iter(enumerate(tasks))
+        outcomes: dict[int, Outcome] = {}
+
+        def work(learner: Learner) -> None:
+            step = learner.learn if learn else learner.measure
+            while not (stop and stop.is_set()) and (entry := next(waiting, None)):
+                number, task = entry
+                text = self._corpus.sentences(task.blocks, weights.order)
+                loss = step(weights, text, np.random.default_rng(task.seed))
+                outcomes[number] = Outcome(*loss, text.words)
+                advance(self._corpus.size(task.blocks))
+
+        with ThreadPoolExecutor(len(self._learners)) as pool:
+            list(pool.map(work, self._learners))
+        return [outcomes[number] for number in range(len(outcomes))]

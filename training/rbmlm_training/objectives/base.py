@@ -1,0 +1,127 @@
+"""What an objective must provide. Nothing outside this folder asks which one is in use."""
+
+import abc
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from rbmlm.arrays import LANES, Bits, Doubles, Floats, Ints, aligned_zeros
+from rbmlm.model import Model, SubBlock
+from rbmlm_training.data.corpus import Corpus, Sentences, unit_counts
+from rbmlm_training.kernels.draws import AliasTable
+from rbmlm_training.kernels.weights import Optimizer, Weights
+from rbmlm_training.options import TrainingOptions, flag
+from rbmlm_training.registry import OBJECTIVES, objective_class
+
+_logger = logging.getLogger("rbmlm")
+
+NOISE_POWER = 0.75  # random words are drawn from the unigram to this power
+_SGD_RATE = 0.01
+
+
+class Loss(NamedTuple):
+    """A sum of losses, and how many there were."""
+
+    total: float
+    terms: int
+
+
+class Learner(abc.ABC):
+    """Runs an objective's kernel on some sentences. Each thread has one, with its scratch space."""
+
+    chance_loss: float  # the mean loss of a blind guess
+
+    def __init__(self, options: TrainingOptions) -> None:
+        rate, adagrad = float(options.rate), options.optimizer == "adagrad"
+        self._optimizer = Optimizer(rate, float(options.l2), adagrad)
+
+    @abc.abstractmethod
+    def learn(self, weights: Weights, text: Sentences, generator: np.random.Generator) -> Loss:
+        """Update the weights, in a random order."""
+
+    @abc.abstractmethod
+    def measure(self, weights: Weights, text: Sentences, generator: np.random.Generator) -> Loss:
+        """Return the loss, and change nothing."""
+
+
+class Objective(abc.ABC):
+    """What a run fits. The methods stand in the order in which a run calls them.
+
+    Its state is one array of its own choosing, which checkpoints and clusters carry along unread.
+    """
+
+    own_options: ClassVar[tuple[str, ...]]  # the fields of `TrainingOptions` that not all read
+
+    def __init__(self, options: TrainingOptions) -> None:
+        self.options = options
+
+    @staticmethod
+    def of(options: TrainingOptions) -> "Objective":
+        """Return the objective that the options name."""
+        objective: Objective = objective_class(options.objective)(options)
+        return objective
+
+    def default_rate(self) -> float:
+        """Return the learning rate to use if none is given."""
+        return _SGD_RATE if self.options.optimizer == "sgd" else self.adagrad_rate()
+
+    @abc.abstractmethod
+    def adagrad_rate(self) -> float:
+        """Return the default learning rate under Adagrad."""
+
+    def check(self) -> None:
+        """Warn of options that are set, but that only other objectives read."""
+        others = {name for each in OBJECTIVES for name in objective_class(each).own_options}
+        for name in sorted(others - set(self.own_options)):
+            if getattr(self.options, name) != getattr(TrainingOptions, name):
+                _logger.warning(
+                    "%s has no effect with --objective %s", flag(name), self.options.objective
+                )
+
+    @abc.abstractmethod
+    def start_biases(self, model: Model, corpus: Corpus) -> None:
+        """Set the biases of an untrained model, in place."""
+
+    def start_state(self, weights: Weights, corpus: Corpus) -> Ints:
+        """Return what the learners keep from step to step, besides the weights."""
+        return np.empty((0, weights.order, weights.units.shape[1]), np.int32)
+
+    @abc.abstractmethod
+    def noise_tables(self, structure: Model, corpus: Corpus) -> tuple[AliasTable, ...]:
+        """Return the distributions from which the learners draw random words."""
+
+    @abc.abstractmethod
+    def learner(self, weights: Weights, tables: tuple[AliasTable, ...], state: Ints) -> Learner:
+        """Return one thread's learner. All of a machine's learners share the state."""
+
+    def merge_states(self, state: Ints, by_worker: Sequence[Ints]) -> None:
+        """Update the state after a step on a cluster. Each worker supplies a part of it."""
+        for number, own in enumerate(by_worker):
+            state[number :: len(by_worker)] = own[number :: len(by_worker)]
+
+    @abc.abstractmethod
+    def finish(self, model: Model, corpus: Corpus, counts: Sequence[Counter[str]]) -> Model:
+        """Take the last step: return the model with its offsets. `counts` are by factor."""
+
+
+def log_unigram(block: SubBlock, corpus: Corpus, order: int) -> Doubles:
+    """Return the log of each unit's share of the training n-grams, as a column."""
+    frequencies = unit_counts(block, corpus, order) + 0.5
+    logs: Doubles = np.log(frequencies / frequencies.sum())
+    return logs[:, None]
+
+
+def random_stream(generator: np.random.Generator) -> Bits:
+    """Return the seed of a kernel's random numbers."""
+    # The rest of the cache line stays unused, or threads would fight over it.
+    return generator.integers(2**64, size=LANES + 1, dtype=np.uint64)[LANES // 2 :]
+
+
+def empty_dense_gradient(weights: Weights) -> Floats:
+    """Return zeros for the gradient of `weights.dense`, with scratch rows after it."""
+    row = weights.dense.shape[1]
+    scratch_rows = -(-weights.embeddings.shape[1] // row)
+    return aligned_zeros(len(weights.dense) + scratch_rows, row)

@@ -1,0 +1,111 @@
+"""A last step of training: offsets to `a` that make unknown words rare and centre the score."""
+
+import dataclasses
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from rbmlm.arrays import Ints
+from rbmlm.limits import BOS, EOS, RESERVED_WORDS, UNK
+from rbmlm.model import Model
+from rbmlm.tables.folded_model import FoldedModel
+from rbmlm_training.data.corpus import Corpus, Sentences, window_starts
+from rbmlm_training.data.vocabulary import Lexicon
+
+_CENTRING_TOKENS = 1_000_000
+_PROBE_PLACES = 5000
+
+
+def with_offsets(
+    model: Model, corpus: Corpus, counts: Sequence[Counter[str]], *, unknown_payments: int
+) -> Model:
+    """Return the model with its offsets set. `counts` has each factor's words in the corpus.
+
+    An unknown word pays the entropy of the words that `<unk>` stands for, so many times.
+    """
+    model = dataclasses.replace(model, offsets=[np.zeros_like(part) for part in model.offsets])
+    folded = FoldedModel.from_model(model)
+    text = corpus.sentences(corpus.sample(_CENTRING_TOKENS, held_out_too=True), model.order)
+    ids = corpus.words[text.padded]
+    for factor, offsets in enumerate(model.offsets):
+        lexicon = Lexicon.of(model, factor)
+        penalty = max(
+            unknown_payments * unknown_entropy(lexicon, counts[factor]),
+            _lead_over_rare_words(folded, ids, text, factor, lexicon, counts[factor]),
+        )
+        offsets[lexicon.units == UNK] = -penalty / model.order
+    _centre(model, folded, ids, text)
+    return model
+
+
+def unknown_entropy(lexicon: Lexicon, counts: Counter[str]) -> float:
+    """Return the entropy of the words that `<unk>` stands for.
+
+    Each `<unk>` that was already in the corpus hides a word that we take to be seen once.
+    """
+    own = {word for word, unit in zip(lexicon.words, lexicon.units, strict=True) if unit > EOS}
+    rare = [n for word, n in counts.items() if word not in own and word not in RESERVED_WORDS]
+    total = sum(rare) + sum(counts[word] for word in RESERVED_WORDS)
+    return math.log(total) - sum(n * math.log(n) for n in rare) / total if total else 0.0
+
+
+def _lead_over_rare_words(
+    folded: FoldedModel,
+    ids: Ints,
+    text: Sentences,
+    factor: int,
+    lexicon: Lexicon,
+    counts: Counter[str],
+) -> float:
+    """Return by how much `<unk>` outscores the rarest words, put in the same random places.
+
+    The entropy alone is not enough where `<unk>` was seldom or never trained.
+    """
+    order, generator = folded.order, np.random.default_rng(0)
+    frequencies = np.array([counts[word] for word in lexicon.words])
+    seen = np.flatnonzero((lexicon.units > EOS) & (frequencies > 0))
+    if not len(seen):
+        return 0.0
+    rare = seen[np.argsort(frequencies[seen], kind="stable")[: 1 + len(seen) // 10]]
+    places = generator.choice(np.flatnonzero(~np.isin(text.padded, (BOS, EOS))), _PROBE_PLACES)
+    around = ids[places[:, None] + np.arange(1 - order, order)]
+    lengths = np.full(len(places), 2 * order - 1, np.int32)
+    means = []
+    for word in (UNK, generator.choice(rare, len(places))):
+        around[:, order - 1, factor] = word
+        means.append(folded.score(around.ravel(), lengths, False, False, False)[0].mean())
+    never_trained = frequencies[seen].sum() == counts.total()
+    return float(means[0] - means[1] + never_trained * math.log(1 + frequencies[rare].mean()))
+
+
+def _centre(model: Model, folded: FoldedModel, ids: Ints, text: Sentences) -> None:
+    """Give mean 0 to the unpadded n-grams, and to each opening and each closing window.
+
+    In a short sentence one window both opens and closes, so the offsets are solved for together.
+    """
+    order, edge = model.order, model.order - 1
+    whole = np.array([len(ids)], np.int32)
+    starts = window_starts(text, order)
+    scores = folded.score(ids.ravel(), whole, False, False, True)[1][starts]
+    openers, closers = np.zeros(len(starts), np.int8), np.zeros(len(starts), np.int8)
+    for position in range(order):
+        openers += text.padded[starts + position] == BOS
+        closers += text.padded[starts + position] == EOS
+        for factor, offsets in enumerate(model.offsets):
+            scores += offsets[ids[starts + position, factor], position]
+
+    groups = [(openers == 0) & (closers == 0)]
+    groups += [padding == count for padding in (openers, closers) for count in range(1, order)]
+    # The unknowns: a shift of every n-gram; a[<s>, k] for k < N − 1; a[</s>, N − 1 − k] likewise.
+    present = [
+        np.ones(len(starts), bool),
+        *(padding > k for padding in (openers, closers) for k in range(edge)),
+    ]
+    groups = [group for group in groups if group.any()]
+    system = [[flags[group].mean() for flags in present] for group in groups]
+    solution = np.linalg.lstsq(system, [-scores[group].mean() for group in groups])[0]
+    model.offsets[0] += solution[0] / order
+    model.offsets[0][BOS, :edge] += solution[1:order]
+    model.offsets[0][EOS, :0:-1] += solution[order:]

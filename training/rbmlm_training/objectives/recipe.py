@@ -1,0 +1,33 @@
+"""All that is needed to make a run's learners, here or on another machine."""
+
+from dataclasses import dataclass
+
+from rbmlm.arrays import Ints
+from rbmlm.model import Model
+from rbmlm_training.data.corpus import Corpus
+from rbmlm_training.kernels.draws import AliasTable
+from rbmlm_training.kernels.weights import Weights
+from rbmlm_training.objectives.base import Learner, Objective
+from rbmlm_training.options import TrainingOptions
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What all of a run's learners share."""
+
+    options: TrainingOptions
+    tables: tuple[AliasTable, ...]  # the objective's `noise_tables`
+    chains: Ints  # the objective's state
+
+    @classmethod
+    def of(
+        cls, options: TrainingOptions, structure: Model, corpus: Corpus, chains: Ints
+    ) -> "Recipe":
+        """Build the tables from a corpus's counts."""
+        return cls(options, Objective.of(options).noise_tables(structure, corpus), chains)
+
+
+def make_learners(count: int, recipe: Recipe, weights: Weights) -> list[Learner]:
+    """Return a learner for each thread."""
+    objective = Objective.of(recipe.options)
+    return [objective.learner(weights, recipe.tables, recipe.chains) for _ in range(count)]

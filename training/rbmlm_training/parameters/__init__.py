@@ -1,0 +1,1 @@
+"""A model's first weights, and their layout while it trains."""

@@ -1,0 +1,128 @@
+"""The model that a run starts from: a new one, or a trained one grown by new words."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from rbmlm.arrays import Ints, Longs
+from rbmlm.errors import InputError
+from rbmlm.limits import BOS, EOS, RESERVED_WORDS, UNK
+from rbmlm.model import CLASSES, WORDS, Model, SubBlock
+from rbmlm.text.settings import TextSettings
+from rbmlm_training.data.class_induction import ClassInducer
+from rbmlm_training.data.corpus import Corpus, unit_counts
+from rbmlm_training.data.vocabulary import Lexicon
+from rbmlm_training.objectives.base import Objective
+from rbmlm_training.options import DEFAULT_CLASSES, TrainingOptions
+
+_WEIGHT_SCALE = 0.1
+_HIDDEN_BIAS = -1.0
+
+
+def new_model(
+    lexicons: Sequence[Lexicon],
+    class_maps: Sequence[Mapping[str, str]],
+    corpus: Corpus,
+    options: TrainingOptions,
+    text: TextSettings,
+) -> Model:
+    """Return a model with small random weights and the objective's first biases."""
+    maps = [(WORDS, factor, lexicon.units) for factor, lexicon in enumerate(lexicons)]
+    maps += [(CLASSES, 0, _class_units(lexicons[0].words, classes)) for classes in class_maps]
+    sizes = (
+        options.classes if options.classes is not None else () if class_maps else DEFAULT_CLASSES
+    )
+    if any(sizes):
+        inducer = ClassInducer(corpus, lexicons[0].units)
+        maps += [(CLASSES, 0, inducer.induce(size)) for size in sizes if size]
+    if options.class_only:
+        del maps[0]
+        if not any(role == CLASSES for role, _, _ in maps):
+            raise InputError("--class-only needs --classes or --class-file")
+
+    order, hidden, generator = options.order, options.hidden, np.random.default_rng(options.seed)
+
+    def noise(scale: float, *shape: int) -> np.ndarray:
+        return np.float32(scale) * generator.standard_normal(shape, np.float32)
+
+    blocks: list[SubBlock] = []
+    for role, factor, units in maps:
+        count, size = int(units.max()) + 1, options.embedding_size
+        if size and not blocks:
+            weights, biases = noise(_WEIGHT_SCALE, count, size), np.zeros((count, 1), np.float32)
+            block = SubBlock(
+                role, factor, units, weights, biases, noise(size**-0.5, order, hidden, size)
+            )
+        else:
+            weights, biases = (
+                noise(_WEIGHT_SCALE, count, order, hidden),
+                np.zeros((count, order), np.float32),
+            )
+            block = SubBlock(role, factor, units, weights, biases)
+        blocks.append(block)
+    model = Model(
+        order=order,
+        vocabularies=[lexicon.words for lexicon in lexicons],
+        sub_blocks=blocks,
+        hidden_bias=np.full(hidden, _HIDDEN_BIAS, np.float32),
+        offsets=[np.zeros((len(lexicon.words), order)) for lexicon in lexicons],
+        counts=_word_counts(lexicons, corpus),
+        text=text,
+    )
+    Objective.of(options).start_biases(model, corpus)
+    return model
+
+
+def _word_counts(lexicons: Sequence[Lexicon], corpus: Corpus) -> list[Longs]:
+    return [
+        np.bincount(ids, corpus.counts, len(lexicon.words)).astype(np.int64)
+        for ids, lexicon in zip(corpus.words.T, lexicons, strict=True)
+    ]
+
+
+def _class_units(words: Sequence[str], classes: Mapping[str, str]) -> Ints:
+    """Words that the map lacks share `<unk>`'s class."""
+    labels = {
+        label: unit
+        for unit, label in enumerate(dict.fromkeys(classes.values()), len(RESERVED_WORDS))
+    }
+    units = np.array(
+        [labels[classes[word]] if word in classes else UNK for word in words], np.int32
+    )
+    units[[BOS, EOS]] = BOS, EOS
+    return units
+
+
+def grown_model(base: Model, lexicons: Sequence[Lexicon], corpus: Corpus) -> Model:
+    """Add new words to a trained model. Each starts as a share of `<unk>`, in its best class."""
+    blocks = []
+    for block in base.sub_blocks:
+        lexicon = lexicons[block.factor]
+        if block.role == CLASSES:
+            known = np.pad(
+                block.units, (0, len(lexicon.words) - len(block.units)), constant_values=-1
+            )
+            units = ClassInducer(corpus, lexicon.units).extend(known, len(block.weights))
+            blocks.append(dataclasses.replace(block, units=units))
+            continue
+        old = len(block.weights)
+        sources = np.pad(np.arange(old), (0, lexicon.units.max() + 1 - old), constant_values=UNK)
+        grown = dataclasses.replace(
+            block, units=lexicon.units, weights=block.weights[sources], biases=block.biases[sources]
+        )
+        counts = unit_counts(grown, corpus, base.order)
+        grown.biases[old:] += (
+            np.log(counts[old:, None] / (counts[old:].sum() + counts[UNK])) / base.order
+        )
+        blocks.append(grown)
+    return dataclasses.replace(
+        base,
+        vocabularies=[lexicon.words for lexicon in lexicons],
+        sub_blocks=blocks,
+        offsets=[np.zeros((len(lexicon.words), base.order)) for lexicon in lexicons],
+        counts=[
+            new + np.pad(old, (0, len(new) - len(old)))
+            for old, new in zip(base.counts, _word_counts(lexicons, corpus), strict=True)
+        ],
+    )
