@@ -105,7 +105,7 @@ def _centre(model: Model, folded: FoldedModel, ids: Ints, text: Sentences) -> No
     ]
     groups = [group for group in groups if group.any()]
     system = [[flags[group].mean() for flags in present] for group in groups]
-    solution = np.linalg.lstsq(system, [-scores[group].mean() for group in groups])[0]
+    solution = np.linalg.lstsq(system, [-scores[group].mean() for group in groups], rcond=None)[0]
     model.offsets[0] += solution[0] / order
     model.offsets[0][BOS, :edge] += solution[1:order]
     model.offsets[0][EOS, :0:-1] += solution[order:]
