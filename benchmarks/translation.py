@@ -36,7 +36,7 @@ class System:
                 "Added0": np.array(feature(judge.nbest.texts)).round(6)[:, None]
             }
             judge.nbest = dataclasses.replace(judge.nbest, dense=dense)
-        return rerank(test.nbest, tune(dev, self.init, seed=seed).weights).choice
+        return rerank(test.nbest, tune(dev, self.init, seed=seed, method="mert").weights).choice
 
 
 def describe_gain(judge: Judge, choices: Sequence[Longs], baselines: Sequence[Longs]) -> str:

@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 
 import rbmlm
+from rbmlm.formulas import BACKWARD, FORWARD
 from rbmlm.model import Model, SubBlock
 
 ROOT = Path(__file__).parent.parent
@@ -108,11 +109,82 @@ def random_model(
     return Model(order, vocabularies, blocks, uniform(hidden), offsets, counts, text)
 
 
+def likelihood_model(order=3, hidden=5, scale=1.0, *, backward=False, direct_order=3, **kind):
+    """A random model, in whose direct table many n-grams of its words have an entry."""
+    model = random_model(order, hidden, scale, **kind)
+    model.formula, model.direct_order = BACKWARD if backward else FORWARD, min(direct_order, order)
+    if direct_order:
+        generator, size = np.random.default_rng(1), len(model.vocabularies[0])
+        model.direct = np.zeros((1 << 13, 2), np.int16)
+        for ngram in generator.integers(size, size=(1500, order)):
+            for at, tag in direct_entries(model, ngram):
+                model.direct[at] = tag, generator.integers(-3000, 3000)
+    return model
+
+
+def direct_entries(model, ngram):
+    """The index and tag of each entry that an n-gram of word ids reads, as docs/model.md says."""
+    key = 0
+    for word in ngram[::-1][1 : model.direct_order]:
+        key = (key ^ (int(word) + 1)) * 0x9E3779B97F4A7C15 & (2**64 - 1)
+        key ^= key >> 32
+        for last in (1, int(ngram[-1])):
+            yield (key + last) % len(model.direct), key >> 49 | 1
+
+
+def word_log_probabilities(model, sentence, bos=True, eos=True):
+    """Each word's term from left to right, and then the boundary's, in float64."""
+    tokens = [token for token in re.split("[ \t\r]", sentence) if token]
+    if model.formula.backward:
+        tokens, bos, eos = tokens[::-1], eos, bos
+    columns = []
+    for factor, vocabulary in enumerate(model.vocabularies):
+        index = {word: number for number, word in enumerate(vocabulary) if number > 2}
+        words = [(t + "||").split("|")[factor] for t in tokens] if model.text.factors else tokens
+        opening = [1 if bos else 2] * (model.order - 1)
+        columns.append(opening + [index.get(word, 0) for word in words] + [2] * eos)
+    folded = [(model.folded_weights(f), model.folded_biases(f)) for f in range(len(columns))]
+    terms = []
+    for start in range(len(tokens) + eos):
+        ngrams, places = [ids[start : start + model.order] for ids in columns], range(model.order)
+        x = sum(W[ids, places].astype(float) for (W, _), ids in zip(folded, ngrams, strict=True))
+        visible = sum(a[ids, places].sum() for (_, a), ids in zip(folded, ngrams, strict=True))
+        c = model.hidden_bias + x[:-1].sum(axis=0)
+        entries = [(*model.direct[at], tag) for at, tag in direct_entries(model, ngrams[0])]
+        direct = sum(int(weight) for owner, weight, tag in entries if owner == tag) / 2048
+        terms.append(visible + (np.logaddexp(0, c + x[-1]) - np.logaddexp(0, c)).sum() + direct)
+    if model.formula.backward:
+        terms[: len(tokens)] = terms[: len(tokens)][::-1]
+    return np.array(terms)
+
+
 def token_words(model):
     size = len(model.vocabularies[0])
     return np.stack([np.arange(size) % len(words) for words in model.vocabularies], 1).astype(
         np.int32
     )
+
+
+def assert_stepped_down_the_gradient(model, stepped, exact_loss, rate=1.0):
+    """One step of SGD led to `stepped`. `exact_loss` reads the model as it is now."""
+    pairs = [(model.hidden_bias, stepped.hidden_bias)]
+    for old, new in zip(model.sub_blocks, stepped.sub_blocks, strict=True):
+        pairs += [
+            (getattr(old, name), getattr(new, name))
+            for name in ("weights", "biases", "projections")
+            if getattr(old, name) is not None
+        ]
+    generator = np.random.default_rng(0)
+    for tensor, after in pairs:
+        start, direction = tensor.copy(), generator.standard_normal(tensor.shape)
+        losses = []
+        for step in (1e-3, -1e-3):
+            tensor[...] = start + step * direction
+            losses.append(exact_loss())
+        tensor[...] = start
+        assert ((start - after) * direction).sum() / rate == pytest.approx(
+            (losses[0] - losses[1]) / 2e-3, rel=5e-3, abs=5e-3
+        )
 
 
 def saved(model, path):

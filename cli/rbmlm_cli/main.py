@@ -10,10 +10,21 @@ from collections.abc import Sequence
 
 import rbmlm
 from rbmlm_cli.arguments import apply_environment
-from rbmlm_cli.commands import cache, demo, features, inspect, nbest, score, serve, train, words
+from rbmlm_cli.commands import (
+    cache,
+    demo,
+    features,
+    inspect,
+    nbest,
+    predict,
+    score,
+    serve,
+    train,
+    words,
+)
 from rbmlm_cli.logs import FORMATTERS
 
-_COMMANDS = (demo, train, score, serve, nbest, inspect, words, features, cache)
+_COMMANDS = (demo, train, score, predict, serve, nbest, inspect, words, features, cache)
 _INTERRUPTED = 130
 
 

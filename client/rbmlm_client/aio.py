@@ -7,7 +7,7 @@ from typing import Any, Self
 import grpc
 
 from rbmlm.api.batches import split_lines
-from rbmlm.api.values import ModelInfo, Scores
+from rbmlm.api.values import Guess, ModelInfo, Scores
 from rbmlm.text.lines import batch_lines
 from rbmlm_client import messages
 from rbmlm_client.connection import Connection
@@ -104,8 +104,13 @@ class AsyncClient:
         """Return the score of one sentence."""
         return (await self.score_batch([sentence], bos, eos))[0]
 
+    async def predict(self, prefix: str, top: int = 10, *, bos: bool = True) -> list[Guess]:
+        """Return the likeliest next words, with their exact probabilities."""
+        request = messages.predict_request(self._spec, prefix, top, bos)
+        return messages.read_guesses(await self._call("Predict", request), top)
+
     async def score_ngrams(self, ngrams: Sequence[str]) -> list[float]:
-        """Return −F of n-grams of exactly N words."""
+        """Return the scores of n-grams of exactly N words."""
         requests = [
             pb.ScoreNgramsRequest(model=self._spec, ngrams=batch)
             for batch in messages.ngram_batches(ngrams)

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from rbmlm.api.batches import BATCH_BYTES, split_lines
 from rbmlm.api.decoder import Decoder
 from rbmlm.api.scorer import Scorer
-from rbmlm.api.values import ModelInfo, Scores
+from rbmlm.api.values import Guess, ModelInfo, Scores
 from rbmlm.arrays import Floats, Ints
 from rbmlm.errors import InputError
 from rbmlm_client import messages
@@ -200,6 +200,10 @@ class Client(Scorer):
             rows.append(np.frombuffer(reply.features, "<f4").reshape(-1, reply.hidden))
             counts += reply.word_counts[:]
         return np.concatenate(rows), np.array(counts, np.int32)
+
+    def predict(self, prefix: str, top: int = 10, *, bos: bool = True) -> list[Guess]:
+        request = messages.predict_request(self._spec(), prefix, top, bos)
+        return messages.read_guesses(self._call("Predict", request), top)
 
     def decoder(self, *, lookahead: bool = True) -> Decoder:
         return RemoteDecoder(self._call, self._spec(), lookahead)

@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rbmlm.api.batches import check_lengths, split_ids
-from rbmlm.api.values import ModelInfo, Scores, as_whole_numbers
+from rbmlm.api.values import Guess, ModelInfo, Scores, as_whole_numbers
+from rbmlm.formulas import FREE_ENERGY
+from rbmlm.text.lines import join_lines
 from rbmlm.text.settings import TextSettings
 from rbmlm_proto.v1 import scoring_pb2 as pb
 
@@ -60,6 +62,17 @@ def read_scores(reply: pb.ScoreResponse) -> Scores:
     )
 
 
+def predict_request(spec: pb.ModelSpec, prefix: str, top: int, bos: bool) -> pb.PredictRequest:
+    """Return a request for at least one next word."""
+    text = join_lines([prefix]).decode()  # names what is not text, as a local model does
+    return pb.PredictRequest(model=spec, prefix=text, top=min(max(top, 1), 2**31), omit_bos=not bos)
+
+
+def read_guesses(reply: pb.PredictResponse, top: int) -> list[Guess]:
+    """Return a reply's first words, with their probabilities."""
+    return list(map(Guess, reply.words, reply.probabilities))[: max(top, 0)]
+
+
 def read_info(reply: pb.GetModelInfoResponse) -> ModelInfo:
     """Return a reply as the description that a local scorer has."""
     text, details = reply.text, json.loads(reply.details_json)
@@ -78,4 +91,6 @@ def read_info(reply: pb.GetModelInfoResponse) -> ModelInfo:
         ),
         sub_blocks=details["sub_blocks"],
         training=details["training"],
+        formula=reply.formula or FREE_ENERGY.name,
+        direct_order=reply.direct_order,
     )

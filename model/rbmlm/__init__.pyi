@@ -3,6 +3,7 @@ from .api.decoder import Decoder as Decoder
 from .api.decoder import Extension as Extension
 from .api.decoder import State as State
 from .api.scorer import Scorer as Scorer
+from .api.values import Guess as Guess
 from .api.values import Scores as Scores
 from .errors import InputError as InputError
 from .errors import LimitError as LimitError

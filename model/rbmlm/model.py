@@ -5,21 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from rbmlm.arrays import Doubles, Floats, Ints, Longs
+from rbmlm.arrays import Doubles, Floats, Ints, Longs, Shorts
+from rbmlm.formulas import FREE_ENERGY, Formula
 from rbmlm.limits import BOS, EOS
 from rbmlm.text.settings import TextSettings
 
-WORDS, CLASSES = "words", "classes"
+WORDS, CLASSES, ENDINGS, BEGINNINGS = "words", "classes", "endings", "beginnings"
+DIRECT_STEP = 1 / 2048
+
+
+def no_direct_weights() -> Shorts:
+    """Return the table of a model that has none."""
+    return np.empty((0, 2), np.int16)
 
 
 @dataclass
 class SubBlock:
-    """One softmax group of visible units at each position: words, or their classes.
+    """One softmax group of visible units at each position: words, their classes or their spelling.
 
     With `projections` it has shared embeddings: W[u, k] = projections[k] @ weights[u].
     """
 
-    role: str  # WORDS or CLASSES
+    role: str  # WORDS, CLASSES, ENDINGS or BEGINNINGS
     factor: int  # the vocabulary that it reads
     units: Ints  # [V]: each word's unit
     weights: Floats  # [units, N, H], or embeddings [units, d]
@@ -46,6 +53,11 @@ class Model:
     counts: list[Longs]  # for each factor, [V]: how often training saw each word
     text: TextSettings = field(default_factory=TextSettings)
     training: dict[str, Any] = field(default_factory=dict)
+    formula: Formula = FREE_ENERGY
+    # A likelihood model's hash table for runs of 2 to `direct_order` words, [2^n, 2]: the tag of
+    # the history that owns the entry, or 0; and its weight, in steps of DIRECT_STEP.
+    direct: Shorts = field(default_factory=no_direct_weights)
+    direct_order: int = 0
 
     @property
     def hidden(self) -> int:

@@ -1,10 +1,12 @@
-"""The scoring formula in plain float64 numpy. Tests hold the kernels equal to it."""
+"""The scoring formulas in plain float64 numpy. Tests hold the kernels equal to them."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from rbmlm.arrays import Doubles, Ints
 from rbmlm.limits import BOS, EOS
-from rbmlm.model import Model
+from rbmlm.model import DIRECT_STEP, Model
 
 
 def windows(ids: Ints, order: int, bos: bool = True, eos: bool = True) -> Ints:
@@ -27,3 +29,31 @@ def free_energy(model: Model, ngrams: Ints, hidden_scales: Doubles | float = 1.0
             visible += biases[ngrams[:, k, factor], k]
     energies: Doubles = -visible - (hidden_scales * np.logaddexp(0, x)).sum(axis=1)
     return energies
+
+
+def direct_entries(words: Sequence[int], direct_order: int, size: int) -> list[tuple[int, int]]:
+    """Return the index and the tag of each direct weight that could count for an n-gram."""
+    key, entries = 0, []
+    for word in words[-2::-1][: max(direct_order - 1, 0)]:
+        key = (key ^ (int(word) + 1)) * 0x9E3779B97F4A7C15 % 2**64
+        key ^= key >> 32
+        entries += [((key + each) % size, key >> 49 | 1) for each in (BOS, int(words[-1]))]
+    return entries
+
+
+def log_probability(model: Model, ngrams: Ints) -> Doubles:
+    """Return a likelihood model's log P(last word | the others) for n-grams [n, N, factors]."""
+    history = np.tile(model.hidden_bias.astype(np.float64), (len(ngrams), 1))
+    for factor in range(len(model.vocabularies)):
+        rows = model.folded_weights(factor)[ngrams[:, :-1, factor], np.arange(model.order - 1)]
+        history += rows.sum(axis=1, dtype=np.float64)
+    direct = [
+        sum(
+            DIRECT_STEP * int(model.direct[at, 1])
+            for at, tag in direct_entries(words, model.direct_order, len(model.direct))
+            if model.direct[at, 0] == tag
+        )
+        for words in ngrams[:, :, 0]
+    ]
+    logs: Doubles = -free_energy(model, ngrams) - np.logaddexp(0, history).sum(axis=1) + direct
+    return logs

@@ -10,6 +10,7 @@ from rbmlm.arrays import Doubles, Longs
 from rbmlm_rerank.kernels.search import best_step, find_changes, pick_best
 from rbmlm_rerank.linear import unit
 from rbmlm_rerank.metrics import Judge
+from rbmlm_rerank.progress import Progress
 
 _MAX_SWEEPS = 30
 _TOLERANCE = 1e-6
@@ -85,10 +86,14 @@ class Search:
         is then refined by ever smaller nudges, which leaves the rest varied enough to average.
         """
 
+        progress = Progress("tuning, search", 2 * count - count % _WAVE)
+
         def restart(number: int, centre: Doubles, spread: float) -> tuple[float, Doubles]:
             generator = np.random.default_rng((seed, number))
             kick = unit(generator.standard_normal(len(centre))) * spread * (number > 0)
-            return self.climb(unit(centre + kick), generator)
+            result = self.climb(unit(centre + kick), generator)
+            progress.advance(f"score {abs(result[0]):.2f}")
+            return result
 
         half = (count + 1) // 2
         with ThreadPoolExecutor(threads) as pool:

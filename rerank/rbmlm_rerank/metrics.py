@@ -14,6 +14,7 @@ from rbmlm.text.streams import source_name
 from rbmlm_rerank.counting import counters
 from rbmlm_rerank.kernels.metrics import BLEU, CHRF, WER, qualities
 from rbmlm_rerank.nbest import NBestList
+from rbmlm_rerank.progress import Progress
 
 __getattr__ = released_names(__name__)
 
@@ -43,13 +44,14 @@ class Judge:
         paths = [references] if isinstance(references, str | os.PathLike) else references
         streams = [_read_references(path, nbest, encoding) for path in paths]
         counter_for = counters(metric, tokenize, lowercase)
-        rows, empty = [], []
+        rows, empty, progress = [], [], Progress("judging sentence", nbest.sentences)
         for sentence, alternatives in enumerate(zip(*streams, strict=True)):
             count = counter_for(alternatives)
             texts = nbest.texts[nbest.starts[sentence] : nbest.starts[sentence + 1]]
             counted = {text: count(text) for text in {*texts}}
             rows += [counted[text] for text in texts]
             empty.append(count(""))
+            progress.advance()
         # The rows after the hypotheses' are each sentence's empty output.
         self.statistics = np.array(rows + empty, np.int32)
 
@@ -58,7 +60,7 @@ class Judge:
         fallback = len(self.nbest.texts) + np.arange(len(choice))
         return self.statistics[np.where(choice < 0, fallback, choice)].astype(np.int64)
 
-    def qualities(self, sums: Longs) -> Doubles:
+    def qualities(self, sums: Longs | Doubles) -> Doubles:
         """Return a score for each row of summed statistics, negated if lower is better."""
         scores = np.empty(len(sums))
         qualities(self.code, sums, scores)

@@ -58,7 +58,7 @@ def end_reply(work: Work, request: pb.EndSentenceRequest) -> pb.EndSentenceRespo
     parts = work.map(
         Encoded(zeros[:0], zeros, zeros),
         lambda _, places: folded.end(states[places], request.lookahead),
-        folded.order - 1,
+        folded.formula.extra_windows(folded.order, True, True),
     )
     return pb.EndSentenceResponse(
         model_hash=work.scorer.info.hash, scores=np.concatenate(parts).tolist()

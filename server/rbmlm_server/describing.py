@@ -7,7 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from rbmlm.arrays import Ints
+from rbmlm.errors import InputError
 from rbmlm.limits import EOS
+from rbmlm.storage.export import rows_version
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_server.fields import checked_lines
 from rbmlm_server.work import Work
@@ -27,6 +29,8 @@ def info_reply(work: Work, _: object) -> pb.GetModelInfoResponse:
         vocabulary_sizes=info.vocabulary_sizes,
         text=pb.TextSettings(**dataclasses.asdict(info.text)),
         details_json=json.dumps({"sub_blocks": info.sub_blocks, "training": info.training}),
+        formula=info.formula,
+        direct_order=info.direct_order,
     )
 
 
@@ -46,8 +50,13 @@ def vocabulary_replies(
 
 
 def rows_replies(work: Work, request: pb.GetRowsRequest) -> Iterator[pb.GetRowsResponse]:
-    """Stream the header, and then the rows of all words or of those listed."""
+    """Stream the header, the rows of all words or of those listed, and any direct weights."""
     scorer, folded, info = work.scorer, work.scorer.folded, work.scorer.info
+    if max(request.rows_version, 1) < (needed := rows_version(folded.formula)):
+        raise InputError(
+            f"this likelihood model needs version {needed} of the rows, which is newer than the "
+            "client reads; upgrade the client"
+        )
     listed = work.encode(checked_lines(b"", request.words), scorer.encode_lines).ids.reshape(
         -1, folded.factors
     )
@@ -65,6 +74,7 @@ def rows_replies(work: Work, request: pb.GetRowsRequest) -> Iterator[pb.GetRowsR
         hidden_bias=folded.tables.bias.tolist(),
         in_logs=folded.tables.in_logs,
         mean_words=[rows(factor, folded.mean_ids[[factor]]) for factor in range(folded.factors)],
+        direct_size=len(folded.direct),
     )
     yield pb.GetRowsResponse(model_hash=info.hash, header=header)
     step = _REPLY_BYTES // (info.order * (4 * info.hidden + 8) + 32)
@@ -78,3 +88,6 @@ def rows_replies(work: Work, request: pb.GetRowsRequest) -> Iterator[pb.GetRowsR
             part.ids.extend(ids[start : start + step].tolist())
             part.words.extend(words[number] for number in part.ids)
             yield pb.GetRowsResponse(model_hash=info.hash, rows=part)
+    for start in range(0, len(folded.direct), _REPLY_BYTES // 4):
+        direct = folded.direct[start : start + _REPLY_BYTES // 4].astype("<i2").tobytes()
+        yield pb.GetRowsResponse(model_hash=info.hash, direct=direct)

@@ -17,6 +17,8 @@ from rbmlm_server.fields import (
 )
 from rbmlm_server.work import Work
 
+_DEFAULT_GUESSES = 10
+
 
 def score_reply(work: Work, request: pb.ScoreRequest) -> pb.ScoreResponse:
     """Answer one batch of sentences."""
@@ -35,7 +37,7 @@ def score_reply(work: Work, request: pb.ScoreRequest) -> pb.ScoreResponse:
     for scores in work.map(
         encoded,
         lambda part, _: scorer.score_encoded(part, bos, eos, details),
-        edge * (bos + eos - 1),
+        scorer.folded.formula.extra_windows(scorer.order, bos, eos),
     ):
         reply.scores.extend(scores.totals.tolist())
         if details or request.want_counts:
@@ -69,11 +71,23 @@ def ngrams_reply(work: Work, request: pb.ScoreNgramsRequest) -> pb.ScoreNgramsRe
         encoded = scorer.checked_sentences(ids, np.full(count, scorer.order))
     parts = work.map(
         encoded,
-        lambda part, _: scorer.score_encoded(part, False, False, False).totals,
+        lambda part, _: scorer.folded.score_ngrams(part.ids),
         1 - scorer.order,
     )
     return pb.ScoreNgramsResponse(
         model_hash=scorer.info.hash, scores=np.concatenate(parts).tolist()
+    )
+
+
+def predict_reply(work: Work, request: pb.PredictRequest) -> pb.PredictResponse:
+    """Give the likeliest next words."""
+    top = request.top or _DEFAULT_GUESSES
+    check_batch_size(min(top, work.scorer.info.vocabulary_sizes[0]), "words")
+    guesses = work.scorer.predict(request.prefix, top, bos=not request.omit_bos)
+    return pb.PredictResponse(
+        model_hash=work.scorer.info.hash,
+        words=[guess.word for guess in guesses],
+        probabilities=[guess.probability for guess in guesses],
     )
 
 

@@ -27,6 +27,7 @@ _ANSWERS: dict[str, Callable[[Work, Any], Any]] = {
     "ScoreStream": sentences.stream_reply,
     "ScoreNgrams": sentences.ngrams_reply,
     "GetHiddenFeatures": sentences.features_reply,
+    "Predict": sentences.predict_reply,
     "GetModelInfo": describing.info_reply,
     "GetVocabulary": describing.vocabulary_replies,
     "GetRows": describing.rows_replies,

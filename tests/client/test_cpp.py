@@ -9,7 +9,7 @@ import pytest
 
 import rbmlm
 from rbmlm_server import Server
-from support import WORDS, build_cpp, random_model, saved, silent_address
+from support import WORDS, build_cpp, likelihood_model, random_model, saved, silent_address
 
 
 def query(program, *options, text="", status=0):
@@ -36,8 +36,11 @@ def query(program, *options, text="", status=0):
     ],
     ids=str,
 )
-def test_any_split_sums_to_pythons_score(cli, cpp_query, tmp_path, shape):
-    path = saved(random_model(**shape), tmp_path / "m")
+@pytest.mark.parametrize("make", [random_model, likelihood_model])
+def test_any_split_sums_to_pythons_score(cli, cpp_query, tmp_path, shape, make):
+    if make is likelihood_model and shape["order"] in (4, 8):  # spares compiling these orders
+        shape = shape | {"order": 5}
+    path = saved(make(**shape), tmp_path / "m")
     cli("export", path, "--rows", tmp_path / "rows")
     scorer, generator = rbmlm.load(path), random.Random(0)
     tokens = [*WORDS, "zebra", "cat|NN"]
@@ -61,6 +64,14 @@ def test_any_split_sums_to_pythons_score(cli, cpp_query, tmp_path, shape):
         assert steps[1] == pytest.approx(
             decoder.extend([(decoder.begin(), phrases[0])])[0].score, rel=0, abs=1e-3
         )
+
+
+def test_a_backward_model_scores_whole_sentences(cli, cpp_query, tmp_path):
+    path = saved(likelihood_model(5, 20, backward=True, tags=["b", "NN"]), tmp_path / "m")
+    cli("export", path, "--rows", tmp_path / "rows")
+    sentences = ["a|b cat|NN\tzebra|b b|b a|NN cat|NN", ""]
+    scores = query(cpp_query, f"path={tmp_path / 'rows'}", text="\n".join([*sentences, ""]))
+    assert np.ravel(scores) == pytest.approx(rbmlm.load(path).score_batch(sentences), abs=1e-4)
 
 
 def test_text_settings_are_applied_or_refused(cli, cpp_query, tmp_path):

@@ -96,6 +96,14 @@ def test_every_hypothesis_has_pythons_score(server, scorer, tmp_path, flags, opt
         assert nbest.dense["RBMLM0"][:, 1].tolist() == expected.unknown_counts.tolist()
 
 
+def test_a_likelihood_model(corpus, tmp_path):
+    train(corpus, tmp_path / "m", objective="likelihood", order=3, hidden=16, epochs=1)
+    with Server(tmp_path / "m", "127.0.0.1:0") as server:
+        nbest = decode(tmp_path, f"address={server.address}")
+    expected = rbmlm.load(tmp_path / "m").score_batch(nbest.texts)
+    assert nbest.dense["RBMLM0"][:, 0] == pytest.approx(expected, rel=0, abs=0.01)
+
+
 def test_factors_from_a_file(cli, tmp_path):
     lines = [
         " ".join(f"{word}|{len(word) % 2}" for word in text.split()) for text in toy_sentences(500)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rbmlm
-from support import ROOT, random_model, saved
+from support import ROOT, likelihood_model, random_model, saved
 
 SENTENCES = ["a|NN", "a|NN cat|b\tzebra|NN\tb|b a|b a|NN cat|NN b|b\ta|b", "b|b\t\tcat|x"]
 
@@ -33,8 +33,9 @@ def drive(cpp_query, tmp_path_factory):
 
 @pytest.mark.parametrize("lookahead", [0, 1])
 @pytest.mark.parametrize("tags", [(), ("NN", "b")])
-def test_the_phrases_add_up_to_pythons_score(cli, drive, tmp_path, tags, lookahead):
-    path = saved(random_model(4, 20, tags=tags), tmp_path / "m")
+@pytest.mark.parametrize("make", [random_model, likelihood_model])
+def test_the_phrases_add_up_to_pythons_score(cli, drive, tmp_path, make, tags, lookahead):
+    path = saved(make(5, 20, tags=tags), tmp_path / "m")
     cli("export", path, "--rows", tmp_path / "rows")
     result = drive(f"path={tmp_path}/rows oov-feature=1 lookahead={lookahead}", SENTENCES)
     text = "\n".join(SENTENCES) if tags else re.sub(r"\|\w+", "", "\n".join(SENTENCES))
@@ -44,5 +45,7 @@ def test_the_phrases_add_up_to_pythons_score(cli, drive, tmp_path, tags, lookahe
     assert unknown.tolist() == expected.unknown_counts.tolist() == [0, 1, 0]
 
 
-def test_loading_stops_with_the_reason(drive):
+def test_loading_stops_with_the_reason(cli, drive, tmp_path):
+    cli("export", saved(likelihood_model(backward=True), tmp_path / "m"), "--rows", tmp_path / "r")
+    assert "RBMLM0: a backward model cannot" in drive(f"path={tmp_path}/r", []).stderr
     assert "RBMLM0: give either address" in drive("lookahead=0", []).stderr

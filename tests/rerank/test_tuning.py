@@ -6,7 +6,8 @@ import pytest
 import sacrebleu
 
 import rbmlm
-from rbmlm_rerank import FeatureWeights, Judge, NBestList, rerank, tune
+from rbmlm_rerank import FeatureWeights, Judge, NBestList, progress, rerank, tune
+from rbmlm_rerank.expected import Expectation
 from rbmlm_rerank.mert import Search, best_choice
 from support import toy_sentences, write_lines
 
@@ -99,7 +100,8 @@ def test_line_search_equals_trying_every_interval(tmp_path, seed):
 
 @pytest.mark.parametrize("metric", ["bleu", "chrf", "wer"])
 @pytest.mark.quick
-def test_tuning_carries_over_to_another_list(cli, tmp_path, metric):
+@pytest.mark.parametrize("method", ["expected", "mert"])
+def test_tuning_carries_over_to_another_list(cli, tmp_path, metric, method):
     dev, dev_references = make_list(tmp_path)
     test, references = make_list(
         tmp_path, 60, seed=1, missing=[0, 7], decoder={"Good0": [0.0], "Noise0": [-1.0, 2.0]}
@@ -115,6 +117,8 @@ def test_tuning_carries_over_to_another_list(cli, tmp_path, metric):
             tmp_path / f"w{threads}",
             "--metric",
             metric,
+            "--method",
+            method,
             "--threads",
             threads,
         )
@@ -140,6 +144,32 @@ def test_tuning_carries_over_to_another_list(cli, tmp_path, metric):
     )
     assert before + 10 < after <= oracle
     assert "p = 0.001" in result.err
+
+
+@pytest.mark.parametrize("metric", ["bleu", "chrf", "wer"])
+def test_the_expected_score_and_its_gradient(tmp_path, metric):
+    path, references = make_list(tmp_path, 12, missing=[0, 5])
+    judge, generator = Judge(NBestList.read(path), references, metric), np.random.default_rng(0)
+    features = generator.normal(size=(4, len(judge.nbest.texts)))
+    expectation, weights = Expectation(judge, features[:3], features[3]), generator.normal(size=3)
+    slopes = [
+        (expectation.quality(weights + step)[0] - expectation.quality(weights - step)[0]) / 2e-5
+        for step in 1e-5 * np.eye(3)
+    ]
+    np.testing.assert_allclose(expectation.quality(weights)[1], slopes, rtol=1e-4)
+    scores = weights @ features[:3] + np.linalg.norm(weights) * features[3]
+    sharp = judge.quality(best_choice(judge.nbest.starts, scores))
+    assert expectation.quality(1e6 * weights)[0] == pytest.approx(sharp)
+
+
+def test_restarts_ask_for_mert_and_long_tunings_show_progress(cli, tmp_path, monkeypatch):
+    path, references = make_list(tmp_path)
+    command = ["nbest", "tune", path, "--ref", references, "-o", tmp_path / "w"]
+    assert len(cli(*command).err.splitlines()) == 1
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
+    assert re.search(r"(?s)sentence 40 of 40.*step 2: expected score", cli(*command).err)
+    assert re.search(r"(?s)search 40 of 40.*best restart", cli(*command, "--restarts", 20).err)
+    assert "go with mert" in cli(*command, "--method", "expected", "--average", 2, status=1).err
 
 
 def test_a_moses_ini_gives_the_decoders_own_ranking(cli, tmp_path):

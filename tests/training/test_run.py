@@ -11,7 +11,7 @@ from support import (
 )
 
 
-@pytest.mark.parametrize("objective", ["sentence", "cd", "pcd"])
+@pytest.mark.parametrize("objective", ["sentence", "cd", "pcd", "likelihood"])
 @pytest.mark.parametrize(
     "kind",
     [
@@ -57,6 +57,7 @@ def test_a_seed_and_one_thread_give_the_same_file(corpus, tmp_path, objective):
         (["--edit-weight", "nan"], "from 0 to"),
         (["--class-only", "--classes", 0], "needs --classes"),
         (["--min-count", 10**6], "no word"),
+        (["--backward"], "needs --objective likelihood"),
     ],
 )
 def test_impossible_options(cli, corpus, tmp_path, flags, cause):

@@ -1,17 +1,20 @@
-"""Guess each word of a text from both sides, exactly, over the whole vocabulary."""
+"""Evaluate a model on a text, exactly: each word against the whole vocabulary."""
 
 import dataclasses
 import math
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
-from rbmlm.arrays import Ints
+from rbmlm.analysis.next_words import log_sums, next_word_scores
+from rbmlm.arrays import Doubles, Ints
 from rbmlm.cores import usable_cores
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
-from rbmlm.limits import UNK
+from rbmlm.limits import EOS, UNK
 from rbmlm.model import Model
 from rbmlm.tables.folded_model import FoldedModel
 from rbmlm.text.reader import read_blocks
@@ -19,53 +22,135 @@ from rbmlm.text.streams import source_name
 from rbmlm_training.data.vocabulary import Lexicon
 from rbmlm_training.kernels.cloze import guess_words
 
+Result = TypeVar("Result")
+
 _MISSING = -1
+_WORDS_PER_TASK = 16
+_LIKELIHOOD_CLOZE_WORDS = 1000
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Pseudo-perplexity is exp of the mean negative log probability of a word given the rest."""
+    """Pseudo-perplexity is exp of the mean negative log probability of a word given the rest.
+
+    The last three are for likelihood models. Z is the sum of the model's own probabilities for the
+    next word, so log Z is 0 where they sum to 1. `perplexity` is after dividing by Z.
+    """
 
     cloze_accuracy: float
     pseudo_perplexity: float
     oov_rate: float
     words: int
     skipped_words: int
+    cloze_words: int = 0  # how many words the first two figures are from
+    perplexity: float | None = None
+    log_z_mean: float | None = None
+    log_z_std: float | None = None
 
 
 def evaluate(
-    model: Model, path: PathLike, *, encoding: str = "utf-8", threads: int | None = None
+    model: Model,
+    path: PathLike,
+    *,
+    encoding: str = "utf-8",
+    threads: int | None = None,
+    cloze_words: int | None = None,
 ) -> Evaluation:
     """Evaluate on a text file. Unknown words are skipped, but a literal `<unk>` is guessed.
 
-    Here `<unk>` is the event "some rare word", so it does not pay for which word that is.
+    Only the first `cloze_words` known words are guessed from both sides: by default all, or 1,000
+    under a likelihood model.
     """
-    offsets = [np.zeros_like(part) for part in model.offsets]
-    # Words that share <unk>'s weights are each one rare word, and still pay.
-    units = Lexicon.of(model, 0).units
-    offsets[0][1:][units[1:] == UNK] = model.offsets[0][UNK] - model.offsets[0][units.argmax()]
-    folded = FoldedModel.from_model(dataclasses.replace(model, offsets=offsets))
-    size = len(model.vocabularies[0])
-
-    def guess(sentence: Ints) -> tuple[int, float]:
-        padded = folded.padded(np.maximum(sentence, UNK))
-        truths = np.ascontiguousarray(sentence[:, 0])
-        return guess_words(folded.tables, padded, truths, *folded.gap_scratch(), np.empty(size))
-
-    words = skipped = right = 0
-    surprise = 0.0
+    folded = FoldedModel.from_model(_with_unk_as_one_event(model))
+    likelihood = model.formula.is_probability
+    to_guess = cloze_words or (_LIKELIHOOD_CLOZE_WORDS if likelihood else math.inf)
+    words = skipped = guessed = right = 0
+    surprise, sums = 0.0, np.zeros(4)
     with ThreadPoolExecutor(threads or usable_cores()) as pool:
         for block in read_blocks(path, encoding):
             ids, lengths, _ = folded.encode(model.text.normalize(block), missing=_MISSING)
-            tokens = ids.reshape(-1, folded.factors)
-            words += len(tokens)
-            skipped += int(np.count_nonzero(tokens[:, 0] == _MISSING))
-            for hits, loss in pool.map(guess, np.split(tokens, np.cumsum(lengths)[:-1])):
+            sentences = np.split(ids.reshape(-1, folded.factors), np.cumsum(lengths)[:-1])
+            words += int(lengths.sum())
+            skipped += int(np.count_nonzero(ids[:: folded.factors] == _MISSING))
+            places = _known(
+                folded, folded.windows_from(sentences, 2 * folded.order - 1, ends=False)
+            )
+            places = places[: int(min(len(places), to_guess - guessed))]
+            guessed += len(places)
+            for hits, loss in _in_tasks(pool, _guess, folded, places):
                 right, surprise = right + hits, surprise + loss
+            if likelihood:
+                windows = _known(folded, folded.windows_from(sentences, folded.order, ends=True))
+                sums += sum(_in_tasks(pool, _predict, folded, windows))
     if words == skipped:
         cause = "none of its words is in the model's vocabulary" if words else "it is empty"
         raise InputError(f"{source_name(path)}: nothing to evaluate: {cause}")
-    guessed = words - skipped
-    return Evaluation(
-        right / guessed, math.exp(min(surprise / guessed, 700)), skipped / words, words, skipped
+    result = Evaluation(
+        right / guessed, _exp(surprise / guessed), skipped / words, words, skipped, guessed
     )
+    if not likelihood:
+        return result
+    _, log_probability, mean, square = (sums / sums[0]).tolist()
+    result = dataclasses.replace(result, perplexity=_exp(-log_probability))
+    if folded.factors > 1:  # the sum over one field is the probability of the others, and not 1
+        return result
+    return dataclasses.replace(
+        result, log_z_mean=mean, log_z_std=math.sqrt(max(square - mean**2, 0))
+    )
+
+
+def _with_unk_as_one_event(model: Model) -> Model:
+    """Here `<unk>` is the event "some rare word", so it does not pay for which word that is."""
+    if model.formula.is_probability:
+        offsets = [part.copy() for part in model.offsets]
+        if count := model.counts[0][UNK]:
+            offsets[0][UNK, -1] = offsets[0][EOS, -1] + math.log(
+                count / max(model.counts[0][EOS], 1)
+            )
+    else:
+        offsets = [np.zeros_like(part) for part in model.offsets]
+        # Words that share <unk>'s weights are each one rare word, and still pay.
+        units = Lexicon.of(model, 0).units
+        shared = 1 + np.flatnonzero(units[1:] == UNK)
+        offsets[0][shared] = model.offsets[0][shared] - model.offsets[0][units.argmax()]
+    return dataclasses.replace(model, offsets=offsets)
+
+
+def _known(folded: FoldedModel, windows: Ints) -> Ints:
+    """Keep the windows of known words. Unknown neighbours become `<unk>`."""
+    known: Ints = np.maximum(windows[windows[:, _nth_id(folded)] != _MISSING], UNK)
+    return known
+
+
+def _in_tasks(
+    pool: ThreadPoolExecutor,
+    work: Callable[[FoldedModel, Ints], Result],
+    folded: FoldedModel,
+    places: Ints,
+) -> Iterator[Result]:
+    """Share out words rather than sentences, so that even one long line keeps all cores busy."""
+    starts = range(0, len(places), _WORDS_PER_TASK)
+    return pool.map(lambda start: work(folded, places[start : start + _WORDS_PER_TASK]), starts)
+
+
+def _guess(folded: FoldedModel, places: Ints) -> tuple[int, float]:
+    """Return the right guesses of the middle words, and their Σ −log p."""
+    scratch, middle = (*folded.gap_scratch(), np.empty(folded.first_rows[1])), _nth_id(folded)
+    results = [guess_words(folded.tables, each, each[middle:][:1], *scratch) for each in places]
+    return sum(hits for hits, _ in results), sum(loss for _, loss in results)
+
+
+def _predict(folded: FoldedModel, windows: Ints) -> Doubles:
+    """Return the number of windows, and their sums of log p, log Z and its square."""
+    scores = next_word_scores(folded, windows)
+    log_z = log_sums(scores)
+    true_scores = scores[np.arange(len(windows)), windows[:, _nth_id(folded)]]
+    return np.array([len(windows), (true_scores - log_z).sum(), log_z.sum(), (log_z**2).sum()])
+
+
+def _nth_id(folded: FoldedModel) -> int:
+    return (folded.order - 1) * folded.factors
+
+
+def _exp(mean_surprise: float) -> float:
+    return math.exp(min(mean_surprise, 700))

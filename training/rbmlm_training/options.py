@@ -30,6 +30,9 @@ class TrainingOptions:
         None, int, "induce so many word classes; may be repeated; 0 for none", (0, MAX_CLASSES)
     )
     class_only: bool = _option(False, bool, "leave out the word sub-block")
+    spelling: bool | None = _option(
+        None, bool, "add sub-blocks for words' beginnings and endings (default: for likelihood)"
+    )
     embedding_size: int = _option(
         0, int, "share word embeddings of this size across positions", (0, 1024)
     )
@@ -39,13 +42,35 @@ class TrainingOptions:
     )
 
     objective: str = _option(DEFAULT_OBJECTIVE, str, "what to fit", tuple(OBJECTIVES))
-    negatives: int = _option(15, int, "sentence: replacements for each word", (1, 1000))
+    negatives: int = _option(
+        15,
+        int,
+        "sentence: replacements for each word; likelihood: noise words, there 64",
+        (1, 1000),
+    )
+    backward: bool = _option(False, bool, "likelihood: predict each word from those after it")
+    direct_order: int = _option(
+        4,
+        int,
+        "likelihood: runs of up to so many words get direct weights; 0 for none",
+        (0, MAX_ORDER),
+    )
+    direct_bits: int | None = _option(
+        None,
+        int,
+        "likelihood: their table has 2^N entries (default: about one for each word)",
+        (4, 29),
+    )
     share_negatives: int = _option(
         4, int, "sentence: neighbouring words that share one draw of replacements", (1, 32)
     )
     edit_weight: float = _option(1.0, float, "sentence: the weight of the edit loss", (0, 100))
     dropout: float = _option(
-        0.0, float, "sentence: the share of hidden units left out of each batch", (0, 0.9)
+        0.0,
+        float,
+        "sentence: the share of hidden units left out of each batch; "
+        "likelihood: of history words' own rows, by default 0.03 to 0.2",
+        (0, 0.9),
     )
     sampler: str = _option(
         "mtmh", str, "cd, pcd: how to draw words", ("gibbs", "mh", "mtmh", "mtmh-published")

@@ -7,6 +7,7 @@ import numpy as np
 
 from rbmlm import reference
 from rbmlm.arrays import Doubles, Floats, Ints
+from rbmlm.limits import EOS
 from rbmlm.model import Model, SubBlock
 
 
@@ -56,6 +57,21 @@ def sentence_loss(
             list(map(score, [tokens, *edits(tokens, at, list(inserted[at]))]))
         )
     return loss
+
+
+def likelihood_loss(
+    model: Model, token_words: Ints, tokens: list[int], noise: Ints, log_q: Floats
+) -> float:
+    """Return one sentence's noise-contrastive loss, given the noise tokens that it shares."""
+    ngrams = reference.windows(token_words[tokens], model.order)[: len(tokens) + 1]
+    loss = 0.0
+    for ngram, token in zip(ngrams, [*tokens, EOS], strict=True):
+        candidates = np.array([token, *noise])
+        rivals = np.repeat(ngram[None], len(candidates), axis=0)
+        rivals[:, -1] = token_words[candidates]
+        odds = reference.log_probability(model, rivals) - log_q[candidates] - np.log(len(noise))
+        loss += np.logaddexp(0, -odds[0]) + np.logaddexp(0, odds[1:]).sum()
+    return float(loss)
 
 
 def unit_distribution(block: SubBlock, position: int, hidden: Floats) -> Doubles:

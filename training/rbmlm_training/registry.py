@@ -6,6 +6,7 @@ from typing import Any
 DEFAULT_OBJECTIVE = "sentence"
 OBJECTIVES = {
     "cd": "rbmlm_training.objectives.contrastive:ContrastiveDivergence",
+    "likelihood": "rbmlm_training.objectives.likelihood:Likelihood",
     "pcd": "rbmlm_training.objectives.contrastive:PersistentContrastiveDivergence",
     "sentence": "rbmlm_training.objectives.sentence:SentenceObjective",
 }

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import os
 from collections.abc import Sequence
@@ -20,8 +21,8 @@ from rbmlm.storage.model_file import read_model_and_hash, write_model
 from rbmlm.text.streams import check_readable
 from rbmlm_training.cluster.driver import ray_engine
 from rbmlm_training.data.class_induction import ClassInducer
-from rbmlm_training.data.corpus import build_corpus
-from rbmlm_training.data.numbering import Reading, number_text
+from rbmlm_training.data.corpus import Corpus, build_corpus
+from rbmlm_training.data.numbering import Reading, corpus_repeats, number_text
 from rbmlm_training.data.vocabulary import Lexicon, choose_lexicons, count_words, factor_spellings
 from rbmlm_training.data.word_files import read_class_file, read_word_list
 from rbmlm_training.loop.checkpoint import Checkpoint, checkpoint_path, write_checkpoint
@@ -33,6 +34,7 @@ from rbmlm_training.loop.state import TrainingState
 from rbmlm_training.loop.workers import ThreadWorkers
 from rbmlm_training.objectives.base import Objective
 from rbmlm_training.objectives.recipe import Recipe, make_learners
+from rbmlm_training.options import TrainingOptions
 from rbmlm_training.parameters.initial import grown_model, new_model
 from rbmlm_training.plots import check_plot
 
@@ -57,6 +59,7 @@ def train(
     ray: str | None = None,
     workers: int | None = None,
     merges: int | None = None,
+    corpus_weights: Sequence[float] | None = None,
     **settings: Any,
 ) -> Model:
     """Train a model, and write it to `output` if that is given.
@@ -66,16 +69,22 @@ def train(
     """
     paths = _as_paths(corpus)
     _check_files([*paths, valid, vocab, *class_files], [output, log, plot])
+    repeats = corpus_repeats(paths, corpus_weights)
     if plot:
         check_plot(plot)
     local_threads = threads or usable_cores()
     saving = checkpoint_path(output) if output else None
 
-    checkpoint, base, origin = None, None, {}
+    checkpoint, base = None, None
+    origin: dict[str, Any] = {"corpus_weights": list(corpus_weights)} if corpus_weights else {}
     if resume:
         if saving is None:
             raise InputError("resume needs the output, beside which the checkpoint is")
         checkpoint = Checkpoint.read(saving)
+        if (before := checkpoint.best.training.get("corpus_weights")) != origin.get(
+            "corpus_weights"
+        ):
+            raise InputError(f"--corpus-weights cannot change: the checkpoint has {before}")
         settings = resumed_settings(settings, checkpoint.options, checkpoint.best)
     elif init:
         if class_files:
@@ -85,8 +94,7 @@ def train(
         base, origin["init_hash"] = read_model_and_hash(init)
         settings = inherited_settings(settings, base)
     options, text = split_settings(settings)
-    objective = Objective.of(options)
-    objective.check()
+    Objective.of(options).check()
     if saving and saving.exists() and not resume:
         _logger.warning("%s will be replaced; to go on from it, stop now and add --resume", saving)
     listed = read_word_list(vocab, text, encoding) if vocab else None
@@ -94,11 +102,12 @@ def train(
 
     if not ray:  # a cluster's nodes may not have the output's folder
         work_dir = work_dir or (Path(output).resolve().parent if output else None)
-    reading = Reading(text, encoding, local_threads, work_dir, progress)
+    reading = Reading(text, encoding, local_threads, work_dir, progress, repeats=repeats)
     with _engine(ray, workers, threads, merges) as engine:
         numbered = engine.read(paths, valid, reading)
         spellings = factor_spellings(numbered, text)
         counts = [count_words(words, numbered) for words in spellings]
+        options, _ = split_settings(Objective.of(options).defaults(counts[0].total()) | settings)
         if checkpoint:
             lexicons = [Lexicon.of(checkpoint.best, factor) for factor in range(len(counts))]
         else:
@@ -129,10 +138,7 @@ def train(
             del start
         del checkpoint, base  # free them: each is as large as the model
 
-        def save() -> None:
-            if saving:
-                write_checkpoint(saving, state, options, encoded)
-
+        save = functools.partial(_save, saving, state, options, encoded)
         recipe = Recipe.of(options, state.best, encoded, state.chains)
         local = ThreadWorkers(make_learners(local_threads, recipe, state.weights), encoded)
         schedule, reporter = (
@@ -141,14 +147,16 @@ def train(
         )
         TrainingLoop(state, encoded, options, local, schedule, save, reporter, progress).run()
 
-    model = objective.finish(state.best, encoded, counts)
+    model, reached = state.best, state.progress
+    del state, save, local, schedule  # the last step needs the memory that their weights hold
+    model = Objective.of(options).finish(model, encoded, counts)
     model.training = {
         **model.training,
         "rbmlm_version": rbmlm.__version__,
         "options": dataclasses.asdict(options) | {"learning_rate": options.rate},
         "corpus": sizes,
-        "best_epoch": state.progress.best_epoch,
-        "history": state.progress.history,
+        "best_epoch": reached.best_epoch,
+        "history": reached.history,
     }
     if output:
         write_model(model, output)
@@ -177,6 +185,13 @@ def induce_classes(
     encoded = build_corpus(numbered, lexicon.ids(spellings)[:, None], threads, hold_out=False)
     numbers = ClassInducer(encoded, lexicon.units).induce(classes) - EOS
     return dict(list(zip(lexicon.words, numbers.tolist(), strict=True))[len(RESERVED_WORDS) :])
+
+
+def _save(
+    path: Path | None, state: TrainingState, options: TrainingOptions, corpus: Corpus
+) -> None:
+    if path:
+        write_checkpoint(path, state, options, corpus)
 
 
 def _engine(

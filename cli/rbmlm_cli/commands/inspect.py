@@ -13,6 +13,7 @@ from rbmlm_cli.arguments import (
     add_command,
     add_encoding,
     add_threads,
+    whole_number,
 )
 from rbmlm_cli.scorers import add_connection, open_scorer
 
@@ -43,6 +44,13 @@ def register(commands: Commands) -> None:
     parser.add_argument("model", metavar="MODEL")
     parser.add_argument("file", nargs="?", default="-", metavar="FILE")
     parser.add_argument("--json", action="store_true", help="write one JSON object")
+    parser.add_argument(
+        "--cloze-words",
+        type=whole_number(1),
+        metavar="N",
+        help="guess only about so many words from both sides, which is slow "
+        "(default: all, or 1,000 under a likelihood model)",
+    )
     add_threads(parser)
     add_encoding(parser)
 
@@ -68,6 +76,7 @@ def info(arguments: Arguments) -> None:
 def _summary(model: "ModelInfo") -> Iterator[tuple[str, object]]:
     yield "hash", model.hash
     yield "format version", model.format_version
+    yield "formula", model.formula + (" likelihood" if model.is_probability else "")
     yield "order", model.order
     yield "hidden units", model.hidden
     yield "vocabulary", " + ".join(f"{size:,}" for size in model.vocabulary_sizes)
@@ -79,6 +88,8 @@ def _summary(model: "ModelInfo") -> Iterator[tuple[str, object]]:
             else ""
         )
         yield "sub-block", f"{block['role']}{factor}: {block['units']:,} units{size}"
+    if model.direct_order:
+        yield "direct weights", f"for runs of 2 to {model.direct_order} words"
     text = dataclasses.asdict(model.text)
     yield (
         "text",
@@ -120,16 +131,23 @@ def export(arguments: Arguments) -> None:
 
 
 def evaluate(arguments: Arguments) -> None:
-    """Guess each word of a text from both sides, and report how well that went."""
+    """Report a likelihood model's exact perplexity, and how well any model guesses hidden words."""
     import rbmlm
     import rbmlm_training
 
     model = rbmlm.read_model(arguments.model)
     result = rbmlm_training.evaluate(
-        model, arguments.file, encoding=arguments.encoding, threads=arguments.threads
+        model,
+        arguments.file,
+        encoding=arguments.encoding,
+        threads=arguments.threads,
+        cloze_words=arguments.cloze_words,
     )
+    figures = {
+        name: value for name, value in dataclasses.asdict(result).items() if value is not None
+    }
     if arguments.json:
-        print(json.dumps(dataclasses.asdict(result)))
+        print(json.dumps(figures))
     else:
-        for name, value in dataclasses.asdict(result).items():
+        for name, value in figures.items():
             print(f"{name:<19}{round(value, 4)}")

@@ -1,9 +1,10 @@
 """`rbmlm nbest add`, `tune` and `rerank`."""
 
+import argparse
 import logging
 import sys
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rbmlm.files import atomic_write, check_output
 from rbmlm_cli.arguments import (
@@ -23,6 +24,13 @@ if TYPE_CHECKING:
     from rbmlm_rerank import Judge, NBestList
 
 _logger = logging.getLogger("rbmlm")
+
+
+class _Restarts(argparse.Action):
+    """Even the default number of restarts asks for MERT, if it is written out."""
+
+    def __call__(self, parser: Parser, namespace: Arguments, value: Any, _: Any = None) -> None:
+        namespace.restarts, namespace.method = value, namespace.method or "mert"
 
 
 def register(commands: Commands) -> None:
@@ -70,13 +78,23 @@ def register(commands: Commands) -> None:
         help="start from these weights (default: those behind the list's totals)",
     )
     parser.add_argument(
-        "--restarts", type=whole_number(1, 100_000), default=20, metavar="N", help="default: 20"
+        "--method",
+        choices=["expected", "mert"],
+        help="maximise the expected score (the default), or search as Moses' mert does",
+    )
+    parser.add_argument(
+        "--restarts",
+        type=whole_number(1, 100_000),
+        action=_Restarts,
+        default=20,
+        metavar="N",
+        help="use MERT, with so many restarts (its default: 20)",
     )
     parser.add_argument(
         "--average",
         type=whole_number(1),
         metavar="N",
-        help="average the best N restarts (default: half)",
+        help="use MERT, and average its best N restarts (its default: half)",
     )
     add_threads(parser)
     _add_list(parser)
@@ -215,13 +233,15 @@ def tune(arguments: Arguments) -> None:
         average=arguments.average,
         seed=arguments.seed,
         threads=arguments.threads,
+        method=arguments.method,
     )
     tuning.weights.write(arguments.output)
+    averaged = f"best restart {tuning.best_restart:.2f}, averaged weights"
     _logger.info(
-        "%s: before %.2f, best restart %.2f, averaged weights %.2f; wrote %s",
+        "%s: before %.2f, %s %.2f; wrote %s",
         arguments.metric.upper().replace("CHRF", "chrF"),
         tuning.before,
-        tuning.best_restart,
+        averaged if tuning.method == "mert" else "after",
         tuning.score,
         arguments.output,
     )

@@ -37,6 +37,12 @@ def register(commands: Commands) -> None:
         "--valid", metavar="FILE", help="validation text (default: 1%% of the corpus)"
     )
     parser.add_argument(
+        "--corpus-weights",
+        type=_numbers,
+        metavar="5,1",
+        help="how much a sentence of each CORPUS counts; only the ratios matter",
+    )
+    parser.add_argument(
         "--class-file",
         action="append",
         default=[],
@@ -71,6 +77,13 @@ def register(commands: Commands) -> None:
     )
 
 
+def _numbers(text: str) -> list[float]:
+    try:
+        return list(map(float, text.split(",")))
+    except ValueError:
+        raise argparse.ArgumentTypeError("write a number for each corpus, such as 5,1") from None
+
+
 def _add_corpus(parser: Parser, output: str) -> None:
     parser.add_argument(
         "corpus", nargs="*", default=["-"], metavar="CORPUS", help="one sentence on each line"
@@ -84,12 +97,18 @@ def _add_corpus(parser: Parser, output: str) -> None:
 
 def _add_training_options(parser: Parser) -> None:
     """Flags not given stay out of the arguments, so --resume and --init can supply them."""
-    group = parser.add_argument_group("model and objective", argument_default=argparse.SUPPRESS)
+    group = parser.add_argument_group(
+        "model and objective",
+        "--objective likelihood sets its own --epochs, --patience, --l2 and --no-average",
+        argument_default=argparse.SUPPRESS,
+    )
     for field in dataclasses.fields(TrainingOptions):
         kind, default = field.metadata["kind"], field.default
         details: dict[str, Any] = {"type": kind, "metavar": "N" if kind is int else "X"}
         if kind is bool:
-            details = {"action": argparse.BooleanOptionalAction if default else "store_true"}
+            details = {
+                "action": argparse.BooleanOptionalAction if default is not False else "store_true"
+            }
         elif kind is str:
             details = {"choices": field.metadata["allowed"]}
         elif field.name == "classes":
@@ -113,6 +132,7 @@ def train(arguments: Arguments) -> None:
             arguments.corpus,
             arguments.output,
             valid=arguments.valid,
+            corpus_weights=arguments.corpus_weights,
             class_files=arguments.class_file,
             vocab=arguments.vocab,
             init=arguments.init,

@@ -48,6 +48,8 @@ void RBMLM::Load(AllOptions::ptr const& options) try {
   if (is_syntax(options->search.algo)) throw rbmlm::Error(kOnlyPhrases);
   if (m_numScoreComponents > 2) throw rbmlm::Error("has one score, or two with oov-feature=1");
   LoadModel();
+  if (m_model->IsBackward())
+    throw rbmlm::Error("a backward model cannot follow the search; use it on n-best lists");
   if (m_factors.empty()) m_factors.assign(m_model->Columns().begin(), m_model->Columns().end());
   if (m_factors.empty()) m_factors.push_back(0);
   if (m_factors.size() != m_model->Factors())

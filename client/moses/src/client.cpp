@@ -40,13 +40,21 @@ void CheckSize(const Tables& tables, const v1::Rows& rows, std::size_t words) {
     throw Error("the server sent rows of the wrong size");
 }
 
+Formula FormulaNamed(const std::string& name) {
+  if (name.empty() || name == "free-energy") return kFreeEnergy;
+  if (name == "forward") return kForward;
+  if (name == "backward") return kBackward;
+  throw Error("the model's formula, " + name + ", is newer than this library; upgrade it");
+}
+
 std::shared_ptr<Tables> StartTables(const v1::RowsHeader& sent) {
   const auto& info = sent.info();
   const auto& text = info.text();
   auto tables = std::make_shared<Tables>(Header{
       info.model_hash(), info.order(), info.hidden(), std::size_t(info.vocabulary_sizes_size()),
       sent.in_logs(),
-      {text.lowercase(), text.fold_digits(), text.unicode_form() != "NFC", !text.tokenize().empty()}});
+      {text.lowercase(), text.fold_digits(), text.unicode_form() != "NFC", !text.tokenize().empty()},
+      FormulaNamed(info.formula()), info.direct_order(), sent.direct_size()});
   if (std::size_t(sent.hidden_bias_size()) != tables->hidden ||
       std::size_t(sent.mean_words_size()) != tables->factors)
     throw Error("the server sent an incomplete header");
@@ -126,15 +134,18 @@ Client::Client(const Connection& connection) {
 Model Client::LoadModel() const {
   v1::GetRowsRequest request;
   *request.mutable_model() = channels_->model;
+  request.set_rows_version(kRowsVersion);
   std::shared_ptr<Tables> tables;
   channels_->Retry([&](Stub& stub, grpc::ClientContext& context) {
     tables.reset();  // a stream that broke off starts again
     const auto stream = stub.GetRows(&context, request);
     for (v1::GetRowsResponse reply; stream->Read(&reply);) {
-      if (tables)
+      if (!tables)
+        tables = StartTables(reply.header());
+      else if (reply.has_rows())
         AddRows(*tables, reply.rows());
       else
-        tables = StartTables(reply.header());
+        tables->AddDirectWeights(reply.direct());
     }
     return stream->Finish();
   });

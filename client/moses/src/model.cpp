@@ -19,6 +19,11 @@ State Repeated(const Tables& tables, Choose word) {
   return state;
 }
 
+// How many </s> end a sentence.
+std::size_t Closers(const Tables& tables) {
+  return tables.formula == kFreeEnergy ? tables.order - 1 : 1;
+}
+
 // A state, and up to N-1 tokens after it.
 struct Seam {
   Seam(const State& state, const Word* after, std::size_t size) {
@@ -42,14 +47,18 @@ std::size_t State::Hash() const {
 Model::Model(std::shared_ptr<const Tables> tables) : tables_(std::move(tables)) {
   for (const auto& vocabulary : tables_->vocabularies)
     if (vocabulary.reserved.size() != 3) throw Error("a vocabulary lacks <unk>, <s> or </s>");
+  if (tables_->direct.size() != tables_->direct_size) throw Error("the direct weights are incomplete");
   closing_ = Repeated(*tables_, [](const auto& each) { return each.reserved[kEnd]; });
-  mean_ = Repeated(*tables_, [](const auto& each) { return each.mean; });
+  // A likelihood model has learned </s> in a history to mean that the words there are not known.
+  mean_ = IsProbability() ? closing_ : Repeated(*tables_, [](const auto& each) { return each.mean; });
   mean_.advance = LookAhead(mean_);
 }
 
 const std::string& Model::Hash() const { return tables_->hash; }
 std::size_t Model::Order() const { return tables_->order; }
 std::size_t Model::Factors() const { return tables_->factors; }
+bool Model::IsProbability() const { return tables_->formula != kFreeEnergy; }
+bool Model::IsBackward() const { return tables_->formula == kBackward; }
 const std::vector<std::size_t>& Model::Columns() const { return tables_->columns; }
 
 Word Model::Unknown(std::size_t factor) const {
@@ -63,12 +72,24 @@ Word Model::Index(const std::string& word, std::size_t factor) const {
 }
 
 double Model::Score(const Word* sentence, std::size_t length) const {
-  State state = Begin();
-  const double score = Extend(state, sentence, length, false);
-  return score + End(state);
+  const std::size_t closers = Closers(*tables_), factors = Factors();
+  const State opening = Repeated(*tables_, [](const auto& each) { return each.reserved[kBegin]; });
+  std::vector<Word> padded(opening.words.begin(), opening.words.begin() + opening.size);
+  for (std::size_t place = 0; place < length; ++place) {
+    const Word* token = sentence + (IsBackward() ? length - 1 - place : place) * factors;
+    padded.insert(padded.end(), token, token + factors);
+  }
+  padded.insert(padded.end(), closing_.words.begin(), closing_.words.begin() + closers * factors);
+  return SumWindows(*tables_, padded.data(), length + closers);
+}
+
+void Model::CheckLeftToRight() const {
+  if (IsBackward())
+    throw Error("the model reads sentences from their end; train one without --backward");
 }
 
 State Model::Begin() const {
+  CheckLeftToRight();
   return Repeated(*tables_, [](const auto& each) { return each.reserved[kBegin]; });
 }
 
@@ -78,10 +99,11 @@ double Model::Extend(State& state, const Word* phrase, std::size_t length, bool 
 
 double Model::End(const State& state) const {
   State copy = state;
-  return Join(copy, closing_.words.data(), Order() - 1, false);
+  return Join(copy, closing_.words.data(), Closers(*tables_), false);
 }
 
 double Model::Inner(const Word* phrase, std::size_t length) const {
+  CheckLeftToRight();
   return length < Order() ? 0 : SumWindows(*tables_, phrase, length - Order() + 1);
 }
 
@@ -102,6 +124,7 @@ double Model::Estimate(const Word* phrase, std::size_t length) const {
 }
 
 double Model::LookAhead(const State& state) const {
+  if (IsProbability()) return 0;
   return SumWindows(*tables_, Seam(state, mean_.words.data(), mean_.size).words, Order() - 1);
 }
 

@@ -1,4 +1,5 @@
 // Checks an installation, and shows how the library is used.
+#include <algorithm>
 #include <cstdio>
 #include <iostream>
 #include <sstream>
@@ -11,7 +12,8 @@ const char kUsage[] =
     "usage: rbmlm-query (path=FILE | address=HOST:PORT) [KEY=VALUE]... [remote=1] < TEXT\n"
     "Each line is a sentence, with tabs between its phrases. It is answered with the sentence's\n"
     "score, and for each phrase its estimate and what it adds with look-ahead, and last what the\n"
-    "sentence's end adds. With remote=1, the server scores, and only the score is printed.\n";
+    "sentence's end adds. With remote=1 the server scores. Then, and for a backward model, only\n"
+    "the score is printed.\n";
 
 std::vector<std::string> Split(const std::string& text, char separator) {
   std::vector<std::string> parts(1);
@@ -40,6 +42,13 @@ std::vector<rbmlm::Word> Encode(const rbmlm::Model& model, const std::string& te
 
 void Answer(const rbmlm::Model& model, const std::string& line) {
   std::vector<rbmlm::Word> sentence;
+  if (model.IsBackward()) {
+    std::string text = line;
+    std::replace(text.begin(), text.end(), '\t', ' ');
+    sentence = Encode(model, text);
+    std::printf("%f\n", model.Score(sentence.data(), sentence.size() / model.Factors()));
+    return;
+  }
   std::ostringstream steps;
   steps << std::fixed;
   rbmlm::State state = model.Begin();

@@ -11,8 +11,6 @@
 namespace rbmlm {
 namespace {
 
-constexpr std::uint32_t kVersion = 1;
-
 // Reads no more than the file holds, and keeps a checksum.
 class Reader {
  public:
@@ -57,7 +55,8 @@ class Reader {
 Header ReadHeader(Reader& reader) {
   if (reader.Bytes(8) != "RBMLMROW")
     throw Error("not a rows file; write one with `rbmlm export MODEL --rows FILE`");
-  if (reader.Read<std::uint32_t>() > kVersion)
+  const auto version = reader.Read<std::uint32_t>();
+  if (version > kRowsVersion)
     throw Error("the file's format is newer than this library reads; upgrade it");
   Header header;
   header.order = reader.Read<std::uint32_t>();
@@ -67,6 +66,12 @@ Header ReadHeader(Reader& reader) {
   header.in_logs = flags & 1;
   header.text = {bool(flags & 2), bool(flags & 4), bool(flags & 8), bool(flags & 16)};
   header.hash = reader.Bytes(64);
+  if (version > 1) {
+    header.formula = reader.Read<std::uint32_t>();
+    header.direct_order = reader.Read<std::uint32_t>();
+    header.direct_size = reader.Read<std::uint64_t>();
+    reader.Require(header.direct_size);
+  }
   return header;
 }
 
@@ -94,6 +99,7 @@ void ReadFactor(Reader& reader, Tables& tables, std::size_t factor) {
 Model Model::FromFile(const std::string& path) try {
   Reader reader(path);
   auto tables = std::make_shared<Tables>(ReadHeader(reader));
+  tables->AddDirectWeights(reader.Bytes(tables->direct_size * sizeof(DirectEntry)));
   tables->SetHiddenBias(reader.Bytes(tables->hidden * sizeof(double)).data());
   for (std::size_t factor = 0; factor < tables->factors; ++factor)
     ReadFactor(reader, *tables, factor);

@@ -11,6 +11,9 @@ Tables::Tables(const Header& header) : Header(header), blocks((hidden + kLanes -
     throw Error("the model's order or hidden size is out of range");
   if (factors > kMaxFactors)
     throw Error("the model has over " + std::to_string(kMaxFactors) + " factors, the limit here");
+  if (formula > kBackward || direct_order > order || (direct_order && !direct_size) ||
+      (direct_size & (direct_size - 1)))
+    throw Error("the model's formula or direct weights are not understood");
   CheckApplicable(text);
   vocabularies.resize(factors);
 }
@@ -25,6 +28,12 @@ void Tables::SetHiddenBias(const void* doubles) {
   }
 }
 
+void Tables::AddDirectWeights(const std::string& entries) {
+  const std::size_t before = direct.size(), count = entries.size() / sizeof(DirectEntry);
+  direct.resize(before + count);
+  if (count) std::memcpy(&direct[before], entries.data(), count * sizeof(DirectEntry));
+}
+
 void Tables::Reserve(std::size_t words) {
   rows.reserve(rows.size() + words * order * blocks);
   sides.reserve(sides.size() + words * order);
@@ -32,6 +41,7 @@ void Tables::Reserve(std::size_t words) {
 
 Word Tables::AddRow(const void* biases, const void* weights) {
   const Word word = sides.size() / order;
+  ids.push_back(0);
   for (std::size_t position = 0; position < order; ++position) {
     rows.resize(rows.size() + blocks);
     float* row = reinterpret_cast<float*>(&rows[rows.size() - blocks]);
@@ -49,6 +59,7 @@ void Tables::AddWord(std::size_t factor, const std::string& word, const void* bi
                      const void* weights) {
   Vocabulary& vocabulary = vocabularies[factor];
   const Word row = AddRow(biases, weights);
+  ids[row] = vocabulary.size++;
   if (vocabulary.reserved.size() < 3)
     vocabulary.reserved.push_back(row);  // not looked up: in a phrase these are unknown words
   else

@@ -22,11 +22,21 @@ struct Side {
   double bias, reach;
 };
 
+// A direct weight, in steps of 1/2048, and the tag of the history that it belongs to.
+struct DirectEntry {
+  std::int16_t tag, weight;
+};
+
+constexpr std::uint32_t kRowsVersion = 2;  // the newest that this library reads
+enum Formula : std::uint32_t { kFreeEnergy, kForward, kBackward };
+
 struct Header {
   std::string hash;
   std::size_t order = 0, hidden = 0, factors = 0;
   bool in_logs = false;
   TextSettings text;
+  std::uint32_t formula = kFreeEnergy;
+  std::size_t direct_order = 0, direct_size = 0;
 };
 
 struct Tables : Header {
@@ -34,11 +44,13 @@ struct Tables : Header {
     std::unordered_map<std::string, Word> words;
     std::vector<Word> reserved;  // <unk>, <s>, </s>
     Word mean = 0;
+    std::uint32_t size = 0;
   };
 
   // Throws if the shape is beyond the limits, or the text settings cannot be applied.
   explicit Tables(const Header& header);
   void SetHiddenBias(const void* doubles);
+  void AddDirectWeights(const std::string& entries);
   void Reserve(std::size_t words);
   // `biases` is float64 [N], and `weights` float32 [N][H]. Reserved words come first.
   void AddWord(std::size_t factor, const std::string& word, const void* biases, const void* weights);
@@ -49,6 +61,8 @@ struct Tables : Header {
   double bias_reach = 0;
   std::vector<Block> exp_bias, rows;  // rows are [word][position][block]
   std::vector<Side> sides;            // [word][position]
+  std::vector<std::uint32_t> ids;     // [word]: its number in its own vocabulary
+  std::vector<DirectEntry> direct;
   std::vector<Vocabulary> vocabularies;
   std::vector<std::size_t> columns;
 

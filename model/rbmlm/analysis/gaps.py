@@ -1,6 +1,6 @@
 """Which words fit a place in a sentence: exactly, over the whole vocabulary, from both sides.
 
-The vocabulary can be summed over, so unlike a sentence's score these are true probabilities.
+The vocabulary can be summed over, so these are true probabilities under every kind of model.
 """
 
 import re
@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rbmlm.api.values import Guess
 from rbmlm.arrays import Doubles, Ints
 from rbmlm.errors import InputError
 from rbmlm.kernels.gaps import score_candidates
@@ -18,13 +19,6 @@ from rbmlm.text.settings import TextSettings
 
 _GAP = re.compile(r"_{3,}")
 _GAP_WORD = "rbmlmgap"  # stands for the gap, since no text setting changes or splits it
-
-
-class Guess(NamedTuple):
-    """A word, and its probability in a given place."""
-
-    word: str
-    probability: float
 
 
 class WordFit(NamedTuple):
@@ -47,14 +41,17 @@ def fill(folded: FoldedModel, text: TextSettings, sentence: str, top: int) -> li
     ]
     if gaps != 1 or len(places) != 1:
         raise InputError('mark one whole word as the gap, as in "a man ___ a horse"')
-    return _best(folded, _log_probabilities(folded, padded, places[0]), top)
+    place = folded.as_read(np.arange(len(words), dtype=np.int32))[places[0]]
+    return _best(folded, _log_probabilities(folded, padded, place), top)
 
 
 def explain(folded: FoldedModel, text: TextSettings, sentence: str, top: int) -> list[WordFit]:
     """Judge each word of a sentence in turn."""
     words, padded = _read(folded, text, sentence)
     fits = []
-    for place, word in enumerate(words):
+    for place, word in zip(
+        folded.as_read(np.arange(len(words), dtype=np.int32)), words, strict=True
+    ):
         own = padded[(place + folded.order - 1) * folded.factors]
         logs = _log_probabilities(folded, padded, place)
         ahead = int(np.count_nonzero(logs[EOS + 1 :] > logs[own]))

@@ -25,6 +25,7 @@ class Decoder(abc.ABC):
 
     With look-ahead, a step also scores the windows that reach past the phrase, with a mean word in
     the unknown places, and the next step refunds that. Unfinished hypotheses then compare fairly.
+    A likelihood model has no such windows, so there look-ahead changes nothing.
     """
 
     def __init__(self, first_state: State, lookahead: bool) -> None:
@@ -53,13 +54,13 @@ class Decoder(abc.ABC):
         return extensions
 
     def end(self, states: Iterable[State]) -> list[float]:
-        """Return the score of each state's N − 1 closing n-grams."""
+        """Return the score that ending the sentence adds to each state."""
         states = list(states)
         batches = (self._join(states[at : at + _BATCH]) for at in range(0, len(states), _BATCH))
         return [score for batch in batches for score in self._end(batch)]
 
     def estimate(self, phrases: Iterable[str]) -> list[float]:
-        """Return what each phrase adds in the midst of mean words, for future costs."""
+        """Return what each phrase adds when its context is not known, for future costs."""
         return [score for lines in batch_lines(phrases) for score in self._estimate(lines)]
 
     def _join(self, states: Sequence[State]) -> bytes:

@@ -7,16 +7,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rbmlm.api.decoder import Decoder
-from rbmlm.api.values import ModelInfo, NgramScore, Scores
+from rbmlm.api.values import Guess, ModelInfo, NgramScore, Scores
 from rbmlm.arrays import Floats, Ints
+from rbmlm.errors import InputError
 from rbmlm.text.lines import batch_lines, join_lines, split_words
 from rbmlm.text.mismatch import MismatchWatch
 
 
 class Scorer(abc.ABC):
-    """Scores sentences as −ΣF over their n-grams. Higher is better; it is not a probability.
+    """Scores sentences; higher is better. A likelihood model gives natural-log probabilities.
 
-    `bos` and `eos` choose whether the n-grams with `<s>` and `</s>` padding count.
+    Other models give −ΣF over the n-grams, which is not a probability. `bos` and `eos` say whether
+    the text starts and ends a sentence.
     """
 
     def __init__(self) -> None:
@@ -51,7 +53,7 @@ class Scorer(abc.ABC):
 
     @abc.abstractmethod
     def score_ngrams(self, ngrams: Sequence[str]) -> list[float]:
-        """Return −F of n-grams of exactly N words, in which `<s>` and `</s>` are padding."""
+        """Score n-grams of exactly N words, in which `<s>` and `</s>` are padding."""
 
     @abc.abstractmethod
     def decoder(self, *, lookahead: bool = True) -> Decoder:
@@ -60,6 +62,13 @@ class Scorer(abc.ABC):
     @abc.abstractmethod
     def hidden_features_of(self, lines: bytes) -> tuple[Floats, Ints]:
         """Return `hidden_features` for lines of text, end to end, and each line's word count."""
+
+    def predict(self, prefix: str, top: int = 10, *, bos: bool = True) -> list[Guess]:
+        """Return the likeliest next words, `</s>` among them, with their exact probabilities.
+
+        It needs a forward likelihood model. Without `bos`, anything may stand before the prefix.
+        """
+        raise InputError(f"{type(self).__name__} cannot predict words")
 
     def hidden_features(self, sentences: Iterable[str]) -> list[Floats]:
         """Return sigmoid(x) of the window centred on each word: [words, H] for each sentence.
@@ -122,10 +131,17 @@ class Scorer(abc.ABC):
         return -self.score(sentence, bos, eos)
 
     def full_scores(self, sentence: str, bos: bool = True, eos: bool = True) -> list[NgramScore]:
-        """Return the score of each n-gram, from left to right."""
+        """Return the score of each n-gram, from left to right.
+
+        A likelihood model has one for each word, and last one for the sentence's end or, if it
+        reads backward, for its start.
+        """
         scores = self.score_lines(join_lines([sentence]), bos=bos, eos=eos, details=True)
         padding = self.order - 1
-        flags = scores.unknown_flags.tolist()[0 if bos else padding :] + [False] * padding
+        flags = (
+            scores.unknown_flags.tolist()[0 if bos or self.info.is_probability else padding :]
+            + [False] * padding
+        )
         return list(map(NgramScore, scores.ngram_scores.tolist(), flags))
 
     @property

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from rbmlm.arrays import Doubles, Flags, Ints, Longs
 from rbmlm.errors import InputError
+from rbmlm.formulas import FORMULAS, FREE_ENERGY, Formula
 from rbmlm.text.settings import TextSettings
 
 
@@ -24,15 +25,24 @@ class ModelInfo:
     text: TextSettings
     sub_blocks: list[dict[str, Any]]
     training: dict[str, Any]
+    formula: str = (
+        FREE_ENERGY.name
+    )  # or "forward" or "backward", whose scores are log probabilities
+    direct_order: int = 0  # the longest run of words that has a direct weight
+
+    @property
+    def is_probability(self) -> bool:
+        """Whether scores are natural-log probabilities."""
+        return FORMULAS[self.formula].is_probability
 
 
 class Scores(NamedTuple):
     """The scores of some sentences. The last two arrays are empty unless details were asked for."""
 
-    totals: Doubles  # [sentences]: −ΣF
+    totals: Doubles  # [sentences]: −ΣF, or the log probability
     word_counts: Ints  # [sentences]
     unknown_counts: Ints  # [sentences]
-    ngram_scores: Doubles  # −F of every n-gram, sentence after sentence
+    ngram_scores: Doubles  # of every n-gram, sentence after sentence; see `Scorer.full_scores`
     unknown_flags: Flags  # for every word, sentence after sentence
 
     @classmethod
@@ -44,15 +54,24 @@ class Scores(NamedTuple):
 
 
 class NgramScore(NamedTuple):
-    """−F of one n-gram, and whether its last word is unknown."""
+    """The score of one n-gram, and whether the word that it is listed for is unknown."""
 
     score: float
     unknown: bool
 
 
-def window_counts(lengths: Ints, order: int, bos: bool, eos: bool) -> Longs:
+class Guess(NamedTuple):
+    """A word, and its probability in a given place."""
+
+    word: str
+    probability: float
+
+
+def window_counts(
+    lengths: Ints, order: int, bos: bool, eos: bool, formula: Formula = FREE_ENERGY
+) -> Longs:
     """Return how many n-grams sentences of these lengths have."""
-    return np.maximum(lengths.astype(np.int64) + (order - 1) * (bos + eos - 1), 0)
+    return np.maximum(lengths.astype(np.int64) + formula.extra_windows(order, bos, eos), 0)
 
 
 def as_whole_numbers(values: ArrayLike, what: str) -> Ints:

@@ -31,6 +31,7 @@ def extend_states(
 ) -> None:
     """Write the score that each phrase adds, and move its state on in place."""
     factors, read = len(mean_ids), 0
+    lookahead = lookahead and not tables.formula.is_conditional()
     for number, state in enumerate(states):
         size = lengths[number] * factors
         refund = _look_ahead(tables, state, mean_ids, scratch) if lookahead else 0.0

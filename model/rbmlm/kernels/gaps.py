@@ -5,17 +5,27 @@ from rbmlm.kernels.jit import kernel
 from rbmlm.kernels.rows import MAX_REACH, Tables
 from rbmlm.kernels.scoring import sum_windows
 from rbmlm.kernels.simd import load, log_of_product, multiply_in, splat, store
+from rbmlm.limits import EOS
 
 
 @kernel
 def score_candidates(tables: Tables, around: Ints, context: Floats, scores: Doubles) -> None:
-    """Write −ΣF of the N windows in `around`, for each word as its middle token's first factor.
+    """Write the score of the windows in `around`, for each word as its middle token's first factor.
 
     `around` has 2N − 1 tokens. `context` is scratch space for N rows.
     """
     order, width = tables.order, tables.rows.shape[1]
     factors = len(tables.first_cells) // order
     gap = (order - 1) * factors
+    if tables.formula.is_conditional():
+        windows = 2  # the last is that of the first `</s>`
+        while windows < order and around[gap + (windows - 1) * factors] != EOS:
+            windows += 1
+        for word in range(len(scores)):
+            around[gap] = word
+            scores[word] = sum_windows(tables, around, 0, windows, factors)
+        return
+
     fixed = widest = 0.0
     for position in range(order):
         first, reach = gap - position * factors, 0.0

@@ -146,6 +146,11 @@ def sum_exponents(builder: Any, counters: Any) -> Any:
 
 
 @_instruction(_VECTOR, _VECTOR)
+def exponents_as_floats(builder: Any, counters: Any) -> Any:
+    return builder.sitofp(builder.bitcast(counters, _INTS), _FLOATS)
+
+
+@_instruction(_VECTOR, _VECTOR)
 def nearest(builder: Any, vector: Any) -> Any:
     return _call(builder, f"llvm.rint.v{LANES}f32", _FLOATS, vector)
 

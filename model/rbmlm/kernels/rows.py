@@ -10,11 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from rbmlm.arrays import Doubles, Floats, Ints, Tensors
+from rbmlm.kernels.formulas import FreeEnergy, NextWord
 from rbmlm.kernels.jit import compiled_method
 from rbmlm.kernels.simd import Vector, exp, load
 
 # Products of float32 numbers stay normal while their logs stay within this.
 MAX_REACH = 85.0
+_FREE_ENERGY = FreeEnergy()
 
 
 class _Arrays(NamedTuple):
@@ -27,6 +29,7 @@ class _Arrays(NamedTuple):
     first_cells: tuple[int, ...]
     order: int
     in_logs: bool  # how the cache, the rows file and the wire name the subclass
+    formula: FreeEnergy | NextWord
 
 
 class Tables(_Arrays, abc.ABC):
@@ -45,9 +48,12 @@ class Tables(_Arrays, abc.ABC):
         first_cells: tuple[int, ...],
         order: int,
         in_logs: bool,
+        formula: FreeEnergy | NextWord = _FREE_ENERGY,
     ) -> "Tables":
         kind = LogTables if in_logs else ExpTables
-        return super().__new__(kind, rows, sides, exp_bias, bias, first_cells, order, in_logs)
+        return super().__new__(
+            kind, rows, sides, exp_bias, bias, first_cells, order, in_logs, formula
+        )
 
     @staticmethod
     @abc.abstractmethod
@@ -65,8 +71,8 @@ class Tables(_Arrays, abc.ABC):
 
     @compiled_method
     @abc.abstractmethod
-    def pre_activation(self, ids: Ints, at: int, unit: int) -> float:
-        """Return x of one hidden unit, for the window that starts at ids[at], in float64."""
+    def pre_activation(self, ids: Ints, at: int, count: int, unit: int) -> float:
+        """Return x of one hidden unit, for `count` ids of the window at ids[at], in float64."""
 
 
 class ExpTables(Tables):
@@ -84,9 +90,9 @@ class ExpTables(Tables):
     def load_exp(self, at: int) -> Vector:
         return load(self.rows, at)
 
-    def pre_activation(self, ids: Ints, at: int, unit: int) -> float:
+    def pre_activation(self, ids: Ints, at: int, count: int, unit: int) -> float:
         x, product = self.bias[unit], 1.0
-        for place in range(len(self.first_cells)):
+        for place in range(count):
             product *= self.rows[ids[at + place] * self.order + self.first_cells[place], unit]
             if place % 8 == 7:  # a ninth factor could leave float64's range
                 x += math.log(product)
@@ -108,9 +114,9 @@ class LogTables(Tables):
     def load_exp(self, at: int) -> Vector:
         return exp(load(self.rows, at), MAX_REACH)
 
-    def pre_activation(self, ids: Ints, at: int, unit: int) -> float:
+    def pre_activation(self, ids: Ints, at: int, count: int, unit: int) -> float:
         x = self.bias[unit]
-        for place in range(len(self.first_cells)):
+        for place in range(count):
             x += self.rows[ids[at + place] * self.order + self.first_cells[place], unit]
         return float(x)
 

@@ -1,7 +1,8 @@
-"""Sum −F over windows of word ids. `rbmlm.reference` has the same in plain numpy.
+"""Sum the scores of windows of word ids. `rbmlm.reference` has the same in plain numpy.
 
 Σ_j log(1 + e^x_j) is the log of Π_j (1 + e^b_j · Π_k E[w_k, k, j]), with E = exp(W): the fast
-path only multiplies, and takes one log for a whole sentence.
+path only multiplies, and takes one log for a whole sentence. A conditional formula divides by the
+same product without the last word.
 """
 
 import math
@@ -12,28 +13,31 @@ from rbmlm.arrays import LANES, Doubles, Ints
 from rbmlm.kernels.jit import inlined, kernel
 from rbmlm.kernels.rows import MAX_REACH, Tables
 from rbmlm.kernels.simd import item, load, log_of_product, multiply_in, splat
-from rbmlm.limits import BOS, EOS
+from rbmlm.limits import EOS
 
 _WINDOWS_PER_LOG = 4096
 
 
 @inlined
-def _safe_softplus_sum(tables: Tables, ids: Ints, at: int) -> float:
-    """Score the hidden units of one window in float64, whatever the weights."""
+def _safe_softplus_sum(tables: Tables, ids: Ints, at: int, count: int) -> float:
+    """Score the hidden units of a window's first `count` ids in float64, whatever the weights."""
     total = 0.0
     for unit in range(len(tables.bias)):
-        x = tables.pre_activation(ids, at, unit)
+        x = tables.pre_activation(ids, at, count, unit)
         total += max(x, 0.0) + math.log1p(math.exp(-abs(x)))
     return total
 
 
 @inlined
 def sum_windows(tables: Tables, ids: Ints, first: int, count: int, step: int) -> float:
-    """Return −ΣF over `count` windows, which start at ids[first] and lie `step` ids apart."""
+    """Return the sum over `count` windows, which start at ids[first] and lie `step` ids apart."""
     order, width = np.uint64(tables.order), tables.rows.shape[1]
     span = np.uint64(len(tables.first_cells))
+    conditional, factors = tables.formula.is_conditional(), len(tables.first_cells) // tables.order
+    history = len(tables.first_cells) - factors  # the ids before the last token
     total = 0.0
     mantissas, exponents = splat(1), splat(0)
+    divisor = splat(1), splat(0)
     for window in range(count):
         at = np.uint64(first + window * step)
         biases = reach = 0.0
@@ -41,19 +45,25 @@ def sum_windows(tables: Tables, ids: Ints, first: int, count: int, step: int) ->
             cell = np.uint64(ids[at + place]) * order + item(tables.first_cells, place)
             biases += tables.sides[cell, 0]
             reach += tables.sides[cell, 1]
-        total += biases
+        total += biases + tables.formula.direct_sum(ids, first + window * step + history, factors)
         if reach > MAX_REACH:
-            total += _safe_softplus_sum(tables, ids, first + window * step)
+            total += _safe_softplus_sum(tables, ids, first + window * step, history + factors)
+            if conditional:
+                total -= _safe_softplus_sum(tables, ids, first + window * step, history)
             continue
         for lane in range(0, width, LANES):
             odds = load(tables.exp_bias, lane)
             for place in range(span):
+                if conditional and place == np.uint64(history):
+                    divisor = multiply_in(*divisor, splat(1) + odds)
                 cell = np.uint64(ids[at + place]) * order + item(tables.first_cells, place)
                 odds *= tables.load_exp(int(np.int64(cell)) * width + lane)
             mantissas, exponents = multiply_in(mantissas, exponents, splat(1) + odds)
         if window % _WINDOWS_PER_LOG == _WINDOWS_PER_LOG - 1:
-            total += log_of_product(mantissas, exponents)
-            mantissas, exponents = splat(1), splat(0)
+            total += log_of_product(mantissas, exponents) - log_of_product(*divisor)
+            mantissas, exponents = divisor = splat(1), splat(0)
+    if conditional:
+        total -= log_of_product(*divisor)
     return total + log_of_product(mantissas, exponents)
 
 
@@ -69,22 +79,26 @@ def score_sentences(
     ngram_scores: Doubles,
 ) -> None:
     """Pad and score each sentence, and each of its windows unless `ngram_scores` is empty."""
-    factors = len(tables.first_cells) // tables.order
-    padding = (tables.order - 1) * factors
-    opening, closing = padding * bos, padding * eos
+    factors, backward = len(tables.first_cells) // tables.order, tables.formula.backward
+    opener, openers, closers = tables.formula.padding(tables.order, bos, eos)
+    opening = openers * factors
     read = written = 0
     for at in range(opening):
-        padded[at] = BOS
-    for sentence in range(len(lengths)):
-        size = lengths[sentence] * factors
-        for at in range(size):
+        padded[at] = opener
+    for sentence, length in enumerate(lengths):
+        size = length * factors
+        for at in range(0 if backward else size):
             padded[np.uint64(opening + at)] = ids[np.uint64(read + at)]
-        for at in range(closing):
+        for at in range(0, size if backward else 0, factors):
+            for factor in range(factors):
+                padded[opening + at + factor] = ids[read + size - factors - at + factor]
+        for at in range(closers * factors):
             padded[np.uint64(opening + size + at)] = EOS
         read += size
-        windows = max(0, lengths[sentence] + (tables.order - 1) * (bos + eos - 1))
+        windows = max(0, openers + length + closers - (tables.order - 1))
         totals[sentence] = sum_windows(tables, padded, 0, windows, factors)
         if len(ngram_scores):
-            for window in range(windows):
+            for place in range(windows):
+                window = length - 1 - place if backward and place < length else place
                 ngram_scores[written] = sum_windows(tables, padded, window * factors, 1, factors)
                 written += 1

@@ -38,6 +38,7 @@ lane_product: Callable[[Vector], float] = instruction("lane_product")
 _mantissa: Callable[[Vector], Vector] = instruction("mantissa")
 _add_exponents: Callable[[Vector, Vector], Vector] = instruction("add_exponents")
 _sum_exponents: Callable[[Vector], int] = instruction("sum_exponents")
+_exponents_as_floats: Callable[[Vector], Vector] = instruction("exponents_as_floats")
 _nearest: Callable[[Vector], Vector] = instruction("nearest")
 _power_of_two: Callable[[Vector], Vector] = instruction("power_of_two")
 
@@ -46,7 +47,7 @@ _LN2 = float(np.log(2))
 
 @inlined
 def multiply_in(mantissas: Vector, exponents: Vector, factor: Vector) -> tuple[Vector, Vector]:
-    """Extend a running product that cannot overflow, by a factor in [1, e^87].
+    """Extend a running product that cannot overflow, by a factor within e^±87.
 
     Start from `splat(1), splat(0)`, and take the log at least every 2^20 factors.
     """
@@ -71,4 +72,13 @@ def exp(x: Vector, bound: float) -> Vector:
         splat(1) + rest * (splat(0.5) + rest * (splat(1 / 6) + rest * series))
     )
     result: Vector = series * _power_of_two(twos)
+    return result
+
+
+@inlined
+def lane_products(mantissas: Vector, exponents: Vector, log_scale: Vector, bound: float) -> Vector:
+    """Return each lane's running product times e^log_scale, clipped to about e^±bound."""
+    result: Vector = mantissas * exp(
+        _exponents_as_floats(exponents) * splat(_LN2) + log_scale, bound
+    )
     return result

@@ -27,6 +27,7 @@ class LocalDecoder(Decoder):
 
     def __init__(self, scorer: _CheckedModel, lookahead: bool) -> None:
         self._scorer, self._folded = scorer, scorer.folded
+        self._folded.check_left_to_right()
         self._state_ids = (scorer.folded.order - 1) * scorer.folded.factors
         super().__init__(np.full(self._state_ids, BOS, "<u4").tobytes(), lookahead)
 

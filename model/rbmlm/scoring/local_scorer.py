@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rbmlm.analysis.gaps import Guess, WordFit, explain, fill
+from rbmlm.analysis.gaps import WordFit, explain, fill
 from rbmlm.analysis.hidden_features import hidden_features
+from rbmlm.analysis.next_words import predict
 from rbmlm.api.batches import check_lengths
 from rbmlm.api.decoder import Decoder
 from rbmlm.api.scorer import Scorer
-from rbmlm.api.values import ModelInfo, Scores, as_whole_numbers
+from rbmlm.api.values import Guess, ModelInfo, Scores, as_whole_numbers
 from rbmlm.arrays import Floats, Ints, Tensors
 from rbmlm.errors import InputError, ModelError
 from rbmlm.files import PathLike, default_cache_dir
@@ -23,7 +24,7 @@ from rbmlm.storage.cache_folder import cached_arrays
 from rbmlm.storage.model_file import read_info, read_model_and_hash
 from rbmlm.tables.building import fold
 from rbmlm.tables.folded_model import Encoded, FoldedModel
-from rbmlm.text.lines import batch_lines, check_lines
+from rbmlm.text.lines import batch_lines, check_lines, join_lines
 
 _NO_FLAGS = np.empty(0, np.bool_)
 
@@ -113,8 +114,7 @@ class LocalScorer(Scorer):
 
     def score_ngrams(self, ngrams: Sequence[str]) -> list[float]:
         encoded = self.encode_lines(b"".join(batch_lines(ngrams)), keep_markers=True)
-        totals = self.score_encoded(self.checked_ngrams(encoded), False, False, False).totals
-        return list(totals.tolist())
+        return list(self.folded.score_ngrams(self.checked_ngrams(encoded).ids).tolist())
 
     def checked_ngrams(self, encoded: Encoded) -> Encoded:
         """Return n-grams, if each has N words."""
@@ -131,6 +131,9 @@ class LocalScorer(Scorer):
 
     def decoder(self, *, lookahead: bool = True) -> Decoder:
         return LocalDecoder(self, lookahead)
+
+    def predict(self, prefix: str, top: int = 10, *, bos: bool = True) -> list[Guess]:
+        return predict(self.folded, self.encode_lines(join_lines([prefix])).ids, top, bos)
 
     def fill(self, sentence: str, top: int = 10) -> list[Guess]:
         """Return the best words for the `___` in a sentence, exactly, from both sides."""

@@ -1,7 +1,11 @@
 """Compile or load the kernels that a server needs, before any call waits for them."""
 
+import itertools
+
 import numpy as np
 
+from rbmlm.analysis.next_words import predict
+from rbmlm.formulas import FORWARD, FREE_ENERGY
 from rbmlm.limits import MAX_ORDER, MIN_ORDER, RESERVED_WORDS
 from rbmlm.model import WORDS, Model, SubBlock
 from rbmlm.tables.folded_model import FoldedModel
@@ -12,16 +16,21 @@ def warm_up(folded: FoldedModel) -> None:
     ids, lengths, _ = folded.encode(b"word\n")
     folded.score(ids, lengths, True, True, False)
     folded.estimate(ids, lengths)
+    if folded.formula == FORWARD:
+        predict(folded, ids, 1, True)
 
 
 def compile_ahead() -> None:
-    """Compile for this CPU, and for unfactored models of every order."""
+    """Compile for this CPU, and for unfactored models of every order and formula."""
     words = len(RESERVED_WORDS)
-    for order in range(MIN_ORDER, MAX_ORDER + 1):
+    for order, formula in itertools.product(
+        range(MIN_ORDER, MAX_ORDER + 1), (FREE_ENERGY, FORWARD)
+    ):
         biases = np.zeros((words, order), np.float32)
         block = SubBlock(WORDS, 0, np.arange(words, dtype=np.int32), biases[..., None], biases)
         offsets, counts = [np.zeros((words, order))], [np.ones(words, np.int64)]
         model = Model(
             order, [list(RESERVED_WORDS)], [block], np.zeros(1, np.float32), offsets, counts
         )
+        model.formula = formula
         warm_up(FoldedModel.from_model(model))

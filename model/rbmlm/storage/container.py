@@ -8,12 +8,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
-import numpy as np
-import safetensors.numpy
-
 from rbmlm.arrays import Tensors
 from rbmlm.errors import ModelError
 from rbmlm.files import PathLike, atomic_write
+from rbmlm.storage.tensor_stream import read_tensors, tensor_parts
 
 _METADATA_KEY = "rbmlm"
 _BLANK_HASH = "0" * 64
@@ -29,7 +27,7 @@ _FOREIGN_FILES = {
 
 @dataclass(frozen=True)
 class Container:
-    """One stored format, at the version that this release writes."""
+    """One stored format, at the newest version that this release knows."""
 
     kind: str
     version: int
@@ -37,16 +35,14 @@ class Container:
     def write(self, path: PathLike, description: dict[str, Any], tensors: Mapping[str, Any]) -> str:
         """Write atomically, and return the hash: SHA-256 of the file with zeros in its place."""
         header = {"hash": _BLANK_HASH, "kind": self.kind, "version": self.version, **description}
-        content = safetensors.numpy.save(
-            {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()},
-            {_METADATA_KEY: json.dumps(header)},
-        )
-        digest = hashlib.sha256(content).hexdigest()
-        at = content.index(_BLANK_HASH.encode())
+        metadata, digest = {_METADATA_KEY: json.dumps(header)}, hashlib.sha256()
+        for part in tensor_parts(tensors, metadata):
+            digest.update(part)
+        parts = tensor_parts(tensors, metadata)
         with atomic_write(path) as file:
-            file.write(content[:at] + digest.encode())
-            file.write(memoryview(content)[at + len(digest) :])
-        return digest
+            file.write(next(parts).replace(_BLANK_HASH.encode(), digest.hexdigest().encode(), 1))
+            file.writelines(parts)
+        return digest.hexdigest()
 
     def describe(self, path: PathLike) -> dict[str, Any]:
         """Check the whole file, in constant memory, and return its description."""
@@ -57,10 +53,9 @@ class Container:
         """Check the whole file, and return its description and its tensors."""
         with self._open(path) as file:
             description = self._verify(file, path)
-            file.seek(0)
             try:
-                return description, safetensors.numpy.load(file.read())
-            except (safetensors.SafetensorError, KeyError) as error:
+                return description, read_tensors(file)
+            except (ValueError, KeyError, TypeError) as error:
                 raise self.damaged(path, str(error)) from None
 
     def damaged(self, path: PathLike, cause: str) -> ModelError:

@@ -8,18 +8,25 @@ from typing import Any
 import numpy as np
 
 from rbmlm.files import PathLike, atomic_write
+from rbmlm.formulas import Formula
 from rbmlm.model import Model
 from rbmlm.tables.folded_model import FoldedModel
 from rbmlm.text.lines import join_lines
 
-ROWS_VERSION = 1
+ROWS_VERSION = 2  # the newest
 _ROWS_MAGIC = b"RBMLMROW"
 _CHUNK_WORDS = 4096
 
 
 def export_npz(model: Model, path: PathLike) -> None:
-    """Write the folded `words`, `W`, `a` and `b`; further factors add `words_1`, `W_1`, `a_1`."""
+    """Write the folded `words`, `W`, `a` and `b`; further factors add `words_1`, `W_1`, `a_1`.
+
+    A likelihood model adds `formula`, `direct` and `direct_order`.
+    """
     arrays: dict[str, Any] = {"b": model.hidden_bias}
+    if model.formula.is_probability:
+        arrays["formula"] = model.formula.name
+        arrays["direct"], arrays["direct_order"] = model.direct, model.direct_order
     for factor, words in enumerate(model.vocabularies):
         suffix = f"_{factor}" if factor else ""
         arrays[f"words{suffix}"] = np.array(words)
@@ -27,6 +34,11 @@ def export_npz(model: Model, path: PathLike) -> None:
         arrays[f"a{suffix}"] = model.folded_biases(factor)
     with atomic_write(path) as file:
         np.savez(file, **arrays)
+
+
+def rows_version(formula: Formula) -> int:
+    """Return the oldest version of the rows that a reader must know, to score by a formula."""
+    return ROWS_VERSION if formula.is_probability else 1
 
 
 def export_rows(model: Model, model_hash: str, path: PathLike) -> None:
@@ -49,8 +61,11 @@ def _rows_parts(model: Model, model_hash: str) -> Iterator[bytes]:
         bool(text.tokenize),
     ]
     flags = sum(switch << bit for bit, switch in enumerate(switches))
-    shape = ROWS_VERSION, model.order, model.hidden, folded.factors, flags
+    shape = rows_version(model.formula), model.order, model.hidden, folded.factors, flags
     yield struct.pack("<8s5I64s", _ROWS_MAGIC, *shape, model_hash.encode())
+    if rows_version(model.formula) > 1:
+        yield struct.pack("<IIQ", model.formula.code, model.direct_order, len(model.direct))
+        yield model.direct.astype("<i2").tobytes()
     yield folded.tables.bias.astype("<f8").tobytes()
     for factor, words in enumerate(model.vocabularies):
         spellings = join_lines(words)

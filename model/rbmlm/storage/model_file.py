@@ -11,13 +11,15 @@ from rbmlm.api.values import ModelInfo
 from rbmlm.arrays import Tensors
 from rbmlm.errors import ModelError
 from rbmlm.files import PathLike
+from rbmlm.formulas import FORMULAS, FREE_ENERGY
 from rbmlm.limits import MAX_HIDDEN, MAX_ORDER, MIN_ORDER, RESERVED_WORDS
-from rbmlm.model import Model, SubBlock
+from rbmlm.model import CLASSES, WORDS, Model, SubBlock, no_direct_weights
 from rbmlm.storage.container import Container
 from rbmlm.text.lines import join_lines
 from rbmlm.text.settings import TextSettings
 
-MODEL_FILE = Container("model", version=1)
+MODEL_FILE = Container("model", version=2)
+_FIRST_MODEL_FILE = Container("model", version=1)
 MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
 _LARGEST = 1e15  # so that folding cannot overflow float32
 
@@ -28,7 +30,11 @@ def write_model(model: Model, path: PathLike) -> str:
         check_model(model)
     except ValueError as error:
         raise ModelError(f"{path}: not written: {error}") from None
-    return MODEL_FILE.write(path, describe_model(model), model_tensors(model))
+    # Older releases can go on using whatever they understand in full.
+    roles = {block.role for block in model.sub_blocks}
+    is_plain = model.formula == FREE_ENERGY and roles <= {WORDS, CLASSES}
+    container = _FIRST_MODEL_FILE if is_plain else MODEL_FILE
+    return container.write(path, describe_model(model), model_tensors(model))
 
 
 def read_model(path: PathLike) -> Model:
@@ -58,6 +64,8 @@ def read_info(path: PathLike) -> ModelInfo:
             text=(text := TextSettings.from_json(description["text"])),
             sub_blocks=[_checked_block(block, text) for block in description["sub_blocks"]],
             training=dict(description["training"]),
+            formula=FORMULAS[description.get("formula", FREE_ENERGY.name)].name,
+            direct_order=index(description.get("direct_order", 0)),
         )
     except MALFORMED as error:
         raise MODEL_FILE.damaged(path, f"its description is wrong ({error})") from None
@@ -86,12 +94,16 @@ def describe_model(model: Model) -> dict[str, Any]:
             for block in model.sub_blocks
         ],
         "training": model.training,
+        "formula": model.formula.name,
+        "direct_order": model.direct_order,
     }
 
 
 def model_tensors(model: Model) -> Tensors:
     """Return the tensors of the file."""
     tensors: Tensors = {"hidden_bias": model.hidden_bias}
+    if model.direct_order:
+        tensors["direct"] = model.direct
     for factor, words in enumerate(model.vocabularies):
         tensors[f"factor.{factor}.words"] = np.frombuffer(join_lines(words), np.uint8)
         tensors[f"factor.{factor}.offsets"] = model.offsets[factor]
@@ -128,6 +140,9 @@ def assemble_model(description: dict[str, Any], tensors: Tensors) -> Model:
         counts=[tensors[f"factor.{factor}.counts"] for factor in factors],
         text=TextSettings.from_json(description["text"]),
         training=description["training"],
+        formula=FORMULAS[description.get("formula", FREE_ENERGY.name)],
+        direct=tensors.get("direct", no_direct_weights()),
+        direct_order=index(description.get("direct_order", 0)),
     )
     check_model(model)
     for key in ("hidden", "vocabulary_sizes", "sub_blocks"):
@@ -149,6 +164,14 @@ def check_model(model: Model) -> None:
         "each factor needs a sub-block",
     )
     _check_tensor("the hidden bias", model.hidden_bias, np.float32, (hidden,))
+    size = len(model.direct)
+    _check_tensor("the direct weights", model.direct, np.int16, (size, 2))
+    _require(
+        2 <= model.direct_order <= order and model.formula.is_probability and size.bit_count() == 1
+        if model.direct_order
+        else size == 0,
+        "direct weights need a likelihood model, a table of 2^n, and an order from 2 to N",
+    )
     for words, offsets, counts in zip(model.vocabularies, model.offsets, model.counts, strict=True):
         _require(tuple(words[:3]) == RESERVED_WORDS, "a vocabulary must start <unk>, <s>, </s>")
         _require(all(words) and len(set(words)) == len(words), "a word is empty or repeated")

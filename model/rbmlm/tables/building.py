@@ -43,11 +43,16 @@ def fold(model: Model) -> Tensors:
     spellings = np.frombuffer(b"".join(map(join_lines, model.vocabularies)), np.uint8)
     index = empty_index(spellings, int(first_rows[-1]))
     index_words(index)
+    likelihood = {
+        "formula": np.array([model.formula.code, model.direct_order]),
+        "direct": model.direct.copy(),  # scorers make their arrays read-only
+    }
     return {
         **stored_rows,
         "sides": sides,
         "exp_bias": exp_bias,
         "bias": bias,
         "first_rows": first_rows,
+        **(likelihood if model.formula.is_probability else {}),
         **index._asdict(),
     }

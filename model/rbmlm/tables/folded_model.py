@@ -7,13 +7,16 @@ import numpy as np
 
 from rbmlm.api.values import window_counts
 from rbmlm.arrays import Doubles, Floats, Ints, Tensors, aligned_zeros
+from rbmlm.errors import InputError
+from rbmlm.formulas import FORMULAS
 from rbmlm.kernels.decoding import extend_states
+from rbmlm.kernels.formulas import NO_HISTORY, FreeEnergy, NextWord
 from rbmlm.kernels.jit import for_fixed_types
 from rbmlm.kernels.rows import Tables
 from rbmlm.kernels.scoring import score_sentences
 from rbmlm.kernels.words import WordIndex, encode_lines
 from rbmlm.limits import BOS, EOS, UNK
-from rbmlm.model import Model
+from rbmlm.model import Model, no_direct_weights
 from rbmlm.tables.building import fold
 from rbmlm.text.lines import count_lines
 
@@ -42,6 +45,10 @@ class FoldedModel:
         self.first_rows = arrays["first_rows"]
         self.factors = len(self.first_rows) - 1
         self.index = WordIndex(*(arrays[name] for name in WordIndex._fields))
+        # Caches of free-energy models name no formula.
+        code, direct_order = arrays["formula"].tolist() if "formula" in arrays else (0, 0)
+        self.formula = next(each for each in FORMULAS.values() if each.code == code)
+        self.direct, self.direct_order = arrays.get("direct", no_direct_weights()), direct_order
         self.tables = Tables(  # type: ignore[abstract]
             rows=arrays["rows"].reshape(-1, arrays["rows"].shape[2]),
             sides=arrays["sides"].reshape(-1, 2),
@@ -54,11 +61,16 @@ class FoldedModel:
             ),
             order=self.order,
             in_logs=bool(arrays["in_logs"][0]),
+            formula=NextWord(self.formula.backward, self.direct, direct_order)
+            if self.formula.is_probability
+            else FreeEnergy(),
         )
         # Each factor's mean word, as an id past the end of its vocabulary.
         self.mean_ids = (
             self.first_rows[-1] + np.arange(self.factors) - self.first_rows[:-1]
         ).astype(np.int32)
+        if self.formula.is_probability:  # it has been trained with a word for that purpose
+            self.mean_ids[:] = NO_HISTORY
         self._columns = np.array(columns, np.int64)
         self._encode_lines = for_fixed_types(encode_lines)
         self._score_sentences = for_fixed_types(score_sentences)
@@ -107,15 +119,49 @@ class FoldedModel:
         totals = np.empty(len(lengths))
         ngram_scores = _NO_SCORES
         if details:
-            ngram_scores = np.empty(window_counts(lengths, self.order, bos, eos).sum())
+            ngram_scores = np.empty(
+                window_counts(lengths, self.order, bos, eos, self.formula).sum()
+            )
         ids, lengths = np.ascontiguousarray(ids), np.ascontiguousarray(lengths)
         self._score_sentences(self.tables, ids, lengths, bos, eos, padded, totals, ngram_scores)
         return totals, ngram_scores
 
+    def score_ngrams(self, ids: Ints) -> Doubles:
+        """Return the scores of single n-grams, which stand end to end in the text's order."""
+        windows = ids.reshape(-1, self.order, self.factors)
+        if self.formula.backward:
+            windows = np.where((windows == BOS) | (windows == EOS), BOS + EOS - windows, windows)
+            windows = windows[:, ::-1]
+        histories = windows[:, :-1].reshape(len(windows), (self.order - 1) * self.factors)
+        return self.extend(
+            histories, windows[:, -1].ravel(), np.ones(len(windows), np.int32), False
+        )[0]
+
+    def as_read(self, tokens: Ints) -> Ints:
+        """Return a sentence's tokens, or anything that lines up with them, in the reading order."""
+        return tokens[::-1] if self.formula.backward else tokens
+
     def padded(self, tokens: Ints) -> Ints:
-        """Return a sentence of tokens [L, factors] as flat ids, with its padding."""
+        """Return a sentence of tokens [L, factors] as flat ids, as it is read, with N − 1 pads."""
         edge = (self.order - 1) * self.factors
-        return np.pad(tokens.ravel(), edge, constant_values=(BOS, EOS))
+        ids = self.as_read(tokens.reshape(-1, self.factors)).ravel()
+        return np.pad(ids, edge, constant_values=(BOS, EOS))
+
+    def windows_from(self, sentences: Sequence[Ints], span: int, *, ends: bool) -> Ints:
+        """Return the ids of `span` tokens for each word, which is their Nth. `ends` adds `</s>`."""
+        runs = []
+        for sentence in sentences:
+            tokens = self.padded(sentence).reshape(-1, self.factors)
+            runs.append(tokens[np.arange(len(sentence) + ends)[:, None] + np.arange(span)])
+        return np.concatenate(runs).reshape(-1, span * self.factors)
+
+    def check_left_to_right(self) -> None:
+        """Refuse calls that go through a sentence from its start, if the model cannot."""
+        if self.formula.backward:
+            raise InputError(
+                "this model reads sentences from their end, so it scores only whole ones; "
+                "to decode or predict, train one without --backward"
+            )
 
     def gap_scratch(self) -> tuple[Ints, Floats]:
         """Return the `around` and `context` arrays of `score_candidates`."""
@@ -149,8 +195,9 @@ class FoldedModel:
 
     def end(self, states: Ints, lookahead: bool) -> Doubles:
         """Return the score of each state's closing n-grams."""
-        lengths = np.full(len(states), self.order - 1, np.int32)
-        return self.extend(states, np.full(states.size, EOS, np.int32), lengths, lookahead)[0]
+        closers = self.formula.extra_windows(self.order, True, True)
+        ids = np.full(len(states) * closers * self.factors, EOS, np.int32)
+        return self.extend(states, ids, np.full(len(states), closers, np.int32), lookahead)[0]
 
     def estimate(self, ids: Ints, lengths: Ints) -> Doubles:
         """Return what each phrase adds when it is put in the midst of mean words."""

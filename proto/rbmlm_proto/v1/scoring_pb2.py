@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1crbmlm_proto/v1/scoring.proto\x12\x08rbmlm.v1\"\'\n\tModelSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04hash\x18\x02 \x01(\t\"\'\n\x07WordIds\x12\x0b\n\x03ids\x18\x01 \x01(\x0c\x12\x0f\n\x07lengths\x18\x02 \x01(\x0c\"\xc7\x01\n\x0cScoreRequest\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.rbmlm.v1.ModelSpec\x12\x11\n\tsentences\x18\x02 \x03(\t\x12\r\n\x05lines\x18\x03 \x01(\x0c\x12#\n\x08word_ids\x18\x04 \x01(\x0b\x32\x11.rbmlm.v1.WordIds\x12\x10\n\x08omit_bos\x18\x05 \x01(\x08\x12\x10\n\x08omit_eos\x18\x06 \x01(\x08\x12\x13\n\x0bwant_counts\x18\x07 \x01(\x08\x12\x13\n\x0bwant_ngrams\x18\x08 \x01(\x08\"\x94\x01\n\rScoreResponse\x12\x12\n\nmodel_hash\x18\x01 \x01(\t\x12\x0e\n\x06scores\x18\x02 \x03(\x01\x12\x13\n\x0bword_counts\x18\x03 \x03(\r\x12\x16\n\x0eunknown_counts\x18\x04 \x03(\r\x12\x1b\n\x13ngram_free_energies\x18\x05 \x03(\x01\x12\x15\n\runknown_flags\x18\x06 \x01(\x0c\";\n\x12ScoreStreamRequest\x12%\n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x16.rbmlm.v1.ScoreRequest\"=\n\x13ScoreStreamResponse\x12&\n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x17.rbmlm.v1.ScoreResponse\"U\n\x12ScoreNgramsRequest\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.rbmlm.v1.ModelSpec\x12\x0e\n\x06ngrams\x18\x02 \x03(\t\x12\x0b\n\x03ids\x18\x03 \x01(\x0c\"9\n\x13ScoreNgramsResponse\x12\x12\n\nmodel_hash\x18\x01 \x01(\t\x12\x0e\n\x06scores\x18\x02 \x03(\x01\"9\n\x13GetModelInfoRequest\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.rbmlm.v1.ModelSpec\"o\n\x0cTextSettings\x12\x11\n\tlowercase\x18\x01 \x01(\x08\x12\x13\n\x0b\x66old_digits\x18\x02 \x01(\x08\x12\x14\n\x0cunicode_form\x18\x03 \x01(\t\x12\x10\n\x08tokenize\x18\x04 \x01(\t\x12\x0f\n\x07\x66\x61\x63tors\x18\x05 \x03(\r\"\xc5\x01\n\x14GetModelInfoResponse\x12\x12\n\nmodel_hash\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x16\n\x0e\x66ormat_version\x18\x03 \x01(\r\x12\r\n\x05order\x18\x04 \x01(\r\x12\x0e\n\x06hidden\x18\x05 \x01(\r\x12\x18\n\x10vocabulary_sizes\x18\x06 \x03(\r\x12$\n\x04text\x18\x07 \x01(\x0b\x32\x16.rbmlm.v1.TextSettings\x12\x14\n\x0c\x64\x65tails_json\x18\x08 \x01(\t\"J\n\x14GetVocabularyRequest\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.rbmlm.v1.ModelSpec\x12\x0e\n\x06\x66\x61\x63tor\x18\x02 \x01(\r\"L\n\x15GetVocabularyResponse\x12\x12\n\nmodel_hash\x18\x01 \x01(\t\x12\x10\n\x08\x66irst_id\x18\x02 \x01(\r\x12\r\n\x05words\x18\x03 \x03(\t\":\n\x14\x42\x65ginSentenceRequest\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.rbmlm.v1.ModelSpec\":\n\x15\x42\x65ginSentenceResponse\x12\x12\n\nmodel_hash\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\x0c\"=\n\x07Phrases\x12\r\n\x05lines\x18\x01 \x01(\x0c\x12#\n\x08word_ids\x18\x02 \x01(\x0b\x32\x11.rbmlm.v1.WordIds\"z\n\rExtendRequest\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.rbmlm.v1.ModelSpec\x12\x0e\n\x06states\x18\x02 \x01(\x0c\x12\"\n\x07phrases\x18\x03 \x01(\x0b\x32\x11.rbmlm.v1.Phrases\x12\x11\n\tlookahead\x18\x04 \x01(\x08\"\\\n\x0e\x45xtendResponse\x12\x12\n\nmodel_hash\x18\x01 \x01(\t\x12\x0e\n\x06scores\x18\x02 \x03(\x01\x12\x0e\n\x06states\x18\x03 \x01(\x0c\x12\x16\n\x0eunknown_counts\x18\x04 \x03(\r\"[\n\x12\x45ndSentenceRequest\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.rbmlm.v1.ModelSpec\x12\x0e\n\x06states\x18\x02 \x01(\x0c\x12\x11\n\tlookahead\x18\x03 \x01(\x08\"9\n\x13\x45ndSentenceResponse\x12\x12\n\nmodel_hash\x18\x01 \x01(\t\x12\x0e\n\x06scores\x18\x02 \x03(\x01\"`\n\x16\x45stimatePhrasesRequest\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.rbmlm.v1.ModelSpec\x12\"\n\x07phrases\x18\x02 \x01(\x0b\x32\x11.rbmlm.v1.Phrases\"U\n\x17\x45stimatePhrasesResponse\x12\x12\n\nmodel_hash\x18\x01 \x01(\t\x12\x0e\n\x06scores\x18\x02 \x03(\x01\x12\x16\n\x0eunknown_counts\x18\x03 \x03(\r\"C\n\x0eGetRowsRequest\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.rbmlm.v1.ModelSpec\x12\r\n\x05words\x18\x02 \x03(\t\"S\n\x04Rows\x12\x0e\n\x06\x66\x61\x63tor\x18\x01 \x01(\r\x12\r\n\x05words\x18\x02 \x03(\t\x12\x0b\n\x03ids\x18\x03 \x03(\r\x12\x0f\n\x07weights\x18\x04 \x01(\x0c\x12\x0e\n\x06\x62iases\x18\x05 \x01(\x0c\"\x84\x01\n\nRowsHeader\x12,\n\x04info\x18\x01 \x01(\x0b\x32\x1e.rbmlm.v1.GetModelInfoResponse\x12\x13\n\x0bhidden_bias\x18\x02 \x03(\x01\x12\x0f\n\x07in_logs\x18\x03 \x01(\x08\x12\"\n\nmean_words\x18\x04 \x03(\x0b\x32\x0e.rbmlm.v1.Rows\"i\n\x0fGetRowsResponse\x12\x12\n\nmodel_hash\x18\x01 \x01(\t\x12$\n\x06header\x18\x02 \x01(\x0b\x32\x14.rbmlm.v1.RowsHeader\x12\x1c\n\x04rows\x18\x03 \x01(\x0b\x32\x0e.rbmlm.v1.Rows\"`\n\x18GetHiddenFeaturesRequest\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.rbmlm.v1.ModelSpec\x12\x11\n\tsentences\x18\x02 \x03(\t\x12\r\n\x05lines\x18\x03 \x01(\x0c\"f\n\x19GetHiddenFeaturesResponse\x12\x12\n\nmodel_hash\x18\x01 \x01(\t\x12\x0e\n\x06hidden\x18\x02 \x01(\r\x12\x13\n\x0bword_counts\x18\x03 \x03(\r\x12\x10\n\x08\x66\x65\x61tures\x18\x04 \x01(\x0c\x32\xdc\x06\n\x0eScoringService\x12\x38\n\x05Score\x12\x16.rbmlm.v1.ScoreRequest\x1a\x17.rbmlm.v1.ScoreResponse\x12N\n\x0bScoreStream\x12\x1c.rbmlm.v1.ScoreStreamRequest\x1a\x1d.rbmlm.v1.ScoreStreamResponse(\x01\x30\x01\x12J\n\x0bScoreNgrams\x12\x1c.rbmlm.v1.ScoreNgramsRequest\x1a\x1d.rbmlm.v1.ScoreNgramsResponse\x12M\n\x0cGetModelInfo\x12\x1d.rbmlm.v1.GetModelInfoRequest\x1a\x1e.rbmlm.v1.GetModelInfoResponse\x12R\n\rGetVocabulary\x12\x1e.rbmlm.v1.GetVocabularyRequest\x1a\x1f.rbmlm.v1.GetVocabularyResponse0\x01\x12\\\n\x11GetHiddenFeatures\x12\".rbmlm.v1.GetHiddenFeaturesRequest\x1a#.rbmlm.v1.GetHiddenFeaturesResponse\x12P\n\rBeginSentence\x12\x1e.rbmlm.v1.BeginSentenceRequest\x1a\x1f.rbmlm.v1.BeginSentenceResponse\x12;\n\x06\x45xtend\x12\x17.rbmlm.v1.ExtendRequest\x1a\x18.rbmlm.v1.ExtendResponse\x12J\n\x0b\x45ndSentence\x12\x1c.rbmlm.v1.EndSentenceRequest\x1a\x1d.rbmlm.v1.EndSentenceResponse\x12V\n\x0f\x45stimatePhrases\x12 .rbmlm.v1.EstimatePhrasesRequest\x1a!.rbmlm.v1.EstimatePhrasesResponse\x12@\n\x07GetRows\x12\x18.rbmlm.v1.GetRowsRequest\x1a\x19.rbmlm.v1.GetRowsResponse0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1crbmlm_proto/v1/scoring.proto\x12\x08rbmlm.v1\"\'\n\tModelSpec\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04hash\x18\x02 \x01(\t\"\'\n\x07WordIds\x12\x0b\n\x03ids\x18\x01 \x01(\x0c\x12\x0f\n\x07lengths\x18\x02 \x01(\x0c\"\xc7\x01\n\x0cScoreRequest\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.rbmlm.v1.ModelSpec\x12\x11\n\tsentences\x18\x02 \x03(\t\x12\r\n\x05lines\x18\x03 \x01(\x0c\x12#\n\x08word_ids\x18\x04 \x01(\x0b\x32\x11.rbmlm.v1.WordIds\x12\x10\n\x08omit_bos\x18\x05 \x01(\x08\x12\x10\n\x08omit_eos\x18\x06 \x01(\x08\x12\x13\n\x0bwant_counts\x18\x07 \x01(\x08\x12\x13\n\x0bwant_ngrams\x18\x08 \x01(\x08\"\x94\x01\n\rScoreResponse\x12\x12\n\nmodel_hash\x18\x01 \x01(\t\x12\x0e\n\x06scores\x18\x02 \x03(\x01\x12\x13\n\x0bword_counts\x18\x03 \x03(\r\x12\x16\n\x0eunknown_counts\x18\x04 \x03(\r\x12\x1b\n\x13ngram_free_energies\x18\x05 \x03(\x01\x12\x15\n\runknown_flags\x18\x06 \x01(\x0c\";\n\x12ScoreStreamRequest\x12%\n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x16.rbmlm.v1.ScoreRequest\"=\n\x13ScoreStreamResponse\x12&\n\x05\x62\x61tch\x18\x01 \x01(\x0b\x32\x17.rbmlm.v1.ScoreResponse\"U\n\x12ScoreNgramsRequest\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.rbmlm.v1.ModelSpec\x12\x0e\n\x06ngrams\x18\x02 \x03(\t\x12\x0b\n\x03ids\x18\x03 \x01(\x0c\"9\n\x13ScoreNgramsResponse\x12\x12\n\nmodel_hash\x18\x01 \x01(\t\x12\x0e\n\x06scores\x18\x02 \x03(\x01\"9\n\x13GetModelInfoRequest\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.rbmlm.v1.ModelSpec\"o\n\x0cTextSettings\x12\x11\n\tlowercase\x18\x01 \x01(\x08\x12\x13\n\x0b\x66old_digits\x18\x02 \x01(\x08\x12\x14\n\x0cunicode_form\x18\x03 \x01(\t\x12\x10\n\x08tokenize\x18\x04 \x01(\t\x12\x0f\n\x07\x66\x61\x63tors\x18\x05 \x03(\r\"\xec\x01\n\x14GetModelInfoResponse\x12\x12\n\nmodel_hash\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x16\n\x0e\x66ormat_version\x18\x03 \x01(\r\x12\r\n\x05order\x18\x04 \x01(\r\x12\x0e\n\x06hidden\x18\x05 \x01(\r\x12\x18\n\x10vocabulary_sizes\x18\x06 \x03(\r\x12$\n\x04text\x18\x07 \x01(\x0b\x32\x16.rbmlm.v1.TextSettings\x12\x14\n\x0c\x64\x65tails_json\x18\x08 \x01(\t\x12\x0f\n\x07\x66ormula\x18\t \x01(\t\x12\x14\n\x0c\x64irect_order\x18\n \x01(\r\"J\n\x14GetVocabularyRequest\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.rbmlm.v1.ModelSpec\x12\x0e\n\x06\x66\x61\x63tor\x18\x02 \x01(\r\"L\n\x15GetVocabularyResponse\x12\x12\n\nmodel_hash\x18\x01 \x01(\t\x12\x10\n\x08\x66irst_id\x18\x02 \x01(\r\x12\r\n\x05words\x18\x03 \x03(\t\":\n\x14\x42\x65ginSentenceRequest\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.rbmlm.v1.ModelSpec\":\n\x15\x42\x65ginSentenceResponse\x12\x12\n\nmodel_hash\x18\x01 \x01(\t\x12\r\n\x05state\x18\x02 \x01(\x0c\"=\n\x07Phrases\x12\r\n\x05lines\x18\x01 \x01(\x0c\x12#\n\x08word_ids\x18\x02 \x01(\x0b\x32\x11.rbmlm.v1.WordIds\"z\n\rExtendRequest\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.rbmlm.v1.ModelSpec\x12\x0e\n\x06states\x18\x02 \x01(\x0c\x12\"\n\x07phrases\x18\x03 \x01(\x0b\x32\x11.rbmlm.v1.Phrases\x12\x11\n\tlookahead\x18\x04 \x01(\x08\"\\\n\x0e\x45xtendResponse\x12\x12\n\nmodel_hash\x18\x01 \x01(\t\x12\x0e\n\x06scores\x18\x02 \x03(\x01\x12\x0e\n\x06states\x18\x03 \x01(\x0c\x12\x16\n\x0eunknown_counts\x18\x04 \x03(\r\"[\n\x12\x45ndSentenceRequest\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.rbmlm.v1.ModelSpec\x12\x0e\n\x06states\x18\x02 \x01(\x0c\x12\x11\n\tlookahead\x18\x03 \x01(\x08\"9\n\x13\x45ndSentenceResponse\x12\x12\n\nmodel_hash\x18\x01 \x01(\t\x12\x0e\n\x06scores\x18\x02 \x03(\x01\"`\n\x16\x45stimatePhrasesRequest\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.rbmlm.v1.ModelSpec\x12\"\n\x07phrases\x18\x02 \x01(\x0b\x32\x11.rbmlm.v1.Phrases\"U\n\x17\x45stimatePhrasesResponse\x12\x12\n\nmodel_hash\x18\x01 \x01(\t\x12\x0e\n\x06scores\x18\x02 \x03(\x01\x12\x16\n\x0eunknown_counts\x18\x03 \x03(\r\"Y\n\x0eGetRowsRequest\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.rbmlm.v1.ModelSpec\x12\r\n\x05words\x18\x02 \x03(\t\x12\x14\n\x0crows_version\x18\x03 \x01(\r\"S\n\x04Rows\x12\x0e\n\x06\x66\x61\x63tor\x18\x01 \x01(\r\x12\r\n\x05words\x18\x02 \x03(\t\x12\x0b\n\x03ids\x18\x03 \x03(\r\x12\x0f\n\x07weights\x18\x04 \x01(\x0c\x12\x0e\n\x06\x62iases\x18\x05 \x01(\x0c\"\x99\x01\n\nRowsHeader\x12,\n\x04info\x18\x01 \x01(\x0b\x32\x1e.rbmlm.v1.GetModelInfoResponse\x12\x13\n\x0bhidden_bias\x18\x02 \x03(\x01\x12\x0f\n\x07in_logs\x18\x03 \x01(\x08\x12\"\n\nmean_words\x18\x04 \x03(\x0b\x32\x0e.rbmlm.v1.Rows\x12\x13\n\x0b\x64irect_size\x18\x05 \x01(\x04\"y\n\x0fGetRowsResponse\x12\x12\n\nmodel_hash\x18\x01 \x01(\t\x12$\n\x06header\x18\x02 \x01(\x0b\x32\x14.rbmlm.v1.RowsHeader\x12\x1c\n\x04rows\x18\x03 \x01(\x0b\x32\x0e.rbmlm.v1.Rows\x12\x0e\n\x06\x64irect\x18\x04 \x01(\x0c\"`\n\x18GetHiddenFeaturesRequest\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.rbmlm.v1.ModelSpec\x12\x11\n\tsentences\x18\x02 \x03(\t\x12\r\n\x05lines\x18\x03 \x01(\x0c\"f\n\x19GetHiddenFeaturesResponse\x12\x12\n\nmodel_hash\x18\x01 \x01(\t\x12\x0e\n\x06hidden\x18\x02 \x01(\r\x12\x13\n\x0bword_counts\x18\x03 \x03(\r\x12\x10\n\x08\x66\x65\x61tures\x18\x04 \x01(\x0c\"c\n\x0ePredictRequest\x12\"\n\x05model\x18\x01 \x01(\x0b\x32\x13.rbmlm.v1.ModelSpec\x12\x0e\n\x06prefix\x18\x02 \x01(\t\x12\x0b\n\x03top\x18\x03 \x01(\r\x12\x10\n\x08omit_bos\x18\x04 \x01(\x08\"K\n\x0fPredictResponse\x12\x12\n\nmodel_hash\x18\x01 \x01(\t\x12\r\n\x05words\x18\x02 \x03(\t\x12\x15\n\rprobabilities\x18\x03 \x03(\x01\x32\x9c\x07\n\x0eScoringService\x12\x38\n\x05Score\x12\x16.rbmlm.v1.ScoreRequest\x1a\x17.rbmlm.v1.ScoreResponse\x12N\n\x0bScoreStream\x12\x1c.rbmlm.v1.ScoreStreamRequest\x1a\x1d.rbmlm.v1.ScoreStreamResponse(\x01\x30\x01\x12J\n\x0bScoreNgrams\x12\x1c.rbmlm.v1.ScoreNgramsRequest\x1a\x1d.rbmlm.v1.ScoreNgramsResponse\x12M\n\x0cGetModelInfo\x12\x1d.rbmlm.v1.GetModelInfoRequest\x1a\x1e.rbmlm.v1.GetModelInfoResponse\x12R\n\rGetVocabulary\x12\x1e.rbmlm.v1.GetVocabularyRequest\x1a\x1f.rbmlm.v1.GetVocabularyResponse0\x01\x12\\\n\x11GetHiddenFeatures\x12\".rbmlm.v1.GetHiddenFeaturesRequest\x1a#.rbmlm.v1.GetHiddenFeaturesResponse\x12>\n\x07Predict\x12\x18.rbmlm.v1.PredictRequest\x1a\x19.rbmlm.v1.PredictResponse\x12P\n\rBeginSentence\x12\x1e.rbmlm.v1.BeginSentenceRequest\x1a\x1f.rbmlm.v1.BeginSentenceResponse\x12;\n\x06\x45xtend\x12\x17.rbmlm.v1.ExtendRequest\x1a\x18.rbmlm.v1.ExtendResponse\x12J\n\x0b\x45ndSentence\x12\x1c.rbmlm.v1.EndSentenceRequest\x1a\x1d.rbmlm.v1.EndSentenceResponse\x12V\n\x0f\x45stimatePhrases\x12 .rbmlm.v1.EstimatePhrasesRequest\x1a!.rbmlm.v1.EstimatePhrasesResponse\x12@\n\x07GetRows\x12\x18.rbmlm.v1.GetRowsRequest\x1a\x19.rbmlm.v1.GetRowsResponse0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -52,41 +52,45 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TEXTSETTINGS']._serialized_start=806
   _globals['_TEXTSETTINGS']._serialized_end=917
   _globals['_GETMODELINFORESPONSE']._serialized_start=920
-  _globals['_GETMODELINFORESPONSE']._serialized_end=1117
-  _globals['_GETVOCABULARYREQUEST']._serialized_start=1119
-  _globals['_GETVOCABULARYREQUEST']._serialized_end=1193
-  _globals['_GETVOCABULARYRESPONSE']._serialized_start=1195
-  _globals['_GETVOCABULARYRESPONSE']._serialized_end=1271
-  _globals['_BEGINSENTENCEREQUEST']._serialized_start=1273
-  _globals['_BEGINSENTENCEREQUEST']._serialized_end=1331
-  _globals['_BEGINSENTENCERESPONSE']._serialized_start=1333
-  _globals['_BEGINSENTENCERESPONSE']._serialized_end=1391
-  _globals['_PHRASES']._serialized_start=1393
-  _globals['_PHRASES']._serialized_end=1454
-  _globals['_EXTENDREQUEST']._serialized_start=1456
-  _globals['_EXTENDREQUEST']._serialized_end=1578
-  _globals['_EXTENDRESPONSE']._serialized_start=1580
-  _globals['_EXTENDRESPONSE']._serialized_end=1672
-  _globals['_ENDSENTENCEREQUEST']._serialized_start=1674
-  _globals['_ENDSENTENCEREQUEST']._serialized_end=1765
-  _globals['_ENDSENTENCERESPONSE']._serialized_start=1767
-  _globals['_ENDSENTENCERESPONSE']._serialized_end=1824
-  _globals['_ESTIMATEPHRASESREQUEST']._serialized_start=1826
-  _globals['_ESTIMATEPHRASESREQUEST']._serialized_end=1922
-  _globals['_ESTIMATEPHRASESRESPONSE']._serialized_start=1924
-  _globals['_ESTIMATEPHRASESRESPONSE']._serialized_end=2009
-  _globals['_GETROWSREQUEST']._serialized_start=2011
-  _globals['_GETROWSREQUEST']._serialized_end=2078
-  _globals['_ROWS']._serialized_start=2080
-  _globals['_ROWS']._serialized_end=2163
-  _globals['_ROWSHEADER']._serialized_start=2166
-  _globals['_ROWSHEADER']._serialized_end=2298
-  _globals['_GETROWSRESPONSE']._serialized_start=2300
-  _globals['_GETROWSRESPONSE']._serialized_end=2405
-  _globals['_GETHIDDENFEATURESREQUEST']._serialized_start=2407
-  _globals['_GETHIDDENFEATURESREQUEST']._serialized_end=2503
-  _globals['_GETHIDDENFEATURESRESPONSE']._serialized_start=2505
-  _globals['_GETHIDDENFEATURESRESPONSE']._serialized_end=2607
-  _globals['_SCORINGSERVICE']._serialized_start=2610
-  _globals['_SCORINGSERVICE']._serialized_end=3470
+  _globals['_GETMODELINFORESPONSE']._serialized_end=1156
+  _globals['_GETVOCABULARYREQUEST']._serialized_start=1158
+  _globals['_GETVOCABULARYREQUEST']._serialized_end=1232
+  _globals['_GETVOCABULARYRESPONSE']._serialized_start=1234
+  _globals['_GETVOCABULARYRESPONSE']._serialized_end=1310
+  _globals['_BEGINSENTENCEREQUEST']._serialized_start=1312
+  _globals['_BEGINSENTENCEREQUEST']._serialized_end=1370
+  _globals['_BEGINSENTENCERESPONSE']._serialized_start=1372
+  _globals['_BEGINSENTENCERESPONSE']._serialized_end=1430
+  _globals['_PHRASES']._serialized_start=1432
+  _globals['_PHRASES']._serialized_end=1493
+  _globals['_EXTENDREQUEST']._serialized_start=1495
+  _globals['_EXTENDREQUEST']._serialized_end=1617
+  _globals['_EXTENDRESPONSE']._serialized_start=1619
+  _globals['_EXTENDRESPONSE']._serialized_end=1711
+  _globals['_ENDSENTENCEREQUEST']._serialized_start=1713
+  _globals['_ENDSENTENCEREQUEST']._serialized_end=1804
+  _globals['_ENDSENTENCERESPONSE']._serialized_start=1806
+  _globals['_ENDSENTENCERESPONSE']._serialized_end=1863
+  _globals['_ESTIMATEPHRASESREQUEST']._serialized_start=1865
+  _globals['_ESTIMATEPHRASESREQUEST']._serialized_end=1961
+  _globals['_ESTIMATEPHRASESRESPONSE']._serialized_start=1963
+  _globals['_ESTIMATEPHRASESRESPONSE']._serialized_end=2048
+  _globals['_GETROWSREQUEST']._serialized_start=2050
+  _globals['_GETROWSREQUEST']._serialized_end=2139
+  _globals['_ROWS']._serialized_start=2141
+  _globals['_ROWS']._serialized_end=2224
+  _globals['_ROWSHEADER']._serialized_start=2227
+  _globals['_ROWSHEADER']._serialized_end=2380
+  _globals['_GETROWSRESPONSE']._serialized_start=2382
+  _globals['_GETROWSRESPONSE']._serialized_end=2503
+  _globals['_GETHIDDENFEATURESREQUEST']._serialized_start=2505
+  _globals['_GETHIDDENFEATURESREQUEST']._serialized_end=2601
+  _globals['_GETHIDDENFEATURESRESPONSE']._serialized_start=2603
+  _globals['_GETHIDDENFEATURESRESPONSE']._serialized_end=2705
+  _globals['_PREDICTREQUEST']._serialized_start=2707
+  _globals['_PREDICTREQUEST']._serialized_end=2806
+  _globals['_PREDICTRESPONSE']._serialized_start=2808
+  _globals['_PREDICTRESPONSE']._serialized_end=2883
+  _globals['_SCORINGSERVICE']._serialized_start=2886
+  _globals['_SCORINGSERVICE']._serialized_end=3810
 # @@protoc_insertion_point(module_scope)

@@ -98,9 +98,11 @@ class ScoreRequest(_message.Message):
     `sentences`.
     """
     omit_bos: _builtins.bool
-    """Leave out the N-1 n-grams that hold <s> padding."""
+    """Leave out the N-1 n-grams that hold <s> padding. A likelihood model still scores every word,
+    as if anything might stand before the text.
+    """
     omit_eos: _builtins.bool
-    """Leave out the N-1 n-grams that hold </s> padding."""
+    """Leave out the n-grams that hold </s> padding. A likelihood model still scores every word."""
     want_counts: _builtins.bool
     """Fill `word_counts` and `unknown_counts` in the reply."""
     want_ngrams: _builtins.bool
@@ -168,7 +170,9 @@ class ScoreResponse(_message.Message):
     @_builtins.property
     def ngram_free_energies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """F of every n-gram, sentence after sentence. Lower is better. A sentence of L words has L+N-1,
-        less N-1 for each of `omit_bos` and `omit_eos`, and never fewer than none.
+        less N-1 for each of `omit_bos` and `omit_eos`, and never fewer than none. A likelihood model has
+        one for each word, left to right, and last one for </s> (a backward model: for <s>) unless that
+        is omitted.
         """
 
     def __init__(
@@ -377,6 +381,8 @@ class GetModelInfoResponse(_message.Message):
     VOCABULARY_SIZES_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     DETAILS_JSON_FIELD_NUMBER: _builtins.int
+    FORMULA_FIELD_NUMBER: _builtins.int
+    DIRECT_ORDER_FIELD_NUMBER: _builtins.int
     model_hash: _builtins.str
     """The hash of the model file's content: 64 hexadecimal digits."""
     name: _builtins.str
@@ -389,6 +395,12 @@ class GetModelInfoResponse(_message.Message):
     """H, the number of hidden units."""
     details_json: _builtins.str
     """JSON for people: an object with `sub_blocks` and `training`, as `rbmlm info --json` has them."""
+    formula: _builtins.str
+    """How weights become a score: "free-energy" (or empty, from an older server); or "forward" or
+    "backward" for a likelihood model, whose scores are natural-log probabilities.
+    """
+    direct_order: _builtins.int
+    """The longest run of words that has a direct weight; 0 if none has."""
     @_builtins.property
     def vocabulary_sizes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The number of ids in each factor's vocabulary. Plain text has one factor."""
@@ -408,10 +420,12 @@ class GetModelInfoResponse(_message.Message):
         vocabulary_sizes: _abc.Iterable[_builtins.int] | None = ...,
         text: Global___TextSettings | None = ...,
         details_json: _builtins.str = ...,
+        formula: _builtins.str = ...,
+        direct_order: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["text", b"text"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["details_json", b"details_json", "format_version", b"format_version", "hidden", b"hidden", "model_hash", b"model_hash", "name", b"name", "order", b"order", "text", b"text", "vocabulary_sizes", b"vocabulary_sizes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["details_json", b"details_json", "direct_order", b"direct_order", "format_version", b"format_version", "formula", b"formula", "hidden", b"hidden", "model_hash", b"model_hash", "name", b"name", "order", b"order", "text", b"text", "vocabulary_sizes", b"vocabulary_sizes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -570,7 +584,7 @@ class ExtendRequest(_message.Message):
     lookahead: _builtins.bool
     """Also score the N-1 windows that reach past the phrase, with a frequency-weighted mean word in
     the unknown places, and refund that at the next step. This makes pruning fair. Use one value
-    for all of a sentence's calls.
+    for all of a sentence's calls. It changes nothing for a likelihood model.
     """
     @_builtins.property
     def model(self) -> Global___ModelSpec:
@@ -766,6 +780,11 @@ class GetRowsRequest(_message.Message):
 
     MODEL_FIELD_NUMBER: _builtins.int
     WORDS_FIELD_NUMBER: _builtins.int
+    ROWS_VERSION_FIELD_NUMBER: _builtins.int
+    rows_version: _builtins.int
+    """The newest version of the rows that the client can score with; 0 means 1. A likelihood model
+    needs 2, and refuses an older client, which would give wrong scores.
+    """
     @_builtins.property
     def model(self) -> Global___ModelSpec:
         """The model whose rows are wanted."""
@@ -781,10 +800,11 @@ class GetRowsRequest(_message.Message):
         *,
         model: Global___ModelSpec | None = ...,
         words: _abc.Iterable[_builtins.str] | None = ...,
+        rows_version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "words", b"words"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "rows_version", b"rows_version", "words", b"words"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -794,7 +814,8 @@ Global___GetRowsRequest: _TypeAlias = GetRowsRequest  # noqa: Y015
 class Rows(_message.Message):
     """The rows of some words of one factor. An n-gram's score is
       sum_k a[w_k][k] + sum_j log(1 + exp(b[j]) * prod_k E[w_k][k][j]),
-    where the sum and product over k also run over the factors.
+    where the sum and product over k also run over the factors. A likelihood model subtracts the
+    sum over j without the last word, and adds direct weights: see docs/model.md.
     """
 
     DESCRIPTOR: _descriptor.Descriptor
@@ -847,8 +868,11 @@ class RowsHeader(_message.Message):
     HIDDEN_BIAS_FIELD_NUMBER: _builtins.int
     IN_LOGS_FIELD_NUMBER: _builtins.int
     MEAN_WORDS_FIELD_NUMBER: _builtins.int
+    DIRECT_SIZE_FIELD_NUMBER: _builtins.int
     in_logs: _builtins.bool
     """Set if some exp(W) would not fit a float32, so that `weights` hold W itself."""
+    direct_size: _builtins.int
+    """The number of entries in the table of direct weights: a power of two, or 0."""
     @_builtins.property
     def info(self) -> Global___GetModelInfoResponse:
         """The model's shape and text settings."""
@@ -868,10 +892,11 @@ class RowsHeader(_message.Message):
         hidden_bias: _abc.Iterable[_builtins.float] | None = ...,
         in_logs: _builtins.bool = ...,
         mean_words: _abc.Iterable[Global___Rows] | None = ...,
+        direct_size: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["info", b"info"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hidden_bias", b"hidden_bias", "in_logs", b"in_logs", "info", b"info", "mean_words", b"mean_words"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["direct_size", b"direct_size", "hidden_bias", b"hidden_bias", "in_logs", b"in_logs", "info", b"info", "mean_words", b"mean_words"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -886,15 +911,20 @@ class GetRowsResponse(_message.Message):
     MODEL_HASH_FIELD_NUMBER: _builtins.int
     HEADER_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
+    DIRECT_FIELD_NUMBER: _builtins.int
     model_hash: _builtins.str
     """The hash of the model that answered."""
+    direct: _builtins.bytes
+    """Set in the last ones, if the model has direct weights: a run of the table's entries, each a
+    little-endian int16 tag and weight.
+    """
     @_builtins.property
     def header(self) -> Global___RowsHeader:
         """Set in the first reply."""
 
     @_builtins.property
     def rows(self) -> Global___Rows:
-        """Set in the others, which go through the factors in order."""
+        """Set in the next ones, which go through the factors in order."""
 
     def __init__(
         self,
@@ -902,10 +932,11 @@ class GetRowsResponse(_message.Message):
         model_hash: _builtins.str = ...,
         header: Global___RowsHeader | None = ...,
         rows: Global___Rows | None = ...,
+        direct: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "rows", b"rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "model_hash", b"model_hash", "rows", b"rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["direct", b"direct", "header", b"header", "model_hash", b"model_hash", "rows", b"rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -982,3 +1013,73 @@ class GetHiddenFeaturesResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetHiddenFeaturesResponse: _TypeAlias = GetHiddenFeaturesResponse  # noqa: Y015
+
+@_typing.final
+class PredictRequest(_message.Message):
+    """The start of a sentence."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    PREFIX_FIELD_NUMBER: _builtins.int
+    TOP_FIELD_NUMBER: _builtins.int
+    OMIT_BOS_FIELD_NUMBER: _builtins.int
+    prefix: _builtins.str
+    """The words so far, read as for Score. It may be empty."""
+    top: _builtins.int
+    """How many words are wanted; 0 means 10."""
+    omit_bos: _builtins.bool
+    """The prefix does not start the sentence: anything may stand before it."""
+    @_builtins.property
+    def model(self) -> Global___ModelSpec:
+        """The model to use."""
+
+    def __init__(
+        self,
+        *,
+        model: Global___ModelSpec | None = ...,
+        prefix: _builtins.str = ...,
+        top: _builtins.int = ...,
+        omit_bos: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "omit_bos", b"omit_bos", "prefix", b"prefix", "top", b"top"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PredictRequest: _TypeAlias = PredictRequest  # noqa: Y015
+
+@_typing.final
+class PredictResponse(_message.Message):
+    """The likeliest next words, the best first."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_HASH_FIELD_NUMBER: _builtins.int
+    WORDS_FIELD_NUMBER: _builtins.int
+    PROBABILITIES_FIELD_NUMBER: _builtins.int
+    model_hash: _builtins.str
+    """The hash of the model that answered."""
+    @_builtins.property
+    def words(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The words. </s> ends the sentence; <unk> and <s> are never listed."""
+
+    @_builtins.property
+    def probabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Their probabilities, normalised exactly over the whole vocabulary."""
+
+    def __init__(
+        self,
+        *,
+        model_hash: _builtins.str = ...,
+        words: _abc.Iterable[_builtins.str] | None = ...,
+        probabilities: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_hash", b"model_hash", "probabilities", b"probabilities", "words", b"words"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PredictResponse: _TypeAlias = PredictResponse  # noqa: Y015

@@ -34,8 +34,14 @@ class ScoringServiceStub:
     depend on what else is in the batch. The server keeps nothing for a client, so any call may be
     retried.
 
+    A likelihood model (see GetModelInfoResponse.formula) instead gives each n-gram the natural-log
+    probability of its last word after the others, so a sentence's score is its log probability: L+1
+    terms, the last for </s>. For such a model, read "-F" below as that log probability. A backward
+    one does the same on the reversed sentence.
+
     Errors, each with the cause in its message:
-    INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit
+    INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit, or a
+    call that this kind of model cannot answer
     RESOURCE_EXHAUSTED   a request or reply over 64 MiB, a sentence over 16 MiB, or over
     1,000,000 sentences or n-grams in one request. These carry a negative
     grpc-retry-pushback-ms. Without that, too many calls are in flight: retry
@@ -83,6 +89,11 @@ class ScoringServiceStub:
                 request_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.GetHiddenFeaturesRequest.SerializeToString,
                 response_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.GetHiddenFeaturesResponse.FromString,
                 _registered_method=True)
+        self.Predict = channel.unary_unary(
+                '/rbmlm.v1.ScoringService/Predict',
+                request_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.PredictRequest.SerializeToString,
+                response_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.PredictResponse.FromString,
+                _registered_method=True)
         self.BeginSentence = channel.unary_unary(
                 '/rbmlm.v1.ScoringService/BeginSentence',
                 request_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.BeginSentenceRequest.SerializeToString,
@@ -119,8 +130,14 @@ class ScoringServiceServicer:
     depend on what else is in the batch. The server keeps nothing for a client, so any call may be
     retried.
 
+    A likelihood model (see GetModelInfoResponse.formula) instead gives each n-gram the natural-log
+    probability of its last word after the others, so a sentence's score is its log probability: L+1
+    terms, the last for </s>. For such a model, read "-F" below as that log probability. A backward
+    one does the same on the reversed sentence.
+
     Errors, each with the cause in its message:
-    INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit
+    INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit, or a
+    call that this kind of model cannot answer
     RESOURCE_EXHAUSTED   a request or reply over 64 MiB, a sentence over 16 MiB, or over
     1,000,000 sentences or n-grams in one request. These carry a negative
     grpc-retry-pushback-ms. Without that, too many calls are in flight: retry
@@ -174,9 +191,17 @@ class ScoringServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Predict(self, request, context):
+        """Gives the likeliest next words. It needs a forward likelihood model.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def BeginSentence(self, request, context):
         """The next four calls score a sentence as a decoder builds it. However the sentence is cut into
-        phrases, the scores from Extend and EndSentence add up to its score.
+        phrases, the scores from Extend and EndSentence add up to its score. A backward model refuses
+        them.
 
         A state is the ids of the last N-1 tokens, as little-endian uint32. Equal states have equal
         futures, so their hypotheses can be recombined. States hold ids: pin the model's hash.
@@ -195,7 +220,7 @@ class ScoringServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def EndSentence(self, request, context):
-        """Scores the N-1 closing n-grams of many states.
+        """Scores the closing n-grams of many states.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -249,6 +274,11 @@ def add_ScoringServiceServicer_to_server(servicer, server):
                     request_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.GetHiddenFeaturesRequest.FromString,
                     response_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.GetHiddenFeaturesResponse.SerializeToString,
             ),
+            'Predict': grpc.unary_unary_rpc_method_handler(
+                    servicer.Predict,
+                    request_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.PredictRequest.FromString,
+                    response_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.PredictResponse.SerializeToString,
+            ),
             'BeginSentence': grpc.unary_unary_rpc_method_handler(
                     servicer.BeginSentence,
                     request_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.BeginSentenceRequest.FromString,
@@ -291,8 +321,14 @@ class ScoringService:
     depend on what else is in the batch. The server keeps nothing for a client, so any call may be
     retried.
 
+    A likelihood model (see GetModelInfoResponse.formula) instead gives each n-gram the natural-log
+    probability of its last word after the others, so a sentence's score is its log probability: L+1
+    terms, the last for </s>. For such a model, read "-F" below as that log probability. A backward
+    one does the same on the reversed sentence.
+
     Errors, each with the cause in its message:
-    INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit
+    INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit, or a
+    call that this kind of model cannot answer
     RESOURCE_EXHAUSTED   a request or reply over 64 MiB, a sentence over 16 MiB, or over
     1,000,000 sentences or n-grams in one request. These carry a negative
     grpc-retry-pushback-ms. Without that, too many calls are in flight: retry
@@ -456,6 +492,33 @@ class ScoringService:
             '/rbmlm.v1.ScoringService/GetHiddenFeatures',
             rbmlm__proto_dot_v1_dot_scoring__pb2.GetHiddenFeaturesRequest.SerializeToString,
             rbmlm__proto_dot_v1_dot_scoring__pb2.GetHiddenFeaturesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Predict(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/rbmlm.v1.ScoringService/Predict',
+            rbmlm__proto_dot_v1_dot_scoring__pb2.PredictRequest.SerializeToString,
+            rbmlm__proto_dot_v1_dot_scoring__pb2.PredictResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -35,8 +35,14 @@ class ScoringServiceStub:
     depend on what else is in the batch. The server keeps nothing for a client, so any call may be
     retried.
 
+    A likelihood model (see GetModelInfoResponse.formula) instead gives each n-gram the natural-log
+    probability of its last word after the others, so a sentence's score is its log probability: L+1
+    terms, the last for </s>. For such a model, read "-F" below as that log probability. A backward
+    one does the same on the reversed sentence.
+
     Errors, each with the cause in its message:
-      INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit
+      INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit, or a
+                           call that this kind of model cannot answer
       RESOURCE_EXHAUSTED   a request or reply over 64 MiB, a sentence over 16 MiB, or over
                            1,000,000 sentences or n-grams in one request. These carry a negative
                            grpc-retry-pushback-ms. Without that, too many calls are in flight: retry
@@ -64,9 +70,12 @@ class ScoringServiceStub:
     """Lists a model's words, in the order of their ids, in as many replies as it takes."""
     GetHiddenFeatures: _grpc.UnaryUnaryMultiCallable[_scoring_pb2.GetHiddenFeaturesRequest, _scoring_pb2.GetHiddenFeaturesResponse]
     """Gives the hidden units' activations for each word, as features for a tagger."""
+    Predict: _grpc.UnaryUnaryMultiCallable[_scoring_pb2.PredictRequest, _scoring_pb2.PredictResponse]
+    """Gives the likeliest next words. It needs a forward likelihood model."""
     BeginSentence: _grpc.UnaryUnaryMultiCallable[_scoring_pb2.BeginSentenceRequest, _scoring_pb2.BeginSentenceResponse]
     """The next four calls score a sentence as a decoder builds it. However the sentence is cut into
-    phrases, the scores from Extend and EndSentence add up to its score.
+    phrases, the scores from Extend and EndSentence add up to its score. A backward model refuses
+    them.
 
     A state is the ids of the last N-1 tokens, as little-endian uint32. Equal states have equal
     futures, so their hypotheses can be recombined. States hold ids: pin the model's hash.
@@ -76,7 +85,7 @@ class ScoringServiceStub:
     Extend: _grpc.UnaryUnaryMultiCallable[_scoring_pb2.ExtendRequest, _scoring_pb2.ExtendResponse]
     """Extends many states, each by one phrase."""
     EndSentence: _grpc.UnaryUnaryMultiCallable[_scoring_pb2.EndSentenceRequest, _scoring_pb2.EndSentenceResponse]
-    """Scores the N-1 closing n-grams of many states."""
+    """Scores the closing n-grams of many states."""
     EstimatePhrases: _grpc.UnaryUnaryMultiCallable[_scoring_pb2.EstimatePhrasesRequest, _scoring_pb2.EstimatePhrasesResponse]
     """Estimates what phrases add when their context is not known, for future costs."""
     GetRows: _grpc.UnaryStreamMultiCallable[_scoring_pb2.GetRowsRequest, _scoring_pb2.GetRowsResponse]
@@ -94,8 +103,14 @@ class ScoringServiceAsyncStub(ScoringServiceStub):
     depend on what else is in the batch. The server keeps nothing for a client, so any call may be
     retried.
 
+    A likelihood model (see GetModelInfoResponse.formula) instead gives each n-gram the natural-log
+    probability of its last word after the others, so a sentence's score is its log probability: L+1
+    terms, the last for </s>. For such a model, read "-F" below as that log probability. A backward
+    one does the same on the reversed sentence.
+
     Errors, each with the cause in its message:
-      INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit
+      INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit, or a
+                           call that this kind of model cannot answer
       RESOURCE_EXHAUSTED   a request or reply over 64 MiB, a sentence over 16 MiB, or over
                            1,000,000 sentences or n-grams in one request. These carry a negative
                            grpc-retry-pushback-ms. Without that, too many calls are in flight: retry
@@ -120,9 +135,12 @@ class ScoringServiceAsyncStub(ScoringServiceStub):
     """Lists a model's words, in the order of their ids, in as many replies as it takes."""
     GetHiddenFeatures: _aio.UnaryUnaryMultiCallable[_scoring_pb2.GetHiddenFeaturesRequest, _scoring_pb2.GetHiddenFeaturesResponse]  # type: ignore[assignment]
     """Gives the hidden units' activations for each word, as features for a tagger."""
+    Predict: _aio.UnaryUnaryMultiCallable[_scoring_pb2.PredictRequest, _scoring_pb2.PredictResponse]  # type: ignore[assignment]
+    """Gives the likeliest next words. It needs a forward likelihood model."""
     BeginSentence: _aio.UnaryUnaryMultiCallable[_scoring_pb2.BeginSentenceRequest, _scoring_pb2.BeginSentenceResponse]  # type: ignore[assignment]
     """The next four calls score a sentence as a decoder builds it. However the sentence is cut into
-    phrases, the scores from Extend and EndSentence add up to its score.
+    phrases, the scores from Extend and EndSentence add up to its score. A backward model refuses
+    them.
 
     A state is the ids of the last N-1 tokens, as little-endian uint32. Equal states have equal
     futures, so their hypotheses can be recombined. States hold ids: pin the model's hash.
@@ -132,7 +150,7 @@ class ScoringServiceAsyncStub(ScoringServiceStub):
     Extend: _aio.UnaryUnaryMultiCallable[_scoring_pb2.ExtendRequest, _scoring_pb2.ExtendResponse]  # type: ignore[assignment]
     """Extends many states, each by one phrase."""
     EndSentence: _aio.UnaryUnaryMultiCallable[_scoring_pb2.EndSentenceRequest, _scoring_pb2.EndSentenceResponse]  # type: ignore[assignment]
-    """Scores the N-1 closing n-grams of many states."""
+    """Scores the closing n-grams of many states."""
     EstimatePhrases: _aio.UnaryUnaryMultiCallable[_scoring_pb2.EstimatePhrasesRequest, _scoring_pb2.EstimatePhrasesResponse]  # type: ignore[assignment]
     """Estimates what phrases add when their context is not known, for future costs."""
     GetRows: _aio.UnaryStreamMultiCallable[_scoring_pb2.GetRowsRequest, _scoring_pb2.GetRowsResponse]  # type: ignore[assignment]
@@ -149,8 +167,14 @@ class ScoringServiceServicer(metaclass=_abc_1.ABCMeta):
     depend on what else is in the batch. The server keeps nothing for a client, so any call may be
     retried.
 
+    A likelihood model (see GetModelInfoResponse.formula) instead gives each n-gram the natural-log
+    probability of its last word after the others, so a sentence's score is its log probability: L+1
+    terms, the last for </s>. For such a model, read "-F" below as that log probability. A backward
+    one does the same on the reversed sentence.
+
     Errors, each with the cause in its message:
-      INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit
+      INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit, or a
+                           call that this kind of model cannot answer
       RESOURCE_EXHAUSTED   a request or reply over 64 MiB, a sentence over 16 MiB, or over
                            1,000,000 sentences or n-grams in one request. These carry a negative
                            grpc-retry-pushback-ms. Without that, too many calls are in flight: retry
@@ -211,13 +235,22 @@ class ScoringServiceServicer(metaclass=_abc_1.ABCMeta):
         """Gives the hidden units' activations for each word, as features for a tagger."""
 
     @_abc_1.abstractmethod
+    def Predict(
+        self,
+        request: _scoring_pb2.PredictRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scoring_pb2.PredictResponse, _abc.Awaitable[_scoring_pb2.PredictResponse]]:
+        """Gives the likeliest next words. It needs a forward likelihood model."""
+
+    @_abc_1.abstractmethod
     def BeginSentence(
         self,
         request: _scoring_pb2.BeginSentenceRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_scoring_pb2.BeginSentenceResponse, _abc.Awaitable[_scoring_pb2.BeginSentenceResponse]]:
         """The next four calls score a sentence as a decoder builds it. However the sentence is cut into
-        phrases, the scores from Extend and EndSentence add up to its score.
+        phrases, the scores from Extend and EndSentence add up to its score. A backward model refuses
+        them.
 
         A state is the ids of the last N-1 tokens, as little-endian uint32. Equal states have equal
         futures, so their hypotheses can be recombined. States hold ids: pin the model's hash.
@@ -239,7 +272,7 @@ class ScoringServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _scoring_pb2.EndSentenceRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_scoring_pb2.EndSentenceResponse, _abc.Awaitable[_scoring_pb2.EndSentenceResponse]]:
-        """Scores the N-1 closing n-grams of many states."""
+        """Scores the closing n-grams of many states."""
 
     @_abc_1.abstractmethod
     def EstimatePhrases(

@@ -12,7 +12,7 @@ _CHRF_RECALL_WEIGHT = 4.0  # β²
 
 
 @inlined
-def _bleu(sums: Longs) -> float:
+def _bleu(sums: Longs | Doubles) -> float:
     """The sums are the two lengths, the matches of each order, and the n-grams of each order."""
     if sums[2] == 0 or sums[1 + 2 * _BLEU_ORDER] == 0:
         return 0.0
@@ -26,7 +26,7 @@ def _bleu(sums: Longs) -> float:
 
 
 @inlined
-def _chrf(sums: Longs) -> float:
+def _chrf(sums: Longs | Doubles) -> float:
     """For each order, the sums are the hypothesis's n-grams, the reference's, and the matches."""
     precision = recall = 0.0
     orders = 0
@@ -42,7 +42,7 @@ def _chrf(sums: Longs) -> float:
 
 
 @inlined
-def quality(metric: int, sums: Longs) -> float:
+def quality(metric: int, sums: Longs | Doubles) -> float:
     """Return the score; for WER, whose sums are edits and reference words, its negative."""
     if metric == BLEU:
         return _bleu(sums)
@@ -50,7 +50,7 @@ def quality(metric: int, sums: Longs) -> float:
 
 
 @kernel
-def qualities(metric: int, sums: Longs, scores: Doubles) -> None:
+def qualities(metric: int, sums: Longs | Doubles, scores: Doubles) -> None:
     """Score each row of sums."""
     for row in range(len(sums)):
         scores[row] = quality(metric, sums[row])

@@ -20,7 +20,7 @@ def test_a_model_comes_back_whole(tmp_path):
     assert describe_model(again) == describe_model(model)
     assert again.vocabularies == model.vocabularies
     np.testing.assert_equal(model_tensors(again), model_tensors(model))
-    assert "hidden_bias" in safetensors.numpy.load_file(tmp_path / "m")
+    np.testing.assert_equal(safetensors.numpy.load_file(tmp_path / "m"), model_tensors(model))
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,15 @@ def test_equal_moves_are_averaged_and_unrelated_ones_add_up():
     assert second.deltas[:, -8].tolist() == [2, 2, 1]
 
 
+def test_a_direct_entry_goes_to_one_worker_and_old_ones_are_averaged():
+    empty = Rows(np.arange(0), np.zeros((0, 32), np.float32))
+    first = Rows(np.array([1, 4]), np.array([[77, 0.5, 1], [0, 1, 1]], np.float32))
+    second = Rows(np.array([1, 4, 6]), np.array([[99, 2, 1], [0, 2, 1], [55, 3, 1]], np.float32))
+    *_, merged = merge([[empty] * 3 + [first], [empty] * 3 + [second]], None)
+    assert merged.numbers.tolist() == [1, 4, 6]
+    assert merged.deltas.tolist() == [[77, 0.5, 1], [0, 1.5, 2], [55, 3, 1]]
+
+
 @pytest.mark.parametrize("block_bytes", [100, 1 << 20])
 def test_shares_hold_each_line_once(tmp_path, monkeypatch, block_bytes):
     monkeypatch.setattr(numbering, "_BLOCK_BYTES", block_bytes)
@@ -109,6 +118,7 @@ def test_whole_files_are_dealt_only_if_that_is_even(tmp_path):
         "--classes 6 --embedding-size 8",
         "--classes 6 --class-only --objective cd",
         "--classes 0 --factors 0,1 --objective pcd",
+        "--objective likelihood --backward",
     ],
 )
 def test_kinds_and_objectives_learn_from_the_same_counts(cluster, cli, tmp_path, flags):

@@ -8,7 +8,7 @@ from rbmlm_training.data.corpus import Sentences
 from rbmlm_training.kernels.draws import alias_table
 from rbmlm_training.objectives.sentence import SentenceLearner
 from rbmlm_training.parameters.packing import pack, unpack
-from support import random_model, token_words
+from support import assert_stepped_down_the_gradient, random_model, token_words
 
 KINDS = {
     "plain": {},
@@ -56,25 +56,7 @@ def test_the_sentence_gradient_matches_finite_differences(kind, order, tokens, d
         )
 
     assert loss.total == pytest.approx(exact_loss(), rel=1e-4, abs=1e-4)
-    stepped = unpack(weights, model)
-    pairs = [(model.hidden_bias, stepped.hidden_bias)]
-    for old, new in zip(model.sub_blocks, stepped.sub_blocks, strict=True):
-        pairs += [
-            (getattr(old, name), getattr(new, name))
-            for name in ("weights", "biases", "projections")
-            if getattr(old, name) is not None
-        ]
-    generator = np.random.default_rng(0)
-    for tensor, after in pairs:
-        start, direction = tensor.copy(), generator.standard_normal(tensor.shape)
-        losses = []
-        for step in (1e-3, -1e-3):
-            tensor[...] = start + step * direction
-            losses.append(exact_loss())
-        tensor[...] = start
-        assert ((start - after) * direction).sum() == pytest.approx(
-            (losses[0] - losses[1]) / 2e-3, rel=5e-3, abs=5e-3
-        )
+    assert_stepped_down_the_gradient(model, unpack(weights, model), exact_loss)
 
 
 def test_a_long_sentence_has_the_same_loss_in_pieces():

@@ -48,7 +48,12 @@ def test_early_stopping_keeps_the_best_epoch(cli, tmp_path):
 
 @pytest.mark.parametrize(
     ("stop", "objective"),
-    [(signal.SIGINT, "sentence"), (signal.SIGKILL, "sentence"), (signal.SIGTERM, "pcd")],
+    [
+        (signal.SIGINT, "sentence"),
+        (signal.SIGKILL, "sentence"),
+        (signal.SIGTERM, "pcd"),
+        (signal.SIGTERM, "likelihood"),
+    ],
 )
 def test_a_stopped_run_resumes_to_the_very_same_model(cli, tmp_path, stop, objective):
     corpus = write_lines(tmp_path / "c", toy_sentences(12_000))
@@ -83,7 +88,14 @@ def test_a_stopped_run_resumes_to_the_very_same_model(cli, tmp_path, stop, objec
 
 
 @pytest.mark.parametrize(
-    "flags", [["--optimizer", "sgd"], ["--objective", "cd"], ["--embedding-size", 4]], ids=str
+    "flags",
+    [
+        ["--optimizer", "sgd"],
+        ["--objective", "cd"],
+        ["--embedding-size", 4],
+        ["--objective", "likelihood"],
+    ],
+    ids=str,
 )
 def test_a_diverged_run_gives_advice_and_no_model(cli, corpus, tmp_path, flags):
     error = cli(

@@ -33,7 +33,7 @@ def test_unk_pays_the_entropy_of_the_words_it_stands_for(corpus, model_path):
     assert offsets[3] - offsets[0] == pytest.approx(math.log(singletons), abs=1e-6)
 
 
-@pytest.mark.parametrize("objective", ["sentence", "cd"])
+@pytest.mark.parametrize("objective", ["sentence", "cd", "likelihood"])
 @pytest.mark.parametrize(
     "lines",
     [

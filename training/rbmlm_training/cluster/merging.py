@@ -6,13 +6,14 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from rbmlm.arrays import LANES, Floats, Longs
+from rbmlm_training.kernels.direct import SUM, TAG, WEIGHT
 from rbmlm_training.kernels.weights import SQUARES, Weights
-from rbmlm_training.parameters.packing import parameters
+from rbmlm_training.parameters.packing import PARAMETERS, parameters
 
-_SUMS = SQUARES - LANES  # the column of the Adagrad sums
+_SUMS = SQUARES - LANES  # the Adagrad sums start at this column
 _DAMPING = 0.2  # as a power of the number of workers
 _MOMENTUM = 0.9
-_CHUNK_ROWS = 256  # temporaries stay in the processor's cache
+_CHUNK_FLOATS = 1 << 17  # temporaries stay in the processor's cache
 
 
 class Rows(NamedTuple):
@@ -33,7 +34,7 @@ def take_changes(trained: Weights, base: Weights, parts: int) -> list[Changes]:
         for part, changes in enumerate(dealt):
             numbers = changed[changed % parts == part]
             deltas = after[numbers]
-            for chunk in _chunks(len(numbers)):
+            for chunk in _chunks(*deltas.shape):
                 deltas[chunk] -= before[numbers[chunk]]
             changes.append(Rows(numbers, deltas))
     return dealt
@@ -43,6 +44,8 @@ def merge(changes: Sequence[Changes], before: Changes | None) -> Changes:
     """Merge changes that were all made from the same weights. `before` is the last merge."""
     return [
         _merge_rows(rows, before[number] if before else None)
+        if number < len(PARAMETERS)
+        else _merge_direct(rows)
         for number, rows in enumerate(zip(*changes, strict=True))
     ]
 
@@ -60,17 +63,33 @@ def _merge_rows(changes: Sequence[Rows], before: Rows | None) -> Rows:
         places = np.searchsorted(numbers, rows.numbers)
         _add(total, Rows(places, rows.deltas))
         apart[places] += _squared_lengths(rows.deltas)
-    sums, together = total[:, _SUMS].copy(), _squared_lengths(total)
+    sums, together = total[:, _SUMS:].copy(), _squared_lengths(total)
     with np.errstate(all="ignore"):  # the training loop reports weights that have blown up
         scales = np.where(together > apart, apart / together, 1).astype(np.float32)[:, None]
         scales *= len(changes) ** -_DAMPING
         total *= scales
         if before is not None:
             _, now, then = np.intersect1d(numbers, before.numbers, True, return_indices=True)
-            for chunk in _chunks(len(now)):
+            for chunk in _chunks(len(now), total.shape[1]):
                 carried = _MOMENTUM * (1 - scales[now[chunk]])
                 total[now[chunk]] += carried * before.deltas[then[chunk]]
-    total[:, _SUMS] = sums  # all gradients count, so that steps shrink as in one process
+    total[:, _SUMS:] = sums  # all gradients count, so that steps shrink as in one process
+    return Rows(numbers, total)
+
+
+def _merge_direct(changes: Sequence[Rows]) -> Rows:
+    """Average the moves of an old entry. A new one goes to the first worker that took it."""
+    deltas = np.concatenate([rows.deltas for rows in changes])
+    numbers, first, places, movers = np.unique(
+        np.concatenate([rows.numbers for rows in changes]),
+        return_index=True,
+        return_inverse=True,
+        return_counts=True,
+    )
+    total = deltas[first]
+    old = total[:, TAG] == 0  # its tag did not change
+    total[old, WEIGHT] = (np.bincount(places, deltas[:, WEIGHT]) / movers)[old]
+    total[old, SUM] = np.bincount(places, deltas[:, SUM])[old]
     return Rows(numbers, total)
 
 
@@ -88,12 +107,13 @@ def apply_changes(weights: Weights, changes: Sequence[Changes]) -> None:
 
 
 def _add(array: Floats, rows: Rows) -> None:
-    for chunk in _chunks(len(rows.numbers)):
+    for chunk in _chunks(*rows.deltas.shape):
         array[rows.numbers[chunk]] += rows.deltas[chunk]
 
 
-def _chunks(count: int) -> list[slice]:
-    return [slice(start, start + _CHUNK_ROWS) for start in range(0, count, _CHUNK_ROWS)]
+def _chunks(count: int, width: int) -> list[slice]:
+    size = 1 + _CHUNK_FLOATS // width
+    return [slice(start, start + size) for start in range(0, count, size)]
 
 
 def size_in_bytes(changes: Sequence[Changes]) -> int:

@@ -18,7 +18,6 @@ from rbmlm_training.cluster.merging import (
 from rbmlm_training.data.class_induction import SAMPLE_TOKENS
 from rbmlm_training.data.corpus import encode_corpus
 from rbmlm_training.data.numbering import Reading, number_text
-from rbmlm_training.kernels.draws import AliasTable
 from rbmlm_training.kernels.weights import Weights
 from rbmlm_training.loop.workers import Outcome, Task, ThreadWorkers
 from rbmlm_training.objectives.recipe import Recipe, make_learners
@@ -72,11 +71,13 @@ class Shard:
         """Start from these weights."""
         # Ray's arrays are read-only, for which numba would compile every kernel again.
         weights = weights._replace(
-            units=weights.units.copy(), first_units=weights.first_units.copy()
+            units=weights.units.copy(),
+            first_units=weights.first_units.copy(),
+            word_ids=weights.word_ids.copy(),
         )
         self._base, self._weights = copy_weights(weights), copy_weights(weights)
         self._chains = np.array(recipe.chains)
-        tables = tuple(AliasTable._make(map(np.array, table)) for table in recipe.tables)
+        tables = tuple(table._make(map(np.array, table)) for table in recipe.tables)
         recipe = Recipe(recipe.options, tables, self._chains)
         learners = make_learners(self._threads, recipe, self._weights)
         self._workers = ThreadWorkers(learners, self._corpus)
@@ -100,7 +101,8 @@ class Shard:
         shuffled = np.random.default_rng(own).permutation(self._corpus.training_blocks)
         blocks = shuffled[round(span[0] * len(shuffled)) : round(span[1] * len(shuffled))]
         parts = self._corpus.tasks(blocks) if len(blocks) else []
-        tasks = [Task(part, (*own, step, 1 + n)) for n, part in enumerate(parts)]
+        done = seed[1] - 1 + np.linspace(*span, len(parts), endpoint=False)
+        tasks = [Task(part, (*own, step, 1 + n), float(done[n])) for n, part in enumerate(parts)]
         outcome = Outcome.join(self._workers.run(self._weights, tasks, learn=True))
         changes = take_changes(self._weights, self._base, self._count)
         return [StepReport(outcome, self._chains, size_in_bytes(changes)), *changes]

@@ -1,7 +1,7 @@
 """An encoded corpus, in blocks of whole sentences that can be shuffled and held out."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -45,7 +45,7 @@ class Corpus:
     counts: Longs  # [distinct tokens], in the training text; for EOS, the sentences
     checksum: int
     bounds: Longs  # [blocks + 1]
-    training_blocks: Longs
+    training_blocks: Longs  # one that counts for more stands here several times
     validation_blocks: Longs  # empty if the corpus is too small to spare any
     own_blocks: int  # those after them are from a validation file
 
@@ -118,7 +118,11 @@ def encode_corpus(
         np.append(words, np.append(counts, len(text.tokens) - text.training_size)).data
     )
     return Corpus(
-        text.tokens, words, counts, checksum, *_blocks(text.tokens, text.training_size, share)
+        text.tokens,
+        words,
+        counts,
+        checksum,
+        *_blocks(text.tokens, text.training_size, share, text.repeats),
     )
 
 
@@ -129,14 +133,22 @@ def with_text(corpus: Corpus, tokens: Ints, training_size: int) -> Corpus:
     )
 
 
-def _blocks(tokens: Ints, training_size: int, share: float) -> tuple[Longs, Longs, Longs, int]:
-    bounds = _block_bounds(tokens[:training_size])
+def _blocks(
+    tokens: Ints, training_size: int, share: float, repeats: Sequence[tuple[int, float]] = ()
+) -> tuple[Longs, Longs, Longs, int]:
+    bounds, times = np.zeros(1, np.int64), np.empty(0, np.int64)
+    for stop, mean in repeats or [(training_size, 1.0)]:
+        part = bounds[-1] + _block_bounds(tokens[bounds[-1] : stop])[1:]
+        # A fraction is spread over the blocks: at 2.5, every other one is read three times.
+        reads = np.round(np.arange(len(part) + 1) * mean).astype(np.int64)
+        bounds, times = np.append(bounds, part), np.append(times, np.diff(reads))
     own = np.arange(len(bounds) - 1)
     if training_size < len(tokens):
         bounds = np.append(bounds, training_size + _block_bounds(tokens[training_size:])[1:])
-        return bounds, own, np.arange(len(own), len(bounds) - 1), len(own)
+        return bounds, np.repeat(own, times), np.arange(len(own), len(bounds) - 1), len(own)
     held_out = _held_out(len(own), training_size / share) if share else own[:0]
-    return bounds, np.setdiff1d(own, held_out), held_out, len(own)
+    kept = np.setdiff1d(own, held_out)
+    return bounds, np.repeat(kept, times[kept]), np.repeat(held_out, times[held_out]), len(own)
 
 
 def _chunks(tokens: Ints) -> Iterator[Ints]:

@@ -1,11 +1,14 @@
 """Read a corpus once, on all cores, into a memory-mapped file of token numbers."""
 
 import functools
+import itertools
+import math
 import multiprocessing
+import os
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO
 
 import numpy as np
@@ -25,6 +28,7 @@ from rbmlm_training.kernels.corpus import number_tokens
 _BLOCK_BYTES = 8 << 20
 _TOKENIZER_BLOCK_BYTES = 1 << 17
 _RUN_LINES = 32
+_MAX_REPEATS = 1000
 
 
 @dataclass
@@ -36,6 +40,8 @@ class NumberedText:
     spellings: list[str]  # of the numbers after the reserved ones
     counts: Longs  # of those, in the training text
     sentences: int  # in the training text
+    # Where each part of the training text ends, and how often an epoch reads it. Empty if once.
+    repeats: tuple[tuple[int, float], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -48,6 +54,30 @@ class Reading:
     work_dir: PathLike | None
     progress: bool = False
     share: tuple[int, int] = (0, 1)  # (i, n): take every nth run of lines, from the ith on
+    repeats: Mapping[str, float] = field(default_factory=dict)  # by absolute path; 1 if not listed
+
+    def repeats_of(self, path: PathLike) -> float:
+        """Return how often an epoch reads a file."""
+        return self.repeats.get(os.path.abspath(path), 1.0)
+
+
+def corpus_repeats(paths: Sequence[PathLike], weights: Sequence[float] | None) -> dict[str, float]:
+    """Turn the corpora's weights into `Reading.repeats`. The lightest is read once."""
+    if weights is None:
+        return {}
+    if len(weights) != len(paths):
+        raise InputError(f"--corpus-weights has {len(weights)} numbers for {len(paths)} corpora")
+    if not all(0 < weight <= _MAX_REPEATS * min(weights) < math.inf for weight in weights):
+        raise InputError(
+            f"--corpus-weights must be above 0, and at most {_MAX_REPEATS} times the least of them"
+        )
+    repeats: dict[str, float] = {}
+    for path, weight in zip(paths, weights, strict=True):
+        if repeats.setdefault(os.path.abspath(path), weight / min(weights)) != weight / min(
+            weights
+        ):
+            raise InputError(f"{source_name(path)}: is named twice, with different weights")
+    return repeats
 
 
 def number_text(
@@ -68,8 +98,11 @@ def number_text(
             ) as bar,
         ):
             writer = _Writer(file, bar.update)
-            for block in _numbered_blocks(paths, reading):
-                writer.append(*block, counted=True)
+            repeats = []
+            for times, alike in itertools.groupby(paths, reading.repeats_of):
+                for block in _numbered_blocks(list(alike), reading):
+                    writer.append(*block, counted=True)
+                repeats.append((writer.size, times))
             training_size = writer.size
             if paths and not training_size:
                 cause = f"too small for {reading.share[1]} workers" if reading.share[0] else "empty"
@@ -88,7 +121,8 @@ def number_text(
         ) from None
     spellings = [spelling.decode() for spelling in writer.numbers]
     counts = writer.counts[: len(spellings)]
-    return NumberedText(tokens, training_size, spellings, counts, training_size - int(counts.sum()))
+    sentences = training_size - int(counts.sum())
+    return NumberedText(tokens, training_size, spellings, counts, sentences, tuple(repeats))
 
 
 class _Writer:

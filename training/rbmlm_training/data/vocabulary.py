@@ -101,7 +101,11 @@ def choose_lexicons(
     for factor, factor_counts in enumerate(counts):
         only = None if factor else listed
         trained = choose_words(factor_counts, options.vocab_size, options.min_count, only)
-        others = () if factor else itertools.chain(listed or (), *class_maps)
+        others: Iterable[str] = () if factor else itertools.chain(listed or (), *class_maps)
+        if options.spelling and not factor:  # rarer words are still told apart, by their spelling
+            others = itertools.chain(
+                others, choose_words(factor_counts, options.vocab_size, 1, only)
+            )
         empty = Lexicon(list(RESERVED_WORDS), np.arange(len(RESERVED_WORDS), dtype=np.int32))
         lexicons.append((Lexicon.of(base, factor) if base else empty).extended(trained, others))
     if lexicons[0].units.max() == EOS:

@@ -1,7 +1,7 @@
 """Read and update the weights of any kind of model. Objectives reach weights only through here.
 
 A row is N × H weights, each position padded to whole vectors, and then a tail of one vector: the
-N biases, and the row's Adagrad sum. Keeping these together gives threads fewer cache lines to
+N biases, and the row's Adagrad sums. Keeping these together gives threads fewer cache lines to
 share. Threads update rows without locks.
 """
 
@@ -15,6 +15,8 @@ from rbmlm.kernels.jit import inlined
 from rbmlm.kernels.simd import lane_sum, load, prefetch, splat, store
 
 SQUARES = 8  # the lane of the tail that holds the Adagrad sum
+LAST_SQUARES = 9  # a second sum, for an objective that treats the last position apart
+FRESH_SQUARES = 0.1  # where the sums of an untrained model start
 PADDING_BIAS = -100.0  # keeps the hidden units that only fill a vector switched off
 
 
@@ -29,6 +31,8 @@ class Weights(NamedTuple):
     order: int
     hidden: int
     width: int  # H in whole vectors
+    direct: Floats = np.empty((0, 3), np.float32)  # see `kernels.direct`
+    word_ids: Ints = np.empty(0, np.int32)  # [tokens]: in the first factor, for `direct`
 
 
 class Optimizer(NamedTuple):
@@ -37,6 +41,7 @@ class Optimizer(NamedTuple):
     rate: float
     l2: float
     adagrad: bool
+    squares_lane: int = SQUARES
 
 
 @inlined
@@ -119,14 +124,14 @@ def _descend(
     count: int,
     gradient: Floats,
     at: int,
-    bias_squares: float,
+    squared_length: float,
     optimizer: Optimizer,
 ) -> float:
     """Move `size` weights of a row, `count` of them real, and return the step size used."""
     step = optimizer.rate
     if optimizer.adagrad:
-        where = np.uint64(row), np.uint64(rows.shape[1] - LANES + SQUARES)
-        squares = rows[where] + (dot(gradient, at, gradient, at, size) + bias_squares) / count
+        where = np.uint64(row), np.uint64(rows.shape[1] - LANES + optimizer.squares_lane)
+        squares = rows[where] + np.float64(squared_length) / count
         rows[where] = squares
         step /= math.sqrt(squares)
     to = row * rows.shape[1] + start
@@ -134,6 +139,53 @@ def _descend(
     for lane in range(0, size, LANES):
         store(rows, to + lane, keep * load(rows, to + lane) - move * load(gradient, at + lane))
     return step
+
+
+@inlined
+def update_rows(
+    weights: Weights,
+    unit: int,
+    first: int,
+    stop: int,
+    gradient: Floats,
+    at: int,
+    squares: tuple[float, float],
+    dense_gradient: Floats,
+    optimizer: Optimizer,
+) -> float:
+    """Descend on a unit's W[first:stop], and return the step size, for its biases.
+
+    `squares` are the squared length of the gradient, and the mean square of a bias's gradient. The
+    projections' share is added to `dense_gradient`, whose extra last row is scratch space.
+    """
+    row, positions = weights.table.shape[1], stop - first
+    start, size = first * weights.width, positions * weights.width
+    if unit >= len(weights.embeddings):
+        unit -= len(weights.embeddings)
+        count, length = positions * weights.hidden, squares[0] + positions * squares[1]
+        return _descend(weights.table, unit, start, size, count, gradient, at, length, optimizer)
+    dimensions, scratch = len(weights.dense) - 1, len(weights.dense)
+    for dimension in range(dimensions):
+        to = dimension * row + start
+        dense_gradient[scratch, dimension] = dot(weights.dense, to, gradient, at, size)
+        add_scaled(dense_gradient, to, gradient, at, size, weights.embeddings[unit, dimension])
+    size, at = weights.embeddings.shape[1] - LANES, scratch * dense_gradient.shape[1]
+    length = dot(dense_gradient, at, dense_gradient, at, size) + squares[1]
+    return _descend(
+        weights.embeddings, unit, 0, size, dimensions, dense_gradient, at, length, optimizer
+    )
+
+
+@inlined
+def move_bias(weights: Weights, unit: int, position: int, change: float) -> None:
+    """Add to a[unit, position]. An embedded unit has one bias for all positions."""
+    if unit < len(weights.embeddings):
+        weights.embeddings[unit, weights.embeddings.shape[1] - LANES] += change
+    else:
+        tail = weights.order * weights.width
+        weights.table[np.uint64(unit - len(weights.embeddings)), np.uint64(tail + position)] += (
+            change
+        )
 
 
 @inlined
@@ -148,46 +200,26 @@ def update_unit(
     dense_gradient: Floats,
     optimizer: Optimizer,
 ) -> None:
-    """Descend on a unit, given the gradient of its W[first:stop], and of its a at each position.
-
-    The projections' share is added to `dense_gradient`, whose extra last row is scratch space.
-    """
-    row, positions = weights.table.shape[1], stop - first
-    start, size = first * weights.width, positions * weights.width
-    if unit >= len(weights.embeddings):
-        unit -= len(weights.embeddings)
-        count, squares = positions * weights.hidden, positions * bias_gradient**2
-        step = _descend(weights.table, unit, start, size, count, gradient, at, squares, optimizer)
-        for position in range(row - LANES + first, row - LANES + stop):
-            weights.table[np.uint64(unit), np.uint64(position)] -= step * bias_gradient
+    """Descend on a unit, given the gradient of its W[first:stop], and of its a at each position."""
+    size = (stop - first) * weights.width
+    squares = dot(gradient, at, gradient, at, size), bias_gradient**2
+    step = update_rows(weights, unit, first, stop, gradient, at, squares, dense_gradient, optimizer)
+    if unit < len(weights.embeddings):
+        move_bias(weights, unit, first, -step * (stop - first) * bias_gradient)
         return
-    dimensions, scratch = len(weights.dense) - 1, len(weights.dense)
-    for dimension in range(dimensions):
-        to = dimension * row + start
-        dense_gradient[scratch, dimension] = dot(weights.dense, to, gradient, at, size)
-        add_scaled(dense_gradient, to, gradient, at, size, weights.embeddings[unit, dimension])
-    tail = weights.embeddings.shape[1] - LANES
-    step = _descend(
-        weights.embeddings,
-        unit,
-        0,
-        tail,
-        dimensions,
-        dense_gradient,
-        scratch * dense_gradient.shape[1],
-        bias_gradient**2,
-        optimizer,
-    )
-    weights.embeddings[unit, tail] -= step * positions * bias_gradient
+    for position in range(first, stop):
+        move_bias(weights, unit, position, -step * bias_gradient)
 
 
 @inlined
 def update_dense(weights: Weights, dense_gradient: Floats, optimizer: Optimizer) -> None:
     """Descend on the projections and b, and clear their gradient. Neither decays."""
-    row, steps = weights.dense.shape[1], Optimizer(optimizer.rate, 0.0, optimizer.adagrad)
+    row, steps = weights.dense.shape[1], Optimizer(optimizer.rate, 0.0, optimizer.adagrad, SQUARES)
     for number in range(len(weights.dense)):
         is_bias = number == len(weights.dense) - 1
         positions = 1 if is_bias else weights.order
         size, count = positions * weights.width, positions * weights.hidden
-        _descend(weights.dense, number, 0, size, count, dense_gradient, number * row, 0.0, steps)
-        clear(dense_gradient, number * row, size)
+        at = number * row
+        length = dot(dense_gradient, at, dense_gradient, at, size)
+        _descend(weights.dense, number, 0, size, count, dense_gradient, at, length, steps)
+        clear(dense_gradient, at, size)

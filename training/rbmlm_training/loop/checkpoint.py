@@ -14,9 +14,9 @@ from rbmlm.storage.model_file import MALFORMED, assemble_model, describe_model, 
 from rbmlm_training.data.corpus import Corpus
 from rbmlm_training.loop.state import Progress, TrainingState
 from rbmlm_training.options import TrainingOptions
-from rbmlm_training.parameters.packing import adagrad_sums, pack, unpack
+from rbmlm_training.parameters.packing import adagrad_sums, pack, viewed
 
-CHECKPOINT_FILE = Container("checkpoint", version=1)
+CHECKPOINT_FILE = Container("checkpoint", version=2)
 _LEARNED = ("hidden_bias", ".weights", ".biases", ".projections")
 
 
@@ -29,9 +29,13 @@ def write_checkpoint(
     path: Path, state: TrainingState, options: TrainingOptions, corpus: Corpus
 ) -> None:
     """Write atomically, so that a kill leaves the checkpoint before."""
-    tensors = model_tensors(state.best) | {"chains": state.chains}
-    for prefix, weights in (("current.", state.weights), ("average.", state.average)):
-        for name, tensor in model_tensors(unpack(weights, state.best)).items():
+    tensors = model_tensors(state.best) | {
+        "chains": state.chains,
+        "learning_direct": state.weights.direct,
+    }
+    averages = [("average.", state.average)] if options.average else []
+    for prefix, weights in [("current.", state.weights), *averages]:
+        for name, tensor in model_tensors(viewed(weights, state.best)).items():
             if name.endswith(_LEARNED):
                 tensors[prefix + name] = tensor
     tensors |= {f"squares.{name}": sums for name, sums in adagrad_sums(state.weights).items()}
@@ -53,6 +57,7 @@ class Checkpoint:
     best: Model
     _description: dict[str, Any]
     _tensors: Tensors
+    _restored: TrainingState | None = None  # unpacking uses the tensors up
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
@@ -78,17 +83,26 @@ class Checkpoint:
                 f"{self.path}: was made from other text; give the same corpus and --valid files, "
                 "or leave out --resume"
             )
-        weights = pack(self._model("current."), corpus.words, 0.0)
+        if self._restored is None:
+            self._restored = self._unpacked(corpus)
+        return self._restored
+
+    def _unpacked(self, corpus: Corpus) -> TrainingState:
+        weights = pack(self._take("current."), corpus.words, 0.0)
         average = (
-            pack(self._model("average."), corpus.words, 0.0) if self.options.average else weights
+            pack(self._take("average."), corpus.words, 0.0) if self.options.average else weights
         )
+        # Version 1 has no direct weights, and one sum for each row.
+        weights.direct[:] = self._tensors.get("learning_direct", weights.direct)
         for name, sums in adagrad_sums(weights).items():
-            sums[:] = self._tensors[f"squares.{name}"]
+            sums[:] = self._tensors.get(f"squares.{name}", 0.0)
         progress = Progress(**self._description["progress"])
         return TrainingState(self.best, weights, average, self._tensors["chains"].copy(), progress)
 
-    def _model(self, prefix: str) -> Model:
+    def _take(self, prefix: str) -> Model:
+        """Return one of the stored models, and let go of it, since memory is at its peak."""
         tensors = {
-            name: self._tensors.get(prefix + name, tensor) for name, tensor in self._tensors.items()
+            name: self._tensors.pop(prefix + name, tensor)
+            for name, tensor in model_tensors(self.best).items()
         }
         return assemble_model(self._description["model"], tensors)

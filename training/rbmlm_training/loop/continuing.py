@@ -7,6 +7,8 @@ from typing import Any
 from rbmlm.errors import InputError
 from rbmlm.model import CLASSES, WORDS, Model
 from rbmlm.text.settings import TextSettings
+from rbmlm_training.data.spelling import spelling_blocks
+from rbmlm_training.objectives.base import Objective
 from rbmlm_training.options import TrainingOptions, flag
 from rbmlm_training.registry import DEFAULT_OBJECTIVE
 
@@ -45,9 +47,20 @@ def inherited_settings(given: Mapping[str, Any], model: Model) -> dict[str, Any]
             or [len(block.weights) - 3 for block in model.sub_blocks if block.role == CLASSES]
             or [0]
         ),
+        "spelling": bool(spelling_blocks(model)),
+        "backward": model.formula.backward,
     }
+    if model.formula.is_probability:
+        fixed["direct_order"] = model.direct_order
+        fixed["direct_bits"] = len(model.direct).bit_length() - 1 if model.direct_order else None
     _refuse_changes(given, fixed, "the model given to --init")
-    return {"objective": before.get("objective", DEFAULT_OBJECTIVE)} | dict(given) | fixed
+    settings = {"objective": before.get("objective", DEFAULT_OBJECTIVE)} | dict(given) | fixed
+    if Objective.of(split_settings(settings)[0]).formula != model.formula:
+        raise InputError(
+            f"--objective {settings['objective']} cannot adapt the model given to --init, "
+            f"whose formula is {model.formula.name}"
+        )
+    return settings
 
 
 def _refuse_changes(given: Mapping[str, Any], fixed: Mapping[str, Any], source: str) -> None:

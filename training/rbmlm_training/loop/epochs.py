@@ -15,8 +15,9 @@ from rbmlm.errors import RbmlmError
 from rbmlm_training.data.corpus import Corpus
 from rbmlm_training.loop.state import TrainingState
 from rbmlm_training.loop.workers import Outcome, Schedule, Task, ThreadWorkers
+from rbmlm_training.objectives.base import Objective
 from rbmlm_training.options import TrainingOptions
-from rbmlm_training.parameters.packing import parameters, unpack
+from rbmlm_training.parameters.packing import parameters
 
 _logger = logging.getLogger("rbmlm")
 
@@ -76,6 +77,9 @@ class TrainingLoop:
         """Finish an epoch's steps."""
         progress, size, steps = self.state.progress, self.schedule.size, self.schedule.steps
         per_round = -(-steps // max(_ROUNDS_PER_EPOCH, size // _MAX_ROUND_TOKENS))
+        if not progress.step:
+            adapting = "init_hash" in self.state.best.training
+            Objective.of(self.options).open_epoch(self.state.weights, adapting=adapting)
         done: list[Outcome] = []
         saved = time.monotonic()
         with tqdm(
@@ -137,7 +141,8 @@ class TrainingLoop:
             record["valid_loss"] = loss
         choosing = held_out and self.options.patience and progress.best_epoch
         if not choosing or loss < progress.history[progress.best_epoch - 1]["valid_loss"]:
-            state.best, progress.best_epoch = unpack(state.average, state.best), epoch
+            state.keep_as_best()
+            progress.best_epoch = epoch
         progress.history.append(record)
         progress.open_epoch()
         return record

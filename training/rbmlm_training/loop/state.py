@@ -5,12 +5,11 @@ from dataclasses import dataclass, field
 from rbmlm.arrays import Ints
 from rbmlm.model import Model
 from rbmlm_training.data.corpus import Corpus
-from rbmlm_training.kernels.weights import Weights
+from rbmlm_training.kernels.weights import FRESH_SQUARES, Weights
 from rbmlm_training.objectives.base import Objective
 from rbmlm_training.options import TrainingOptions
-from rbmlm_training.parameters.packing import copy_weights, pack, parameters
+from rbmlm_training.parameters.packing import copy_weights, pack, parameters, unpack_into
 
-_FRESH_SQUARES = 0.1
 _TRAINED_SQUARES = 1.0  # small first steps, or adaptation would wreck the weights it starts from
 _CAUTION = 0.01
 _AVERAGE_DECAY = 3
@@ -45,17 +44,26 @@ class TrainingState:
     chains: Ints  # the objective's state
     progress: Progress = field(default_factory=Progress)
 
+    def __post_init__(self) -> None:
+        if self.average is not self.weights:  # an entry's owner can change, so it has no average
+            self.average = self.average._replace(direct=self.weights.direct)
+
     @classmethod
     def start(
         cls, model: Model, corpus: Corpus, options: TrainingOptions, *, trained: bool
     ) -> "TrainingState":
         """Begin a run from a model's weights."""
-        squares = _TRAINED_SQUARES if trained else _FRESH_SQUARES
+        squares = _TRAINED_SQUARES if trained else FRESH_SQUARES
         # A step moves a score by N × H times its size, and a tiny corpus has too few to recover.
         cautious = _CAUTION * (model.order * model.hidden) ** 2 / corpus.counts.sum()
         weights = pack(model, corpus.words, max(squares, cautious))
+        average = copy_weights(weights) if options.average else weights
         chains = Objective.of(options).start_state(weights, corpus)
-        return cls(model, weights, copy_weights(weights) if options.average else weights, chains)
+        return cls(model, weights, average, chains)
+
+    def keep_as_best(self) -> None:
+        """Overwrite the best weights with the average."""
+        unpack_into(self.best, self.average)
 
     def take_snapshot(self) -> None:
         """Add the weights to the average, in which snapshot t counts as about t³."""

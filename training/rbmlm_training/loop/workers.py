@@ -19,6 +19,7 @@ class Task(NamedTuple):
 
     blocks: Longs
     seed: tuple[int, ...]
+    epochs_done: float = 0.0
 
 
 class Outcome(NamedTuple):
@@ -51,7 +52,10 @@ class Schedule(abc.ABC):
         advance: Callable[[int], object],
         stop: threading.Event,
     ) -> list[Outcome]:
-        """Do some steps of the epoch with this seed, or the first few if `stop` is set."""
+        """Do some steps of an epoch, or the first few if `stop` is set.
+
+        `seed` is the run's seed, and the epoch's number from 1.
+        """
 
 
 class ThreadWorkers(Schedule):
@@ -73,7 +77,9 @@ class ThreadWorkers(Schedule):
     ) -> list[Outcome]:
         shuffled = np.random.default_rng(seed).permutation(self._corpus.training_blocks)
         parts = self._corpus.tasks(shuffled)
-        tasks = [Task(parts[step], (*seed, 1 + step)) for step in steps]
+        tasks = [
+            Task(parts[step], (*seed, 1 + step), seed[1] - 1 + step / len(parts)) for step in steps
+        ]
         return self.run(weights, tasks, learn=True, advance=advance, stop=stop)
 
     def run(
@@ -94,6 +100,7 @@ class ThreadWorkers(Schedule):
             while not (stop and stop.is_set()) and (entry := next(waiting, None)):
                 number, task = entry
                 text = self._corpus.sentences(task.blocks, weights.order)
+                learner.set_progress(task.epochs_done)
                 loss = step(weights, text, np.random.default_rng(task.seed))
                 outcomes[number] = Outcome(*loss, text.words)
                 advance(self._corpus.size(task.blocks))

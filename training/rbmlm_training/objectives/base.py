@@ -4,20 +4,22 @@ import abc
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
 from rbmlm.arrays import LANES, Bits, Doubles, Floats, Ints, aligned_zeros
+from rbmlm.errors import InputError
+from rbmlm.formulas import FREE_ENERGY
 from rbmlm.model import Model, SubBlock
 from rbmlm_training.data.corpus import Corpus, Sentences, unit_counts
-from rbmlm_training.kernels.draws import AliasTable
 from rbmlm_training.kernels.weights import Optimizer, Weights
 from rbmlm_training.options import TrainingOptions, flag
 from rbmlm_training.registry import OBJECTIVES, objective_class
 
 _logger = logging.getLogger("rbmlm")
 
+NoiseTables: TypeAlias = tuple[Any, ...]  # named tuples of arrays, such as `AliasTable`
 NOISE_POWER = 0.75  # random words are drawn from the unigram to this power
 _SGD_RATE = 0.01
 
@@ -38,6 +40,9 @@ class Learner(abc.ABC):
         rate, adagrad = float(options.rate), options.optimizer == "adagrad"
         self._optimizer = Optimizer(rate, float(options.l2), adagrad)
 
+    def set_progress(self, epochs_done: float) -> None:  # noqa: B027
+        """Note how far the run has come, if the learning rate depends on that."""
+
     @abc.abstractmethod
     def learn(self, weights: Weights, text: Sentences, generator: np.random.Generator) -> Loss:
         """Update the weights, in a random order."""
@@ -57,12 +62,17 @@ class Objective(abc.ABC):
 
     def __init__(self, options: TrainingOptions) -> None:
         self.options = options
+        self.formula = FREE_ENERGY  # by which its models score
 
     @staticmethod
     def of(options: TrainingOptions) -> "Objective":
         """Return the objective that the options name."""
         objective: Objective = objective_class(options.objective)(options)
         return objective
+
+    def defaults(self, words: int) -> dict[str, Any]:
+        """Return its own values for options that were not given, for a corpus of this size."""
+        return {}
 
     def default_rate(self) -> float:
         """Return the learning rate to use if none is given."""
@@ -73,7 +83,9 @@ class Objective(abc.ABC):
         """Return the default learning rate under Adagrad."""
 
     def check(self) -> None:
-        """Warn of options that are set, but that only other objectives read."""
+        """Refuse what it cannot do, and warn of options that only other objectives read."""
+        if self.options.backward and not self.formula.backward:
+            raise InputError("--backward needs --objective likelihood")
         others = {name for each in OBJECTIVES for name in objective_class(each).own_options}
         for name in sorted(others - set(self.own_options)):
             if getattr(self.options, name) != getattr(TrainingOptions, name):
@@ -82,20 +94,23 @@ class Objective(abc.ABC):
                 )
 
     @abc.abstractmethod
-    def start_biases(self, model: Model, corpus: Corpus) -> None:
-        """Set the biases of an untrained model, in place."""
+    def start_model(self, model: Model, corpus: Corpus) -> None:
+        """Set the biases of an untrained model, and whatever else only this objective has."""
 
     def start_state(self, weights: Weights, corpus: Corpus) -> Ints:
         """Return what the learners keep from step to step, besides the weights."""
         return np.empty((0, weights.order, weights.units.shape[1]), np.int32)
 
     @abc.abstractmethod
-    def noise_tables(self, structure: Model, corpus: Corpus) -> tuple[AliasTable, ...]:
+    def noise_tables(self, structure: Model, corpus: Corpus) -> NoiseTables:
         """Return the distributions from which the learners draw random words."""
 
     @abc.abstractmethod
-    def learner(self, weights: Weights, tables: tuple[AliasTable, ...], state: Ints) -> Learner:
+    def learner(self, weights: Weights, tables: NoiseTables, state: Ints) -> Learner:
         """Return one thread's learner. All of a machine's learners share the state."""
+
+    def open_epoch(self, weights: Weights, *, adapting: bool) -> None:  # noqa: B027
+        """Prepare the weights for an epoch. `adapting` says that the run began with `--init`."""
 
     def merge_states(self, state: Ints, by_worker: Sequence[Ints]) -> None:
         """Update the state after a step on a cluster. Each worker supplies a part of it."""

@@ -17,6 +17,7 @@ from rbmlm_training.objectives.base import (
     NOISE_POWER,
     Learner,
     Loss,
+    NoiseTables,
     Objective,
     empty_dense_gradient,
     log_unigram,
@@ -37,16 +38,16 @@ class ContrastiveDivergence(Objective):
     def adagrad_rate(self) -> float:
         return 0.3 if self.options.embedding_size else 1.0
 
-    def start_biases(self, model: Model, corpus: Corpus) -> None:
+    def start_model(self, model: Model, corpus: Corpus) -> None:
         for block in model.sub_blocks:
             block.biases += log_unigram(block, corpus, model.order)
 
-    def noise_tables(self, structure: Model, corpus: Corpus) -> tuple[AliasTable, ...]:
+    def noise_tables(self, structure: Model, corpus: Corpus) -> NoiseTables:
         """Return the samplers' proposals, over the units of each sub-block."""
         counts = [unit_counts(block, corpus, structure.order) for block in structure.sub_blocks]
         return (alias_table(*((each + 0.5) ** NOISE_POWER for each in counts)),)
 
-    def learner(self, weights: Weights, tables: tuple[AliasTable, ...], state: Ints) -> Learner:
+    def learner(self, weights: Weights, tables: NoiseTables, state: Ints) -> Learner:
         return ContrastiveLearner(self.options, weights, tables[0], state)
 
     def finish(self, model: Model, corpus: Corpus, counts: Sequence[Counter[str]]) -> Model:

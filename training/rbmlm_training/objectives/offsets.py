@@ -12,25 +12,38 @@ from rbmlm.limits import BOS, EOS, RESERVED_WORDS, UNK
 from rbmlm.model import Model
 from rbmlm.tables.folded_model import FoldedModel
 from rbmlm_training.data.corpus import Corpus, Sentences, window_starts
+from rbmlm_training.data.spelling import spelling_blocks
 from rbmlm_training.data.vocabulary import Lexicon
 
 _CENTRING_TOKENS = 1_000_000
 _PROBE_PLACES = 5000
+_TYPICAL_WORDS = 2000
 
 
 def with_offsets(
-    model: Model, corpus: Corpus, counts: Sequence[Counter[str]], *, unknown_payments: int
+    model: Model,
+    corpus: Corpus,
+    counts: Sequence[Counter[str]],
+    *,
+    unknown_payments: int,
+    spelled_words_pay: bool = True,
 ) -> Model:
     """Return the model with its offsets set. `counts` has each factor's words in the corpus.
 
     An unknown word pays the entropy of the words that `<unk>` stands for, so many times.
+    With `spelled_words_pay`, so does a word that has its spelling but no row of its own.
     """
     model = dataclasses.replace(model, offsets=[np.zeros_like(part) for part in model.offsets])
+    if is_spelled := bool(spelling_blocks(model)):
+        make_unknown_typical(model)
     folded = FoldedModel.from_model(model)
     text = corpus.sentences(corpus.sample(_CENTRING_TOKENS, held_out_too=True), model.order)
     ids = corpus.words[text.padded]
     for factor, offsets in enumerate(model.offsets):
         lexicon = Lexicon.of(model, factor)
+        if is_spelled and not (factor or spelled_words_pay):
+            own = np.arange(len(lexicon.words), dtype=np.int32)
+            lexicon = Lexicon(lexicon.words, np.where(model.counts[0] > 0, own, lexicon.units))
         penalty = max(
             unknown_payments * unknown_entropy(lexicon, counts[factor]),
             _lead_over_rare_words(folded, ids, text, factor, lexicon, counts[factor]),
@@ -38,6 +51,18 @@ def with_offsets(
         offsets[lexicon.units == UNK] = -penalty / model.order
     _centre(model, folded, ids, text)
     return model
+
+
+def make_unknown_typical(model: Model) -> None:
+    """Give `<unk>` the rarest words' mean row, wherever its own was never trained."""
+    for block in model.sub_blocks:
+        counts = model.counts[block.factor]
+        seen = EOS + 1 + np.flatnonzero(counts[EOS + 1 :])
+        if len(seen) and not counts[block.units == block.units[UNK]].any():
+            rarest = seen[counts[seen] == counts[seen].min()]
+            units = block.units[rarest[:: 1 + len(rarest) // _TYPICAL_WORDS]]
+            for array in (block.weights, block.biases):
+                array[block.units[UNK]] = array[units].mean(axis=0)
 
 
 def unknown_entropy(lexicon: Lexicon, counts: Counter[str]) -> float:

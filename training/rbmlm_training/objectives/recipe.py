@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from rbmlm.arrays import Ints
 from rbmlm.model import Model
 from rbmlm_training.data.corpus import Corpus
-from rbmlm_training.kernels.draws import AliasTable
 from rbmlm_training.kernels.weights import Weights
-from rbmlm_training.objectives.base import Learner, Objective
+from rbmlm_training.objectives.base import Learner, NoiseTables, Objective
 from rbmlm_training.options import TrainingOptions
 
 
@@ -16,7 +15,7 @@ class Recipe:
     """What all of a run's learners share."""
 
     options: TrainingOptions
-    tables: tuple[AliasTable, ...]  # the objective's `noise_tables`
+    tables: NoiseTables  # the objective's `noise_tables`
     chains: Ints  # the objective's state
 
     @classmethod

@@ -18,6 +18,7 @@ from rbmlm_training.objectives.base import (
     NOISE_POWER,
     Learner,
     Loss,
+    NoiseTables,
     Objective,
     empty_dense_gradient,
     log_unigram,
@@ -38,7 +39,7 @@ class SentenceObjective(Objective):
     def adagrad_rate(self) -> float:
         return 0.15
 
-    def start_biases(self, model: Model, corpus: Corpus) -> None:
+    def start_model(self, model: Model, corpus: Corpus) -> None:
         # A word passes through all N positions of all its sub-blocks, and should pay only once.
         first = model.sub_blocks[0]
         first.biases += log_unigram(first, corpus, model.order) / model.order
@@ -49,7 +50,7 @@ class SentenceObjective(Objective):
                 model.hidden * np.logaddexp(0, float(model.hidden_bias[0])) / model.order
             )
 
-    def noise_tables(self, structure: Model, corpus: Corpus) -> tuple[AliasTable, ...]:
+    def noise_tables(self, structure: Model, corpus: Corpus) -> NoiseTables:
         """Return the distributions of replacements and of insertions."""
         counts = corpus.counts.astype(np.float64)
         counts[[BOS, EOS]] = 0
@@ -58,11 +59,12 @@ class SentenceObjective(Objective):
         noise.log_q[counts == 0] = noise.log_q[counts > 0].min()
         return noise, alias_table(counts)
 
-    def learner(self, weights: Weights, tables: tuple[AliasTable, ...], state: Ints) -> Learner:
+    def learner(self, weights: Weights, tables: NoiseTables, state: Ints) -> Learner:
         return SentenceLearner(self.options, weights, *tables)
 
     def finish(self, model: Model, corpus: Corpus, counts: Sequence[Counter[str]]) -> Model:
-        return with_offsets(model, corpus, counts, unknown_payments=1)
+        # A spelled word has competed by itself, so it has already paid for being rare.
+        return with_offsets(model, corpus, counts, unknown_payments=1, spelled_words_pay=False)
 
 
 class SentenceLearner(Learner):

@@ -12,6 +12,7 @@ from rbmlm.model import CLASSES, WORDS, Model, SubBlock
 from rbmlm.text.settings import TextSettings
 from rbmlm_training.data.class_induction import ClassInducer
 from rbmlm_training.data.corpus import Corpus, unit_counts
+from rbmlm_training.data.spelling import AFFIXES, affix_units, extended_units
 from rbmlm_training.data.vocabulary import Lexicon
 from rbmlm_training.objectives.base import Objective
 from rbmlm_training.options import DEFAULT_CLASSES, TrainingOptions
@@ -36,6 +37,8 @@ def new_model(
     if any(sizes):
         inducer = ClassInducer(corpus, lexicons[0].units)
         maps += [(CLASSES, 0, inducer.induce(size)) for size in sizes if size]
+    if options.spelling:
+        maps += [(role, 0, affix_units(lexicons[0].words, role)) for role in AFFIXES]
     if options.class_only:
         del maps[0]
         if not any(role == CLASSES for role, _, _ in maps):
@@ -44,7 +47,9 @@ def new_model(
     order, hidden, generator = options.order, options.hidden, np.random.default_rng(options.seed)
 
     def noise(scale: float, *shape: int) -> np.ndarray:
-        return np.float32(scale) * generator.standard_normal(shape, np.float32)
+        values = generator.standard_normal(shape, np.float32)
+        values *= np.float32(scale)
+        return values
 
     blocks: list[SubBlock] = []
     for role, factor, units in maps:
@@ -70,7 +75,7 @@ def new_model(
         counts=_word_counts(lexicons, corpus),
         text=text,
     )
-    Objective.of(options).start_biases(model, corpus)
+    Objective.of(options).start_model(model, corpus)
     return model
 
 
@@ -99,6 +104,9 @@ def grown_model(base: Model, lexicons: Sequence[Lexicon], corpus: Corpus) -> Mod
     blocks = []
     for block in base.sub_blocks:
         lexicon = lexicons[block.factor]
+        if block.role in AFFIXES:
+            blocks.append(dataclasses.replace(block, units=extended_units(lexicon.words, block)))
+            continue
         if block.role == CLASSES:
             known = np.pad(
                 block.units, (0, len(lexicon.words) - len(block.units)), constant_values=-1
@@ -111,10 +119,10 @@ def grown_model(base: Model, lexicons: Sequence[Lexicon], corpus: Corpus) -> Mod
         grown = dataclasses.replace(
             block, units=lexicon.units, weights=block.weights[sources], biases=block.biases[sources]
         )
-        counts = unit_counts(grown, corpus, base.order)
-        grown.biases[old:] += (
-            np.log(counts[old:, None] / (counts[old:].sum() + counts[UNK])) / base.order
-        )
+        if not base.formula.is_probability:  # there, each word's share is in its offsets
+            counts = unit_counts(grown, corpus, base.order)
+            shares = counts[old:, None] / (counts[old:].sum() + counts[UNK])
+            grown.biases[old:] += np.log(shares) / base.order
         blocks.append(grown)
     return dataclasses.replace(
         base,

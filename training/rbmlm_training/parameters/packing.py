@@ -3,12 +3,14 @@
 import dataclasses
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from rbmlm.arrays import LANES, Floats, Ints, aligned_zeros, whole_vectors
-from rbmlm.model import Model
-from rbmlm_training.kernels.weights import PADDING_BIAS, SQUARES, Weights
+from rbmlm.arrays import LANES, Floats, Ints, Shorts, aligned_zeros, whole_vectors
+from rbmlm.model import DIRECT_STEP, Model
+from rbmlm_training.kernels.direct import SUM, TAG, WEIGHT
+from rbmlm_training.kernels.weights import LAST_SQUARES, PADDING_BIAS, SQUARES, Weights
 
 PARAMETERS = ("table", "embeddings", "dense")
 
@@ -31,7 +33,12 @@ def pack(model: Model, token_words: Ints, squares: float) -> Weights:
         order=model.order,
         hidden=model.hidden,
         width=width,
+        direct=np.empty((len(model.direct), 3), np.float32),
+        word_ids=token_words[:, 0].copy(),
     )
+    weights.direct[:, :SUM] = model.direct
+    weights.direct[:, WEIGHT] *= DIRECT_STEP
+    weights.direct[:, SUM] = squares
     weights.dense[-1, :width] = PADDING_BIAS
     for view, tensor in zip(_views(weights), _tensors(model), strict=True):
         view[...] = tensor
@@ -42,7 +49,18 @@ def pack(model: Model, token_words: Ints, squares: float) -> Weights:
 
 def unpack(weights: Weights, structure: Model) -> Model:
     """Return a model like `structure`, with a copy of these weights."""
-    tensors = (view.copy() for view in _views(weights))
+    model = _with_tensors(structure, (view.copy() for view in _views(weights)))
+    model.direct = np.empty_like(structure.direct)
+    _unpack_direct(weights, model.direct)
+    return model
+
+
+def viewed(weights: Weights, structure: Model) -> Model:
+    """Return a model like `structure`, whose rows and biases are views of these weights."""
+    return _with_tensors(structure, _views(weights))
+
+
+def _with_tensors(structure: Model, tensors: Iterator[Floats]) -> Model:
     hidden_bias = next(tensors)
     blocks = [
         dataclasses.replace(
@@ -56,20 +74,39 @@ def unpack(weights: Weights, structure: Model) -> Model:
     return dataclasses.replace(structure, hidden_bias=hidden_bias, sub_blocks=blocks)
 
 
+def unpack_into(model: Model, weights: Weights) -> None:
+    """Overwrite a model's weights with these, with no copy on the way."""
+    for tensor, view in zip(_tensors(model), _views(weights), strict=True):
+        tensor[...] = view
+    _unpack_direct(weights, model.direct)
+
+
+def _unpack_direct(weights: Weights, direct: Shorts) -> None:
+    direct[:, 0] = weights.direct[:, TAG]
+    with np.errstate(invalid="ignore"):  # the training loop reports weights that have blown up
+        direct[:, 1] = np.rint(weights.direct[:, WEIGHT] / np.float32(DIRECT_STEP))
+
+
 def adagrad_sums(weights: Weights) -> dict[str, Floats]:
-    """Return views of each row's sum of squared gradients."""
-    return {name: getattr(weights, name)[:, SQUARES - LANES] for name in PARAMETERS}
+    """Return views of each row's sums of squared gradients."""
+    sums = {name: getattr(weights, name)[:, SQUARES - LANES] for name in PARAMETERS}
+    for name in ("table", "embeddings"):
+        sums[f"{name}.last"] = getattr(weights, name)[:, LAST_SQUARES - LANES]
+    return sums
 
 
 def parameters(weights: Weights) -> list[Floats]:
-    """Return the arrays that training changes."""
-    return [getattr(weights, name) for name in PARAMETERS]
+    """Return the arrays that training changes: those of rows, and then any direct weights."""
+    rows = [getattr(weights, name) for name in PARAMETERS]
+    return [*rows, weights.direct] if len(weights.direct) else rows
 
 
 def copy_weights(weights: Weights) -> Weights:
     """Return an aligned copy."""
-    arrays = [aligned_zeros(*array.shape) for array in parameters(weights)]
-    copy = Weights(*arrays, *weights[len(arrays) :])  # type: ignore[arg-type]
+    arrays: dict[str, Any] = {
+        name: aligned_zeros(*getattr(weights, name).shape) for name in (*PARAMETERS, "direct")
+    }
+    copy = weights._replace(**arrays)
     overwrite(copy, weights)
     return copy
 

@@ -12,7 +12,7 @@
 
 namespace rbmlm {
 
-// Only loading and calls to a server throw.
+// Only loading, calls to a server, and left-to-right calls on a backward model throw.
 struct Error : std::runtime_error {
   explicit Error(const std::string& message) : std::runtime_error(message) {}
 };
@@ -35,8 +35,8 @@ struct State {
 
 struct Tables;
 
-// Scores are -sum(F): higher is better, and they are not probabilities. Copies share their rows,
-// and any number of threads may score at once. Lengths count tokens.
+// Higher scores are better. A likelihood model's are natural-log probabilities, and any other's are
+// -sum(F). Copies share their rows, and any number of threads may score at once. Lengths count tokens.
 class Model {
  public:
   // Reads what `rbmlm export MODEL --rows FILE` wrote. Client::LoadModel reads from a server.
@@ -46,6 +46,9 @@ class Model {
   const std::string& Hash() const;
   std::size_t Order() const;
   std::size_t Factors() const;
+  bool IsProbability() const;
+  // A backward model scores only whole sentences: Begin, Inner and Estimate throw.
+  bool IsBackward() const;
   // The field of house|NN that each factor was trained on. Empty for plain text.
   const std::vector<std::size_t>& Columns() const;
 
@@ -57,7 +60,7 @@ class Model {
 
   // However a sentence is cut into phrases, Extend and End add up to its score. With `lookahead`,
   // a step also scores the windows that reach past the phrase, with a mean word in the unknown
-  // places, and the next step refunds that.
+  // places, and the next step refunds that. A likelihood model has no such windows.
   State Begin() const;
   double Extend(State& state, const Word* phrase, std::size_t length, bool lookahead) const;
   double End(const State& state) const;
@@ -66,10 +69,11 @@ class Model {
   double Inner(const Word* phrase, std::size_t length) const;
   double Join(State& state, const Word* phrase, std::size_t length, bool lookahead) const;
 
-  // What a phrase adds in the midst of mean words, Inner included.
+  // What a phrase adds when its context is not known, Inner included.
   double Estimate(const Word* phrase, std::size_t length) const;
 
  private:
+  void CheckLeftToRight() const;
   double LookAhead(const State& state) const;
 
   std::shared_ptr<const Tables> tables_;

@@ -1,0 +1,222 @@
+"""The likelihood objective: the probability of each word given those before it, or after it."""
+
+import dataclasses
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from rbmlm.analysis.next_words import log_sums, next_word_scores
+from rbmlm.arrays import Doubles, Ints, Longs, aligned_zeros
+from rbmlm.formulas import BACKWARD, FORWARD
+from rbmlm.limits import BOS, EOS, UNK
+from rbmlm.model import Model
+from rbmlm.tables.folded_model import FoldedModel
+from rbmlm_training.data.corpus import Corpus, Sentences
+from rbmlm_training.data.vocabulary import Lexicon
+from rbmlm_training.kernels import likelihood
+from rbmlm_training.kernels.candidates import GROUP, Candidates, Noise
+from rbmlm_training.kernels.histories import Histories, lay_out
+from rbmlm_training.kernels.weights import FRESH_SQUARES, Optimizer, Weights
+from rbmlm_training.objectives.base import (
+    NOISE_POWER,
+    Learner,
+    Loss,
+    NoiseTables,
+    Objective,
+    empty_dense_gradient,
+    random_stream,
+)
+from rbmlm_training.objectives.offsets import make_unknown_typical
+from rbmlm_training.options import TrainingOptions
+
+_HIDDEN_BIAS = -2.0
+_BATCH_POSITIONS = 64
+_FAINT = 0.04
+_DIRECT_RATE = 0.09
+_CONTEXT_RATE = 0.05
+_WARMING_SHARE = 0.05  # full steps at once would switch many hidden units off for good
+_DECAYING_SHARE = 0.7  # the rate falls to 0 over this last part of a run
+_CUT_CHANCE = 0.005  # of a word's history being made unknown
+_UNSEEN_SHARE = 0.1  # of the probability of a word seen once, for one never seen
+_CALIBRATION_WINDOWS = 1000
+_SIZES = np.log([4e5, 2e7])  # corpora of these sizes, in words, were tuned on
+
+
+class Likelihood(Objective):
+    """Noise-contrastive estimation, which makes the probabilities sum to about 1 by themselves.
+
+    Each word's log unigram is a fixed offset to its last `a`, and the weights learn the rest.
+    """
+
+    own_options = ("negatives", "dropout", "backward", "direct_order", "direct_bits")
+
+    def __init__(self, options: TrainingOptions) -> None:
+        super().__init__(options)
+        self.formula = BACKWARD if options.backward else FORWARD
+
+    def defaults(self, words: int) -> dict[str, Any]:
+        def between(small: float, large: float) -> float:
+            return float(np.interp(math.log(words), _SIZES, [small, large]))
+
+        return {
+            "spelling": True,
+            "negatives": 64,
+            "dropout": round(between(0.2, 0.03), 3),
+            "l2": round(between(0.003, 0.0007), 5),
+            "epochs": max(3, round(between(6, 2))),
+            "direct_bits": min(max(round(math.log2(words)), 20), 27),
+            # The falling rate does the work of an average, and makes the last epoch the best.
+            "average": False,
+            "patience": 0,
+        }
+
+    def adagrad_rate(self) -> float:
+        return 0.2
+
+    def start_model(self, model: Model, corpus: Corpus) -> None:
+        model.formula = self.formula
+        model.hidden_bias[:] = _HIDDEN_BIAS
+        if self.options.direct_order > 1:
+            model.direct_order = min(self.options.direct_order, model.order)
+            model.direct = np.zeros((1 << (self.options.direct_bits or 16), 2), np.int16)
+
+    def noise_tables(self, structure: Model, corpus: Corpus) -> NoiseTables:
+        """Return the distribution of noise words."""
+        # Validation text may hold tokens that training never saw, and they need a log q too.
+        mass = np.maximum(corpus.counts, 1.0) ** NOISE_POWER
+        cumulative = np.cumsum(mass)
+        log_q = np.log(mass / cumulative[-1]) - log_shares(structure.counts[0])[corpus.words[:, 0]]
+        return (Noise(cumulative / cumulative[-1], log_q.astype(np.float32)),)
+
+    def learner(self, weights: Weights, tables: NoiseTables, state: Ints) -> Learner:
+        return LikelihoodLearner(self.options, weights, tables[0])
+
+    def open_epoch(self, weights: Weights, *, adapting: bool) -> None:
+        # Direct weights learn a text by heart in one pass. Kept for a second, they would leave
+        # the hidden units nothing to learn. Those of an adapted model have small steps instead.
+        if not adapting:
+            weights.direct[:] = 0, 0, FRESH_SQUARES
+
+    def finish(self, model: Model, corpus: Corpus, counts: Sequence[Counter[str]]) -> Model:
+        make_unknown_typical(model)
+        offsets, seen = [np.zeros_like(part) for part in model.offsets], model.counts[0]
+        model, first = dataclasses.replace(model, offsets=offsets), model.sub_blocks[0]
+        if first.projections is not None:  # folding puts the one bias at every position
+            offsets[0][:, :-1] = -first.biases[first.units]
+        last = offsets[0][:, -1]
+        last[:] = log_shares(seen)
+        # Good-Turing: words seen once come back less often than that. Their shared row cannot know.
+        once, twice = (int(np.count_nonzero(seen == times)) for times in (1, 2))
+        discount = math.log(np.clip(2 * twice / max(once, 1), 0.2, 1))
+        last[(Lexicon.of(model, 0).units == UNK) & (seen <= 1)] += discount
+        excess = _mean_log_z(model, corpus)
+        # An unknown word gets less than one rare word does, and never the sum of them all.
+        last[[UNK, BOS]] = math.log(_UNSEEN_SHARE / seen.sum()) + discount
+        last -= excess
+        return model
+
+
+def _mean_log_z(model: Model, corpus: Corpus) -> float:
+    """Return by how much the probabilities fail to sum to 1, in histories that are new to it."""
+    # Over several factors, the sum would have to run over all their combinations.
+    if len(model.vocabularies) > 1 or not len(corpus.validation_blocks):
+        return 0.0
+    folded = FoldedModel.from_model(model)
+    ids = corpus.words[
+        corpus.read(
+            corpus.validation_blocks[:: 1 + len(corpus.validation_blocks) // _CALIBRATION_WINDOWS]
+        )
+    ]
+    sentences = [part[:-1] for part in np.split(ids, 1 + np.flatnonzero(ids == EOS))[:-1]]
+    windows = folded.windows_from(sentences, model.order, ends=True)
+    windows = np.random.default_rng(0).permutation(windows)[:_CALIBRATION_WINDOWS]
+    parts = np.array_split(windows, -(-len(windows) // 16))
+    return float(
+        np.concatenate([log_sums(next_word_scores(folded, part)) for part in parts]).mean()
+    )
+
+
+def log_shares(counts: Longs) -> Doubles:
+    """Return each word's log unigram, `</s>` included. An unseen word counts as seen once."""
+    shares: Doubles = np.log(np.maximum(counts, 1) / counts.sum())
+    return shares
+
+
+class LikelihoodLearner(Learner):
+    """Each true word against the noise words."""
+
+    def __init__(self, options: TrainingOptions, weights: Weights, noise: Noise) -> None:
+        super().__init__(options)
+        count, order, width = options.negatives, weights.order, weights.width
+        self.chance_loss = math.log(1 + count) + count * math.log1p(1 / count)
+        self._options, self.cut_chance = options, _CUT_CHANCE
+        self.settings = likelihood.LikelihoodSettings(
+            noise,
+            count,
+            0.0 if options.class_only else float(options.dropout),
+            _FAINT,
+            _DIRECT_RATE,
+            _CONTEXT_RATE,
+        )
+        positions, groups = _BATCH_POSITIONS, -(-count // GROUP)
+        rows, lanes = positions + 2 * (order - 2), groups * GROUP
+        slots = lanes + positions
+        direct_order = min(options.direct_order, order) if len(weights.direct) else 1
+        self.work = likelihood.LikelihoodWork(
+            histories=Histories(
+                aligned_zeros(rows, width), aligned_zeros(rows), np.zeros(rows, np.bool_)
+            ),
+            on=aligned_zeros(positions, width),
+            off=aligned_zeros(positions, width),
+            keys=np.zeros((positions, direct_order - 1), np.uint64),
+            candidates=Candidates(
+                slot_of=np.full(len(weights.units), -1, np.int32),
+                tokens=np.zeros(slots, np.int32),
+                draws=aligned_zeros(slots),
+                rows=aligned_zeros(slots, width),
+                biases=aligned_zeros(slots),
+                columns=aligned_zeros(groups, width, GROUP),
+                gradients=aligned_zeros(slots, width),
+                bias_gradients=aligned_zeros(slots),
+            ),
+            odds=aligned_zeros(positions, lanes),
+            chances=aligned_zeros(positions, lanes),
+            picks=np.zeros((positions, count + 1), np.int32),
+            pick_counts=np.zeros(positions, np.int32),
+            dense_gradient=empty_dense_gradient(weights),
+        )
+
+    def set_progress(self, epochs_done: float) -> None:
+        done = epochs_done / self._options.epochs
+        rate = self._options.rate * min(
+            1.0, 0.05 + done / _WARMING_SHARE, (1 - done) / _DECAYING_SHARE
+        )
+        self._optimizer = self._optimizer._replace(rate=rate)
+
+    def learn(self, weights: Weights, text: Sentences, generator: np.random.Generator) -> Loss:
+        return self._run(weights, text, generator, self.settings, self._optimizer, self.cut_chance)
+
+    def measure(self, weights: Weights, text: Sentences, generator: np.random.Generator) -> Loss:
+        settings = self.settings._replace(dropout=0.0, faint=0.0)
+        return self._run(
+            weights, text, generator, settings, self._optimizer._replace(rate=0.0), 0.0
+        )
+
+    def _run(
+        self,
+        weights: Weights,
+        text: Sentences,
+        generator: np.random.Generator,
+        settings: likelihood.LikelihoodSettings,
+        optimizer: Optimizer,
+        cut_chance: float,
+    ) -> Loss:
+        spans, stream = text.spans[generator.permutation(len(text.spans))], random_stream(generator)
+        tokens = np.empty(2 * len(text.padded), np.int32)
+        backward = self._options.backward
+        size = lay_out(text.padded, spans, weights.order, backward, cut_chance, stream, tokens)
+        total = likelihood.run_text(weights, self.work, settings, optimizer, tokens[:size], stream)
+        return Loss(total, text.words + len(spans))
