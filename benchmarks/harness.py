@@ -95,18 +95,19 @@ def serving(
             process.terminate()
 
 
-def private_megabytes(process: int | str = "self") -> float:
-    """Return a process's resident memory that is not backed by a file."""
+def private_megabytes(process: int | str = "self", field: str = "RssAnon") -> float:
+    """Return a process's resident memory that is not backed by a file, or another of its sizes."""
     status = Path(f"/proc/{process}/status").read_text()
-    return int((status.partition("RssAnon:")[2] or "0").split()[0]) / 1000  # none once it has ended
+    kibibytes = (status.partition(f"{field}:")[2] or "0").split()[0]  # none once it has ended
+    return int(kibibytes) * 1024 / 1e6
 
 
-def peak_megabytes(*command: object) -> float:
-    """Run a command, and return the most private memory that it was seen to hold."""
+def peak_megabytes(*command: object, field: str = "RssAnon") -> float:
+    """Run a command, and return the most memory that it was seen to hold."""
     peak = 0.0
     with subprocess.Popen(list(map(str, command))) as process:
         while process.poll() is None:
-            peak = max(peak, private_megabytes(process.pid))
+            peak = max(peak, private_megabytes(process.pid, field))
             time.sleep(0.01)
     if process.returncode:
         sys.exit(f"{command[0]} failed")

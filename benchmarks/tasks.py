@@ -3,9 +3,7 @@
 import copy
 import dataclasses
 import json
-import os
 import re
-import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -15,7 +13,16 @@ from typing import NamedTuple
 import numpy as np
 
 import rbmlm
-from harness import RBMLM, have, kenlm_model, parser_with_data, print_table, run, scratch
+from harness import (
+    RBMLM,
+    have,
+    kenlm_model,
+    parser_with_data,
+    peak_megabytes,
+    print_table,
+    run,
+    scratch,
+)
 from rbmlm.arrays import Longs
 from rbmlm.text.reader import read_blocks
 from rbmlm_rerank import FeatureWeights, Judge, NBestList, rerank, tune
@@ -94,10 +101,9 @@ class Bench:
         if kind == "KenLM":
             return kenlm_model(b"".join(read_blocks(text)), path, self.task.kenlm_order)
         started = time.perf_counter()
-        process = subprocess.Popen([*RBMLM, "train", text, "-o", path, *FLAGS[kind]])
-        peak = os.wait4(process.pid, 0)[2].ru_maxrss * 1024
-        size, seconds = path.stat().st_size, time.perf_counter() - started
-        cost = f"{seconds:.0f} | {size / 1e6:.0f} | {peak / 1e6:.0f} | {peak / size:.1f}"
+        peak = peak_megabytes(*RBMLM, "train", text, "-o", path, *FLAGS[kind], field="VmHWM")
+        size, seconds = path.stat().st_size / 1e6, time.perf_counter() - started
+        cost = f"{seconds:.0f} | {size:.0f} | {peak:.0f} | {peak / size:.1f}"
         path.with_name(f"{path.name}.cost").write_text(cost)
         return path
 
@@ -119,7 +125,7 @@ class Bench:
         return judge
 
     def results(self, skipped: Sequence[str]) -> list[str]:
-        """Return the task's column: the re-tuned list, and then each of ROWS."""
+        """Return the task's column: the list as it is and re-tuned, and then each of ROWS."""
         dev, test = self.judge("dev"), self.judge("test")
 
         def choices(kinds: Sequence[str]) -> list[Longs]:
@@ -128,7 +134,10 @@ class Bench:
             return [rerank(judge.nbest, weights).choice for judge in lists]
 
         base = choices([])
-        cells = [f"{dev.score(base[0]):.2f}; {test.score(base[1]):.2f}"]
+        cells = [
+            f"{dev.score(on_dev):.2f}; {test.score(on_test):.2f}"
+            for on_dev, on_test in ([dev.first_choice(), test.first_choice()], base)
+        ]
         for kinds in ROWS:
             too_long = "backward" in kinds and self.name not in _SMALL_TASKS
             if too_long or any(f"{self.name}.{kind}" in skipped for kind in kinds):
@@ -174,7 +183,7 @@ def main() -> None:
     benches = [Bench(name, arguments.data, arguments.work) for name in arguments.tasks]
     with scratch():
         columns = [bench.results(arguments.skip) for bench in benches]
-        names = ["none: re-tuned", *map(", ".join, ROWS)]
+        names = ["none: the decoder's choice", "none: re-tuned", *map(", ".join, ROWS)]
         print_table(["features added", *arguments.tasks], zip(names, *columns, strict=True))
         header = ["text", "Kneser-Ney", "likelihood", "ratio", "log Z, mean", "standard deviation"]
         print_table(header, (bench.perplexities() for bench in benches))

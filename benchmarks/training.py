@@ -1,5 +1,6 @@
 """Training speed beside gensim's skip-gram, the samplers' cost, and growth with the corpus."""
 
+import itertools
 import json
 import statistics
 import time
@@ -54,6 +55,34 @@ def speeds(corpus: Path) -> Iterator[list[str]]:
     rates = {name: statistics.median(each[name] for each in rounds) for name in jobs}
     for name, rate in rates.items():
         yield [name, f"{rate:,.0f}", f"{next(iter(rates.values())) / rate:.2f}"]
+
+
+def objective_speeds(data: Path, folder: Path) -> Iterator[list[str]]:
+    """Yield both objectives' median words a second, at the default shape and on one thread."""
+    for name, lines in (("multi30k/train.en", 29_000), ("kyoto/train.en.xz", 40_000)):
+        corpus = folder / "part"
+        corpus.write_text("\n".join(itertools.islice(read_lines(data / name), lines)))
+        default_shape = {
+            "order": 5,
+            "hidden": 128,
+            "classes": None,
+            "edit_weight": 1.0,
+            "epochs": 1,
+        }
+        rounds = [
+            [
+                epoch_rate(corpus, objective=each, **default_shape)
+                for each in ("sentence", "likelihood")
+            ]
+            for _ in range(4)
+        ]
+        sentence, likelihood = np.median(rounds[1:], axis=0)
+        yield [
+            f"{name}, {lines:,} lines",
+            f"{sentence:,.0f}",
+            f"{likelihood:,.0f}",
+            f"{likelihood / sentence:.2f}",
+        ]
 
 
 def zipf_corpus(path: Path, vocabulary: int, words: int) -> Path:
@@ -119,13 +148,16 @@ def growth(folder: Path) -> Iterator[list[str]]:
 
 def main() -> None:
     parser = parser_with_data(__doc__)
-    parser.add_argument("parts", nargs="+", choices=["speed", "samplers", "growth"])
+    parser.add_argument("parts", nargs="+", choices=["speed", "objectives", "samplers", "growth"])
     arguments = parser.parse_args()
     with scratch() as folder:
         if "speed" in arguments.parts:
             corpus = folder / "ptb.txt"
             corpus.write_text("\n".join(read_lines(arguments.data / "ptb/train.txt.gz")))
             print_table(["job", "words a second", "time, against the first row"], speeds(corpus))
+        if "objectives" in arguments.parts:
+            header = ["text", "sentence", "likelihood", "ratio"]
+            print_table(header, objective_speeds(arguments.data, folder))
         if "samplers" in arguments.parts:
             print_table(
                 ["sampler", "µs at 10,000 words", "at 100,000", "ratio"], sampler_costs(folder)

@@ -46,12 +46,12 @@ class Expectation:
         shares /= self._by_sentence(np.add, shares)
         sums = np.einsum("sh,h->s", self._statistics, shares) + self._of_missing
         nudges = np.diag(np.minimum(_NUDGE, sums / 2))
-        value, *nudged = self.judge.qualities(np.vstack([sums, sums + nudges, sums - nudges]))
-        slopes = np.subtract(*np.split(np.array(nudged), 2)) / (2 * nudges.diagonal() + 1e-300)
+        values = self.judge.qualities(np.vstack([sums, sums + nudges, sums - nudges]))
+        slopes = np.subtract(*np.split(values[1:], 2)) / (2 * nudges.diagonal() + 1e-300)
         gains = np.einsum("s,sh->h", slopes, self._statistics)
         by_score = shares * (gains - self._by_sentence(np.add, shares * gains))
         gradient = np.einsum("fh,h->f", self.features, by_score)
-        return float(value), gradient + np.einsum("h,h", self.offsets, by_score) * unit(weights)
+        return float(values[0]), gradient + np.einsum("h,h", self.offsets, by_score) * unit(weights)
 
     def maximize(self, start: Doubles) -> Doubles:
         """Return the best weights, with length 1."""

@@ -8,10 +8,11 @@ import pytest
 import rbmlm
 from rbmlm_rerank import FeatureWeights
 from rbmlm_training import train
-from support import ROOT, ngram_scores
+from support import ROOT, ngram_scores, word_log_probabilities
 
 STORED = ROOT / "tests" / "stored"
 SENTENCE, SCORE = "a|D man|X zebra|X", pytest.approx(-14.124765, abs=1e-4)
+LOG_PROBABILITY = pytest.approx(-27.064230, abs=1e-4)
 
 
 @pytest.mark.quick
@@ -28,14 +29,30 @@ def test_checkpoint_version_1(tmp_path):
     assert first == rbmlm.read_model(STORED / "model-v1").training["history"][0]
 
 
+def test_model_version_2():
+    scorer, model = rbmlm.load(STORED / "model-v2"), rbmlm.read_model(STORED / "model-v2")
+    assert scorer.info.format_version == 2
+    assert scorer.score(SENTENCE) == LOG_PROBABILITY
+    assert word_log_probabilities(model, SENTENCE).sum() == LOG_PROBABILITY
+
+
+def test_checkpoint_version_2(tmp_path):
+    shutil.copy(STORED / "checkpoint-v2", tmp_path / "m.checkpoint")
+    train(STORED / "corpus.txt", tmp_path / "m", resume=True, threads=1)
+    assert rbmlm.load(tmp_path / "m").score(SENTENCE) == pytest.approx(
+        LOG_PROBABILITY.expected, abs=0.01
+    )
+
+
 def test_weights_version_1():
     weights = FeatureWeights.read(STORED / "weights-v1")
     assert weights.values == {"LM0": [0.5, -0.25], "RBMLM0": [0.125]}
     assert weights.decoder == {"LM0": [1, 2]}
 
 
-def test_rows_version_1(cpp_query):
+@pytest.mark.parametrize(("name", "score"), [("rows-v1", SCORE), ("rows-v2", LOG_PROBABILITY)])
+def test_rows(cpp_query, name, score):
     output = subprocess.check_output(
-        [cpp_query, f"path={STORED}/rows-v1"], input=SENTENCE, text=True
+        [cpp_query, f"path={STORED}/{name}"], input=SENTENCE, text=True
     )
-    assert float(output.split()[0]) == SCORE
+    assert float(output.split()[0]) == score

@@ -114,6 +114,7 @@ def train(
             lexicons = choose_lexicons(counts, options, listed, class_maps, base)
         word_ids = np.stack(list(map(Lexicon.ids, lexicons, spellings)), axis=1)
         encoded = engine.encode(numbered, word_ids, local_threads)
+        del numbered, spellings
         sizes = {"words": counts[0].total(), "sentences": int(encoded.counts[EOS])}
         _logger.info(
             "%s words in %s sentences; a vocabulary of %s",

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rbmlm.files import default_cache_dir
-from rbmlm.kernels.disk_cache import kernel_dirs
+from rbmlm.kernels.compiler.disk_cache import kernel_dirs
 from rbmlm.text.lines import printable
 from rbmlm_cli.arguments import Arguments, Commands, add_cache_dir, add_command, whole_number
 

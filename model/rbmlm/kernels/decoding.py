@@ -1,7 +1,7 @@
 """Extend decoder states by phrases."""
 
 from rbmlm.arrays import Doubles, Ints
-from rbmlm.kernels.jit import inlined, kernel
+from rbmlm.kernels.compiler.jit import inlined, kernel
 from rbmlm.kernels.rows import Tables
 from rbmlm.kernels.scoring import sum_windows
 from rbmlm.limits import BOS, EOS

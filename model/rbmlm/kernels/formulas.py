@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rbmlm.arrays import Ints, Shorts
-from rbmlm.kernels.jit import compiled_method, inlined
+from rbmlm.kernels.compiler.jit import compiled_method, inlined
 from rbmlm.limits import BOS, EOS
 from rbmlm.model import DIRECT_STEP
 

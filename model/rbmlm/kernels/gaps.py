@@ -1,7 +1,7 @@
 """Score every word of the vocabulary in one place of a sentence."""
 
 from rbmlm.arrays import LANES, Doubles, Floats, Ints
-from rbmlm.kernels.jit import kernel
+from rbmlm.kernels.compiler.jit import kernel
 from rbmlm.kernels.rows import MAX_REACH, Tables
 from rbmlm.kernels.scoring import sum_windows
 from rbmlm.kernels.simd import load, log_of_product, multiply_in, splat, store

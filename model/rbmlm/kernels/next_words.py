@@ -3,7 +3,7 @@
 import numpy as np
 
 from rbmlm.arrays import LANES, Doubles, Floats, Ints
-from rbmlm.kernels.jit import inlined, kernel
+from rbmlm.kernels.compiler.jit import inlined, kernel
 from rbmlm.kernels.rows import MAX_REACH, Tables
 from rbmlm.kernels.scoring import sum_windows
 from rbmlm.kernels.simd import load, log_of_product, multiply_in, splat, store

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rbmlm.arrays import Doubles, Floats, Ints, Tensors
+from rbmlm.kernels.compiler.jit import compiled_method
 from rbmlm.kernels.formulas import FreeEnergy, NextWord
-from rbmlm.kernels.jit import compiled_method
 from rbmlm.kernels.simd import Vector, exp, load
 
 # Products of float32 numbers stay normal while their logs stay within this.

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from rbmlm.arrays import LANES, Doubles, Ints
-from rbmlm.kernels.jit import inlined, kernel
+from rbmlm.kernels.compiler.jit import inlined, kernel
 from rbmlm.kernels.rows import MAX_REACH, Tables
 from rbmlm.kernels.simd import item, load, log_of_product, multiply_in, splat
 from rbmlm.limits import EOS

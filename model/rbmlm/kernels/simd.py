@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from rbmlm.arrays import Bytes, Floats
-from rbmlm.kernels.jit import inlined, instruction
+from rbmlm.kernels.compiler.jit import inlined, instruction
 
 
 class Vector(Protocol):

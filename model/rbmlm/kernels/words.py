@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rbmlm.arrays import Bits, Bytes, Ints, Longs
-from rbmlm.kernels.jit import inlined, kernel
+from rbmlm.kernels.compiler.jit import inlined, kernel
 from rbmlm.kernels.simd import load_eight, trailing_zeros
 from rbmlm.limits import BOS, EOS, UNK
 

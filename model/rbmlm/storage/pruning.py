@@ -11,7 +11,7 @@ from pathlib import Path
 
 import portalocker
 
-from rbmlm.kernels.disk_cache import source_version
+from rbmlm.kernels.compiler.disk_cache import source_version
 
 _CACHE_FILE = re.compile(r"([0-9a-f]{64})\.v\d+\.(lmdb|partial)")
 _KERNEL_FOLDER = re.compile(r"(rbmlm\w*)-[0-9a-f]{16}")

@@ -12,14 +12,19 @@ import numpy as np
 
 from rbmlm.arrays import Tensors
 
-_DTYPES = {"U8": "|u1", "I16": "<i2", "I32": "<i4", "I64": "<i8", "F32": "<f4", "F64": "<f8"}
+_DTYPES = {"BOOL": "|b1"} | {
+    f"{kind.upper()}{8 * size}": f"<{kind}{size}"
+    for kind, sizes in {"u": (1, 2, 4, 8), "i": (1, 2, 4, 8), "f": (2, 4, 8)}.items()
+    for size in sizes
+}
 _NAMES = {np.dtype(dtype): name for name, dtype in _DTYPES.items()}
 _PART_BYTES = 1 << 22
 
 
 def tensor_parts(tensors: Mapping[str, Any], metadata: dict[str, str]) -> Iterator[bytes]:
     """Yield a file's header, and then its data in small parts. Tensors may be strided views."""
-    arrays = sorted(tensors.items(), key=lambda item: (-item[1].itemsize, item[0]))  # aligns all
+    arrays = [(name, np.atleast_1d(tensor)) for name, tensor in tensors.items()]
+    arrays.sort(key=lambda item: (-item[1].itemsize, item[0]))  # the widest first aligns them all
     header: dict[str, Any] = {"__metadata__": metadata}
     end = 0
     for name, array in arrays:
@@ -29,7 +34,7 @@ def tensor_parts(tensors: Mapping[str, Any], metadata: dict[str, str]) -> Iterat
     text += b" " * (-len(text) % 8)
     yield len(text).to_bytes(8, "little") + text
     for _, array in arrays:
-        for part in np.array_split(np.atleast_1d(array), 1 + array.nbytes // _PART_BYTES):
+        for part in np.array_split(array, 1 + array.nbytes // _PART_BYTES):
             yield part.tobytes()
 
 

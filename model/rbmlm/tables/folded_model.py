@@ -9,9 +9,9 @@ from rbmlm.api.values import window_counts
 from rbmlm.arrays import Doubles, Floats, Ints, Tensors, aligned_zeros
 from rbmlm.errors import InputError
 from rbmlm.formulas import FORMULAS
+from rbmlm.kernels.compiler.jit import for_fixed_types
 from rbmlm.kernels.decoding import extend_states
 from rbmlm.kernels.formulas import NO_HISTORY, FreeEnergy, NextWord
-from rbmlm.kernels.jit import for_fixed_types
 from rbmlm.kernels.rows import Tables
 from rbmlm.kernels.scoring import score_sentences
 from rbmlm.kernels.words import WordIndex, encode_lines

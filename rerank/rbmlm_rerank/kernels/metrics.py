@@ -3,7 +3,7 @@
 import math
 
 from rbmlm.arrays import Doubles, Longs
-from rbmlm.kernels.jit import inlined, kernel
+from rbmlm.kernels.compiler.jit import inlined, kernel
 
 BLEU, CHRF, WER = range(3)
 _BLEU_ORDER = 4

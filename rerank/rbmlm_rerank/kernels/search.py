@@ -3,7 +3,7 @@
 import numpy as np
 
 from rbmlm.arrays import Doubles, Ints, Longs
-from rbmlm.kernels.jit import kernel
+from rbmlm.kernels.compiler.jit import kernel
 from rbmlm_rerank.kernels.metrics import quality
 
 _NARROWEST = 1e-7  # a win on a narrower interval is only rounding

@@ -8,11 +8,11 @@ import time
 
 import pytest
 
-from rbmlm.kernels.disk_cache import source_version
+from rbmlm.kernels.compiler.disk_cache import source_version
 from support import needs, run
 
 CALLER = """
-from rbmlm.kernels.jit import kernel
+from rbmlm.kernels.compiler.jit import kernel
 from rbmlm_probe.deep.callee import factor
 
 @kernel
@@ -20,7 +20,7 @@ def scaled(x):
     return x * factor()
 """
 CALLEE = """
-from rbmlm.kernels.jit import inlined
+from rbmlm.kernels.compiler.jit import inlined
 
 @inlined
 def factor():

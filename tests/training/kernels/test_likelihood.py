@@ -6,9 +6,9 @@ import pytest
 from rbmlm.model import DIRECT_STEP
 from rbmlm_training import TrainingOptions, reference
 from rbmlm_training.data.corpus import Sentences
-from rbmlm_training.kernels.candidates import Noise
-from rbmlm_training.kernels.direct import SUM, TAG, WEIGHT
-from rbmlm_training.kernels.histories import BIAS_SHARE, lay_out
+from rbmlm_training.kernels.likelihood.candidates import Noise
+from rbmlm_training.kernels.likelihood.direct import SUM, TAG, WEIGHT
+from rbmlm_training.kernels.likelihood.histories import BIAS_SHARE, lay_out
 from rbmlm_training.objectives.likelihood import LikelihoodLearner
 from rbmlm_training.parameters.packing import pack, unpack
 from support import assert_stepped_down_the_gradient, likelihood_model, token_words

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from rbmlm.arrays import LANES, Floats, Longs
-from rbmlm_training.kernels.direct import SUM, TAG, WEIGHT
+from rbmlm_training.kernels.likelihood.direct import SUM, TAG, WEIGHT
 from rbmlm_training.kernels.weights import SQUARES, Weights
 from rbmlm_training.parameters.packing import PARAMETERS, parameters
 

@@ -23,9 +23,11 @@ class ClassInducer:
         self._unit_of_word = unit_of_word
         self._size = size = int(unit_of_word.max()) + 1
         units = unit_of_word[corpus.words[:, 0]][corpus.read(corpus.sample(SAMPLE_TOKENS))]
-        previous = np.roll(units, 1).astype(np.int64)
-        previous[previous == EOS] = BOS
-        pairs, self._counts = np.unique(previous * size + units, return_counts=True)
+        pairs = np.roll(units, 1).astype(np.int64)
+        pairs[pairs == EOS] = BOS
+        pairs *= size
+        pairs += units
+        pairs, self._counts = np.unique(pairs, return_counts=True)
         self._left, self._right = np.divmod(pairs, size)
         self._frequencies = np.bincount(self._right, self._counts, size)
 

@@ -25,7 +25,7 @@ from rbmlm.text.settings import TextSettings
 from rbmlm.text.streams import source_name
 from rbmlm_training.kernels.corpus import number_tokens
 
-_BLOCK_BYTES = 8 << 20
+_BLOCK_BYTES = 1 << 20  # larger ones leave freed memory behind that the process keeps
 _TOKENIZER_BLOCK_BYTES = 1 << 17
 _RUN_LINES = 32
 _MAX_REPEATS = 1000

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rbmlm.arrays import LANES, Flags, Floats, Ints
-from rbmlm.kernels.jit import inlined
+from rbmlm.kernels.compiler.jit import inlined
 from rbmlm.kernels.simd import Vector, exp, load, minimum, splat, store
 from rbmlm_training.kernels.weights import (
     Optimizer,

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from rbmlm.arrays import Doubles, Floats, Ints
+from rbmlm.kernels.compiler.jit import kernel
 from rbmlm.kernels.gaps import score_candidates
-from rbmlm.kernels.jit import kernel
 from rbmlm.kernels.rows import Tables
 from rbmlm.limits import BOS, EOS
 

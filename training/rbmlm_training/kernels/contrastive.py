@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from rbmlm.arrays import LANES, Bits, Floats, Ints
-from rbmlm.kernels.jit import inlined, kernel
+from rbmlm.kernels.compiler.jit import inlined, kernel
 from rbmlm.kernels.simd import exp, load, log_of_product, multiply_in, splat, store
 from rbmlm_training.kernels.draws import AliasTable, below, draw, uniform
 from rbmlm_training.kernels.samplers import Sampler, sample_unit

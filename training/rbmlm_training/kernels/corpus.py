@@ -3,7 +3,7 @@
 import numpy as np
 
 from rbmlm.arrays import Ints, Longs
-from rbmlm.kernels.jit import kernel
+from rbmlm.kernels.compiler.jit import kernel
 from rbmlm.kernels.words import WordIndex, fill_slot, find_slot, next_word
 from rbmlm.limits import BOS, EOS
 

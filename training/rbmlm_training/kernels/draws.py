@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rbmlm.arrays import Bits, Doubles, Floats, Ints
-from rbmlm.kernels.jit import inlined, kernel
+from rbmlm.kernels.compiler.jit import inlined, kernel
 
 _STEP = np.uint64(0x9E3779B97F4A7C15)
 _MIX_1 = np.uint64(0xBF58476D1CE4E5B9)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rbmlm.arrays import Doubles, Ints, Longs
-from rbmlm.kernels.jit import inlined, kernel
+from rbmlm.kernels.compiler.jit import inlined, kernel
 
 FOLLOWING, PRECEDING = 0, 1
 

@@ -7,7 +7,7 @@ import math
 from typing import NamedTuple
 
 from rbmlm.arrays import LANES, Bits, Floats, Ints
-from rbmlm.kernels.jit import inlined
+from rbmlm.kernels.compiler.jit import inlined
 from rbmlm.kernels.simd import exp, load, splat, store
 from rbmlm_training.kernels.draws import AliasTable, draw, uniform
 from rbmlm_training.kernels.weights import Weights, dot, prefetch_unit, unit_bias

@@ -7,7 +7,7 @@ import numpy as np
 
 from rbmlm.arrays import LANES, Bits, Doubles, Floats, Ints
 from rbmlm.compat.aliases import released_names
-from rbmlm.kernels.jit import inlined, kernel
+from rbmlm.kernels.compiler.jit import inlined, kernel
 from rbmlm.kernels.simd import exp, load, log_of_product, multiply_in, splat, store
 from rbmlm_training.kernels.batch import (
     WEIGHT_BOUND,

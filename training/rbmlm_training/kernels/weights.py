@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rbmlm.arrays import LANES, Floats, Ints
-from rbmlm.kernels.jit import inlined
+from rbmlm.kernels.compiler.jit import inlined
 from rbmlm.kernels.simd import lane_sum, load, prefetch, splat, store
 
 SQUARES = 8  # the lane of the tail that holds the Adagrad sum
@@ -31,7 +31,7 @@ class Weights(NamedTuple):
     order: int
     hidden: int
     width: int  # H in whole vectors
-    direct: Floats = np.empty((0, 3), np.float32)  # see `kernels.direct`
+    direct: Floats = np.empty((0, 3), np.float32)  # see `likelihood.direct`
     word_ids: Ints = np.empty(0, np.int32)  # [tokens]: in the first factor, for `direct`
 
 

@@ -16,9 +16,9 @@ from rbmlm.model import Model
 from rbmlm.tables.folded_model import FoldedModel
 from rbmlm_training.data.corpus import Corpus, Sentences
 from rbmlm_training.data.vocabulary import Lexicon
-from rbmlm_training.kernels import likelihood
-from rbmlm_training.kernels.candidates import GROUP, Candidates, Noise
-from rbmlm_training.kernels.histories import Histories, lay_out
+from rbmlm_training.kernels.likelihood import contrast
+from rbmlm_training.kernels.likelihood.candidates import GROUP, Candidates, Noise
+from rbmlm_training.kernels.likelihood.histories import Histories, lay_out
 from rbmlm_training.kernels.weights import FRESH_SQUARES, Optimizer, Weights
 from rbmlm_training.objectives.base import (
     NOISE_POWER,
@@ -153,7 +153,7 @@ class LikelihoodLearner(Learner):
         count, order, width = options.negatives, weights.order, weights.width
         self.chance_loss = math.log(1 + count) + count * math.log1p(1 / count)
         self._options, self.cut_chance = options, _CUT_CHANCE
-        self.settings = likelihood.LikelihoodSettings(
+        self.settings = contrast.LikelihoodSettings(
             noise,
             count,
             0.0 if options.class_only else float(options.dropout),
@@ -165,7 +165,7 @@ class LikelihoodLearner(Learner):
         rows, lanes = positions + 2 * (order - 2), groups * GROUP
         slots = lanes + positions
         direct_order = min(options.direct_order, order) if len(weights.direct) else 1
-        self.work = likelihood.LikelihoodWork(
+        self.work = contrast.LikelihoodWork(
             histories=Histories(
                 aligned_zeros(rows, width), aligned_zeros(rows), np.zeros(rows, np.bool_)
             ),
@@ -210,7 +210,7 @@ class LikelihoodLearner(Learner):
         weights: Weights,
         text: Sentences,
         generator: np.random.Generator,
-        settings: likelihood.LikelihoodSettings,
+        settings: contrast.LikelihoodSettings,
         optimizer: Optimizer,
         cut_chance: float,
     ) -> Loss:
@@ -218,5 +218,5 @@ class LikelihoodLearner(Learner):
         tokens = np.empty(2 * len(text.padded), np.int32)
         backward = self._options.backward
         size = lay_out(text.padded, spans, weights.order, backward, cut_chance, stream, tokens)
-        total = likelihood.run_text(weights, self.work, settings, optimizer, tokens[:size], stream)
+        total = contrast.run_text(weights, self.work, settings, optimizer, tokens[:size], stream)
         return Loss(total, text.words + len(spans))

@@ -9,7 +9,7 @@ import numpy as np
 
 from rbmlm.arrays import LANES, Floats, Ints, Shorts, aligned_zeros, whole_vectors
 from rbmlm.model import DIRECT_STEP, Model
-from rbmlm_training.kernels.direct import SUM, TAG, WEIGHT
+from rbmlm_training.kernels.likelihood.direct import SUM, TAG, WEIGHT
 from rbmlm_training.kernels.weights import LAST_SQUARES, PADDING_BIAS, SQUARES, Weights
 
 PARAMETERS = ("table", "embeddings", "dense")

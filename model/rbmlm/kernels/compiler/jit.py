@@ -17,8 +17,8 @@ import numpy as np
 from numba.extending import overload, overload_method
 
 from rbmlm.errors import RbmlmError
-from rbmlm.kernels import intrinsics
-from rbmlm.kernels.disk_cache import kernel_folder
+from rbmlm.kernels.compiler import intrinsics
+from rbmlm.kernels.compiler.disk_cache import kernel_folder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

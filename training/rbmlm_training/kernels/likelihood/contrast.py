@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rbmlm.arrays import LANES, Bits, Floats, Ints
+from rbmlm.kernels.compiler.jit import inlined, kernel
 from rbmlm.kernels.formulas import ANY_WORD, extend_history
-from rbmlm.kernels.jit import inlined, kernel
 from rbmlm.kernels.simd import (
     Vector,
     exp,
@@ -24,7 +24,8 @@ from rbmlm.kernels.simd import (
     splat,
     store,
 )
-from rbmlm_training.kernels.candidates import (
+from rbmlm_training.kernels.draws import uniform
+from rbmlm_training.kernels.likelihood.candidates import (
     GROUP,
     Candidates,
     Noise,
@@ -33,9 +34,8 @@ from rbmlm_training.kernels.candidates import (
     noise_share,
     release_slots,
 )
-from rbmlm_training.kernels.direct import direct_weight, prefetch_direct, update_direct
-from rbmlm_training.kernels.draws import uniform
-from rbmlm_training.kernels.histories import (
+from rbmlm_training.kernels.likelihood.direct import direct_weight, prefetch_direct, update_direct
+from rbmlm_training.kernels.likelihood.histories import (
     Histories,
     learn_histories,
     read_histories,

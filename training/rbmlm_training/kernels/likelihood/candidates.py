@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rbmlm.arrays import LANES, Bits, Doubles, Floats, Ints
-from rbmlm.kernels.jit import inlined
+from rbmlm.kernels.compiler.jit import inlined
 from rbmlm.kernels.simd import exp, load, store
 from rbmlm_training.kernels.draws import uniform
-from rbmlm_training.kernels.histories import BIAS_SHARE
+from rbmlm_training.kernels.likelihood.histories import BIAS_SHARE
 from rbmlm_training.kernels.weights import (
     LAST_SQUARES,
     Optimizer,

@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from rbmlm.arrays import Floats
+from rbmlm.kernels.compiler.jit import inlined
 from rbmlm.kernels.formulas import direct_index, direct_tag
-from rbmlm.kernels.jit import inlined
 from rbmlm.kernels.simd import prefetch
 
 TAG, WEIGHT, SUM = range(3)

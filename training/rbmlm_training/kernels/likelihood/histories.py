@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rbmlm.arrays import LANES, Bits, Flags, Floats, Ints
+from rbmlm.kernels.compiler.jit import inlined, kernel
 from rbmlm.kernels.formulas import NO_HISTORY
-from rbmlm.kernels.jit import inlined, kernel
 from rbmlm.kernels.simd import load, store
 from rbmlm.limits import BOS, EOS
 from rbmlm_training.kernels.draws import uniform

@@ -1,0 +1,1 @@
+"""The likelihood objective's kernel. `contrast.run_text` is its entry."""
