@@ -59,7 +59,7 @@ def speeds(corpus: Path) -> Iterator[list[str]]:
 
 def objective_speeds(data: Path, folder: Path) -> Iterator[list[str]]:
     """Yield both objectives' median words a second, at the default shape and on one thread."""
-    for name, lines in (("multi30k/train.en", 29_000), ("kyoto/train.en.xz", 40_000)):
+    for name, lines in (("multi30k/train.en", 29_000), ("kyoto/train.en.xz", 20_000)):
         corpus = folder / "part"
         corpus.write_text("\n".join(itertools.islice(read_lines(data / name), lines)))
         default_shape = {
@@ -74,9 +74,9 @@ def objective_speeds(data: Path, folder: Path) -> Iterator[list[str]]:
                 epoch_rate(corpus, objective=each, **default_shape)
                 for each in ("sentence", "likelihood")
             ]
-            for _ in range(4)
+            for _ in range(3)
         ]
-        sentence, likelihood = np.median(rounds[1:], axis=0)
+        sentence, likelihood = np.median(rounds, axis=0)
         yield [
             f"{name}, {lines:,} lines",
             f"{sentence:,.0f}",

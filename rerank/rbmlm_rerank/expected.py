@@ -64,7 +64,7 @@ class Expectation:
             quality, gradient = self.quality(weights)
             progress.advance(f"expected score {abs(quality):.2f}")
             away = weights - centre
-            return pull / 2 * (away @ away) - quality, pull * away - gradient
+            return pull / 2 * float(away @ away) - quality, pull * away - gradient
 
         options = {"maxiter": _MAX_ITERATIONS}
         return unit(minimize(loss, centre, jac=True, method="L-BFGS-B", options=options).x)

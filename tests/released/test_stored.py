@@ -21,7 +21,6 @@ def test_model_version_1():
     assert ngram_scores(rbmlm.read_model(STORED / "model-v1"), SENTENCE).sum() == SCORE
 
 
-@pytest.mark.quick
 def test_checkpoint_version_1(tmp_path):
     shutil.copy(STORED / "checkpoint-v1", tmp_path / "m.checkpoint")
     resumed = train(STORED / "corpus.txt", tmp_path / "m", resume=True, threads=1)
