@@ -57,6 +57,8 @@ class TrainingState:
         # A step moves a score by N × H times its size, and a tiny corpus has too few to recover.
         cautious = _CAUTION * (model.order * model.hidden) ** 2 / corpus.counts.sum()
         weights = pack(model, corpus.words, max(squares, cautious))
+        if trained:
+            Objective.of(options).resume_sums(weights, model)
         average = copy_weights(weights) if options.average else weights
         chains = Objective.of(options).start_state(weights, corpus)
         return cls(model, weights, average, chains)

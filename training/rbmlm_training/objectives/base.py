@@ -97,6 +97,9 @@ class Objective(abc.ABC):
     def start_model(self, model: Model, corpus: Corpus) -> None:
         """Set the biases of an untrained model, and whatever else only this objective has."""
 
+    def resume_sums(self, weights: Weights, model: Model) -> None:  # noqa: B027
+        """Adjust the Adagrad sums with which a trained model starts to adapt."""
+
     def start_state(self, weights: Weights, corpus: Corpus) -> Ints:
         """Return what the learners keep from step to step, besides the weights."""
         return np.empty((0, weights.order, weights.units.shape[1]), np.int32)

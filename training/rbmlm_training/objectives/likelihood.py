@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rbmlm.analysis.next_words import log_sums, next_word_scores
-from rbmlm.arrays import Doubles, Ints, Longs, aligned_zeros
+from rbmlm.arrays import LANES, Doubles, Ints, Longs, aligned_zeros
 from rbmlm.formulas import BACKWARD, FORWARD
 from rbmlm.limits import BOS, EOS, UNK
 from rbmlm.model import Model
@@ -19,7 +19,7 @@ from rbmlm_training.data.vocabulary import Lexicon
 from rbmlm_training.kernels.likelihood import contrast
 from rbmlm_training.kernels.likelihood.candidates import GROUP, Candidates, Noise
 from rbmlm_training.kernels.likelihood.histories import Histories, lay_out
-from rbmlm_training.kernels.weights import FRESH_SQUARES, Optimizer, Weights
+from rbmlm_training.kernels.weights import FRESH_SQUARES, LAST_SQUARES, SQUARES, Optimizer, Weights
 from rbmlm_training.objectives.base import (
     NOISE_POWER,
     Learner,
@@ -42,6 +42,7 @@ _DECAYING_SHARE = 0.7  # the rate falls to 0 over this last part of a run
 _CUT_CHANCE = 0.005  # of a word's history being made unknown
 _UNSEEN_SHARE = 0.1  # of the probability of a word seen once, for one never seen
 _CALIBRATION_WINDOWS = 1000
+_SQUARES_PER_USE = 0.03  # about what a row's Adagrad sum gains in a run, for each use in the text
 _SIZES = np.log([4e5, 2e7])  # corpora of these sizes, in words, were tuned on
 
 
@@ -82,6 +83,19 @@ class Likelihood(Objective):
         if self.options.direct_order > 1:
             model.direct_order = min(self.options.direct_order, model.order)
             model.direct = np.zeros((1 << (self.options.direct_bits or 16), 2), np.int16)
+
+    def resume_sums(self, weights: Weights, model: Model) -> None:
+        # Rows that many words share would be wrecked by the large first steps that suit rare ones.
+        counts = [each.copy() for each in model.counts]
+        for each in counts:
+            each[BOS] = each[EOS]
+        uses = np.concatenate(
+            [np.bincount(b.units, counts[b.factor], len(b.weights)) for b in model.sub_blocks]
+        )
+        sums = _SQUARES_PER_USE * uses[len(weights.embeddings) :]
+        for lane in (SQUARES, LAST_SQUARES):
+            weights.table[:, lane - LANES] += sums
+        weights.dense[:, SQUARES - LANES] += _SQUARES_PER_USE * counts[0].sum()
 
     def noise_tables(self, structure: Model, corpus: Corpus) -> NoiseTables:
         """Return the distribution of noise words."""
