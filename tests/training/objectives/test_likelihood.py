@@ -41,6 +41,12 @@ def test_training_recovers_a_known_distribution(tmp_path, kind):
     assert np.mean(errors) < 0.02  # of the word before alone, the error would be 0.12
 
 
+def test_one_epoch_of_a_small_corpus_learns(tmp_path):
+    corpus = write_lines(tmp_path / "c", toy_sentences(1900))  # a single task
+    model = train(corpus, **LIKELIHOOD | {"epochs": 1, "hidden": 32})
+    assert evaluate(model, write_lines(tmp_path / "t", toy_sentences(50, 1))).perplexity < 7
+
+
 def test_words_seen_once_are_known_and_unseen_ones_are_rarer(corpus, tmp_path):
     train(corpus, tmp_path / "m", **LIKELIHOOD)
     scorer = rbmlm.load(tmp_path / "m")

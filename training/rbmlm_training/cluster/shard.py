@@ -101,7 +101,7 @@ class Shard:
         shuffled = np.random.default_rng(own).permutation(self._corpus.training_blocks)
         blocks = shuffled[round(span[0] * len(shuffled)) : round(span[1] * len(shuffled))]
         parts = self._corpus.tasks(blocks) if len(blocks) else []
-        done = seed[1] - 1 + np.linspace(*span, len(parts), endpoint=False)
+        done = seed[1] - 1 + np.linspace(*span, 2 * len(parts) + 1)[1::2]
         tasks = [Task(part, (*own, step, 1 + n), float(done[n])) for n, part in enumerate(parts)]
         outcome = Outcome.join(self._workers.run(self._weights, tasks, learn=True))
         changes = take_changes(self._weights, self._base, self._count)

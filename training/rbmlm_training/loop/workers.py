@@ -19,7 +19,7 @@ class Task(NamedTuple):
 
     blocks: Longs
     seed: tuple[int, ...]
-    epochs_done: float = 0.0
+    epochs_done: float = 0.0  # at its middle, since a small corpus is a single task
 
 
 class Outcome(NamedTuple):
@@ -78,7 +78,8 @@ class ThreadWorkers(Schedule):
         shuffled = np.random.default_rng(seed).permutation(self._corpus.training_blocks)
         parts = self._corpus.tasks(shuffled)
         tasks = [
-            Task(parts[step], (*seed, 1 + step), seed[1] - 1 + step / len(parts)) for step in steps
+            Task(parts[step], (*seed, 1 + step), seed[1] - 1 + (step + 0.5) / len(parts))
+            for step in steps
         ]
         return self.run(weights, tasks, learn=True, advance=advance, stop=stop)
 
