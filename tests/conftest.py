@@ -9,7 +9,7 @@ from hypothesis import settings
 import rbmlm
 from rbmlm_cli.main import main
 from rbmlm_proto.v1.scoring_pb2_grpc import ScoringServiceStub
-from support import ROOT, build_cpp, toy_sentences, write_lines
+from support import ROOT, SMALL, build_cpp, toy_pairs, toy_sentences, write_lines
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.register_profile("long", settings.get_profile("seeded"), max_examples=600)
@@ -43,6 +43,22 @@ def model_path(corpus, _private_caches):
     path = corpus.with_name("toy.rbm")
     train(corpus, path, order=3, hidden=20, classes=[6], epochs=3, threads=1)
     return path
+
+
+@pytest.fixture(scope="session")
+def parallel(tmp_path_factory):
+    folder, names = tmp_path_factory.mktemp("parallel"), ("target", "source", "links")
+    files = map(write_lines, map(folder.joinpath, names), toy_pairs(3000))
+    return SimpleNamespace(**dict(zip(names, files, strict=True)))
+
+
+@pytest.fixture(scope="session")
+def ensemble(parallel, _private_caches):
+    from rbmlm_training import train_ensemble
+
+    folder = parallel.target.with_name("toys")
+    train_ensemble(parallel.target, folder, source=parallel.source, classes=[6], **SMALL)
+    return folder
 
 
 @pytest.fixture(scope="session")

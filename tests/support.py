@@ -17,7 +17,7 @@ import pytest
 
 import rbmlm
 from rbmlm.formulas import BACKWARD, FORWARD
-from rbmlm.model import Model, SubBlock
+from rbmlm.model import Aligner, Model, Source, SubBlock
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "rbmlm_cli"]
@@ -35,6 +35,15 @@ WORDS = [
     "日本",
     "a|b",
     "\f",
+]
+SOURCE_WORDS = ["eins", "zwei", "drei", "vier", "größe"]
+# A source, its translation with tabs between the phrases, and their alignment.
+TRANSLATIONS = [
+    ("eins zwei drei vier größe neu eins", "a cat\tb zebra a\tcafé", "0-1 4-2 2-2 3-2 4-4 6-5 5-5"),
+    ("drei zwei", "b\tcat b", "1-0 0-2"),
+    ("drei zwei", "a", ""),
+    ("", "a b", ""),
+    ("eins", "", ""),
 ]
 NOUNS = ["man", "woman", "dog", "child", "horse", "café"]
 VERBS = ["rides", "sees", "feeds", "follows"]
@@ -60,6 +69,17 @@ def toy_sentences(count, seed=0):
         ]
 
     return [" ".join([*phrase(), generator.choice(VERBS), *phrase(), "."]) for _ in range(count)]
+
+
+def toy_pairs(count, seed=0):
+    """Sentences, sources and true alignments. A source spells each word backward, verb last."""
+    pairs = []
+    for sentence in toy_sentences(count, seed):
+        words = sentence.split()
+        order = sorted(range(len(words)), key=lambda at: (words[at] == ".", words[at] in VERBS))
+        links = " ".join(f"{order.index(at)}-{at}" for at in range(len(words)))
+        pairs.append((sentence, " ".join(words[at][::-1].upper() for at in order), links))
+    return tuple(map(list, zip(*pairs, strict=True)))
 
 
 def share_above_scrambled(scorer, sentences):
@@ -122,6 +142,40 @@ def likelihood_model(order=3, hidden=5, scale=1.0, *, backward=False, direct_ord
     return model
 
 
+def source_model(order=3, hidden=5, scale=1.0, *, ahead=False, **kind):
+    """A random likelihood model that reads sources of the words in SOURCE_WORDS."""
+    model, generator = likelihood_model(order, hidden, scale, **kind), np.random.default_rng(2)
+    window = random_model(5, hidden, scale, words=SOURCE_WORDS, classes=3, seed=3)
+    window.hidden_bias[:] = 0
+    sizes = len(window.vocabularies[0]), len(model.vocabularies[0])
+    pairs = np.unique(generator.integers(1, sizes, size=(25, 2)), axis=0)
+    lexicon = np.column_stack([pairs, generator.integers(1, 2000, len(pairs))]).astype(np.int32)
+    jumps = generator.dirichlet(np.ones(16) / 2, 2)[:, 1:].astype(np.float32) * np.float32(0.9)
+    model.source = Source(window, Aligner(lexicon, jumps), ahead)
+    return model
+
+
+def source_terms(model, length, source, alignment):
+    """What the source adds to c and to a, for each word and then the end, as docs/model.md says."""
+    window = model.source.window
+    index = {word: number for number, word in enumerate(window.vocabularies[0]) if number > 2}
+    ids = [index.get(word, 0) for word in source.split()]
+    links = sorted({tuple(map(int, link.split("-"))) for link in alignment.split()})
+    places = [-1]
+    for word in range(length):
+        own = [partner for partner, target in links if target == word]
+        places.append(own[(len(own) - 1) // 2] if own else places[-1])
+    ahead = [min(place + 2, len(ids)) for place in places]
+    padded, positions = np.array([1] * 3 + ids + [2] * 3), np.arange(5)
+    seen = padded[
+        np.array(ahead if model.source.ahead else [*places[1:], len(ids)])[:, None] + 1 + positions
+    ]
+    return [
+        part[seen, positions].sum(axis=1, dtype=float)
+        for part in (window.folded_weights(), window.folded_biases())
+    ]
+
+
 def direct_entries(model, ngram):
     """The index and tag of each entry that an n-gram of word ids reads, as docs/model.md says."""
     key = 0
@@ -132,7 +186,7 @@ def direct_entries(model, ngram):
             yield (key + last) % len(model.direct), key >> 49 | 1
 
 
-def word_log_probabilities(model, sentence, bos=True, eos=True):
+def word_log_probabilities(model, sentence, bos=True, eos=True, source="", alignment=""):
     """Each word's term from left to right, and then the boundary's, in float64."""
     tokens = [token for token in re.split("[ \t\r]", sentence) if token]
     if model.formula.backward:
@@ -144,12 +198,20 @@ def word_log_probabilities(model, sentence, bos=True, eos=True):
         opening = [1 if bos else 2] * (model.order - 1)
         columns.append(opening + [index.get(word, 0) for word in words] + [2] * eos)
     folded = [(model.folded_weights(f), model.folded_biases(f)) for f in range(len(columns))]
+    added = np.zeros((2, len(tokens) + 1))
+    if model.source:
+        added = source_terms(model, len(tokens), source, alignment)
+    if model.formula.backward:
+        added = [[*part[-2::-1], part[-1]] for part in added]
     terms = []
     for start in range(len(tokens) + eos):
         ngrams, places = [ids[start : start + model.order] for ids in columns], range(model.order)
         x = sum(W[ids, places].astype(float) for (W, _), ids in zip(folded, ngrams, strict=True))
         visible = sum(a[ids, places].sum() for (_, a), ids in zip(folded, ngrams, strict=True))
-        c = model.hidden_bias + x[:-1].sum(axis=0)
+        c, visible = (
+            model.hidden_bias + x[:-1].sum(axis=0) + added[0][start],
+            visible + added[1][start],
+        )
         entries = [(*model.direct[at], tag) for at, tag in direct_entries(model, ngrams[0])]
         direct = sum(int(weight) for owner, weight, tag in entries if owner == tag) / 2048
         terms.append(visible + (np.logaddexp(0, c + x[-1]) - np.logaddexp(0, c)).sum() + direct)

@@ -1,12 +1,19 @@
 """Open the scorer that a command's arguments name: a local model, or servers."""
 
+import logging
+import os
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from rbmlm.errors import InputError
+from rbmlm.text.streams import source_name
 from rbmlm_cli.arguments import Arguments, Parser, add_cache_dir, from_environment, seconds
 
 if TYPE_CHECKING:
     from rbmlm.api.scorer import Scorer
     from rbmlm_client import Client
+
+_logger = logging.getLogger("rbmlm")
 
 
 def add_connection(parser: Parser, timeout: float = 60) -> None:
@@ -41,13 +48,52 @@ def add_model_and_file(parser: Parser) -> None:
     add_connection(parser)
 
 
-def scorer_and_file(arguments: Arguments) -> tuple["Scorer", str]:
-    """Return what `add_model_and_file` asked for."""
+def model_and_file(arguments: Arguments) -> tuple[str | None, str]:
+    """Return the names that `add_model_and_file` was given."""
     if arguments.server is None:
-        return open_scorer(arguments, arguments.model, None), arguments.file or "-"
+        return arguments.model, arguments.file or "-"
     if arguments.file is not None:
         arguments.parser.error("give a MODEL or --server, not both")
-    return open_client(arguments, arguments.server), arguments.model or "-"
+    return None, arguments.model or "-"
+
+
+def scorer_and_file(arguments: Arguments) -> tuple["Scorer", str]:
+    """Return what `add_model_and_file` asked for."""
+    model, file = model_and_file(arguments)
+    if arguments.server is None:
+        return open_scorer(arguments, model, None), file
+    return open_client(arguments, arguments.server), file
+
+
+def add_source(parser: Parser) -> None:
+    """Add --source and --alignments, for files that run beside the text."""
+    parser.add_argument(
+        "--source",
+        metavar="FILE",
+        help="what each line translates, for a model trained with --source",
+    )
+    parser.add_argument(
+        "--alignments",
+        metavar="FILE",
+        help="each line's links, as `0-0 1-2` (default: the model aligns)",
+    )
+
+
+def check_source(arguments: Arguments, file: str, scorers: Iterable["Scorer"]) -> None:
+    """Refuse to start without a source that a model needs, and warn of one that none does."""
+    needed = any(scorer.info.source for scorer in scorers)
+    if needed and not arguments.source:
+        raise InputError(
+            f"{source_name(file)}, line 1: has no source, which the model needs; give the "
+            "sentences that were translated with --source FILE"
+        )
+    warn_of_unused_source(arguments, needed)
+
+
+def warn_of_unused_source(arguments: Arguments, needed: bool) -> None:
+    """Warn if --source was given for nothing."""
+    if arguments.source and not needed:
+        _logger.warning("--source has no effect: no model here was trained with one")
 
 
 def open_client(arguments: Arguments, address: str, **options: Any) -> "Client":
@@ -73,3 +119,20 @@ def open_scorer(arguments: Arguments, model: str | None, server: str | None) -> 
     from rbmlm.scoring.local_scorer import load
 
     return load(str(model), getattr(arguments, "cache_dir", None))
+
+
+def open_members(
+    arguments: Arguments, model: str | None, server: str | None
+) -> dict[str, "Scorer"]:
+    """Return an ensemble's members by name, or one model under the name "". Clients are pinned."""
+    if server is not None:
+        client = open_client(arguments, server)
+        clients = client.members() or {"": client}
+        for each in clients.values():
+            each.pin()
+        return dict(clients)
+    if model and os.path.isdir(model):
+        from rbmlm.scoring.local_scorer import load_ensemble
+
+        return dict(load_ensemble(model, getattr(arguments, "cache_dir", None)))
+    return {"": open_scorer(arguments, model, None)}

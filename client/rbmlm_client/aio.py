@@ -7,8 +7,9 @@ from typing import Any, Self
 import grpc
 
 from rbmlm.api.batches import split_lines
+from rbmlm.api.sources import Sources, given_sources
 from rbmlm.api.values import Guess, ModelInfo, Scores
-from rbmlm.text.lines import batch_lines
+from rbmlm.text.lines import batch_lines, check_lines, count_lines
 from rbmlm_client import messages
 from rbmlm_client.connection import Connection
 from rbmlm_client.failures import ServerError, broke_off, explain, lost_model
@@ -93,16 +94,53 @@ class AsyncClient:
         ]
         return Scores.join(map(messages.read_scores, await self._job("Score", requests)))
 
+    async def score_translations(
+        self,
+        lines: bytes,
+        sources: Sources,
+        *,
+        bos: bool = True,
+        eos: bool = True,
+        details: bool = False,
+    ) -> Scores:
+        """Like `score_lines`, with what each line translates."""
+        sources.check_count(count_lines(check_lines(lines)))
+        requests = messages.translation_requests(
+            await self.info(), self._spec, lines, sources, bos, eos, details
+        )
+        return Scores.join(map(messages.read_scores, await self._job("Score", requests)))
+
     async def score_batch(
-        self, sentences: Iterable[str], bos: bool = True, eos: bool = True
+        self,
+        sentences: Iterable[str],
+        bos: bool = True,
+        eos: bool = True,
+        *,
+        sources: Iterable[str] | None = None,
+        alignments: Iterable[str] | None = None,
     ) -> list[float]:
         """Return the scores of any number of sentences, in order."""
-        scores = await self.score_lines(b"".join(batch_lines(sentences)), bos=bos, eos=eos)
+        lines = b"".join(batch_lines(sentences))
+        if given := given_sources(sources, alignments):
+            scores = await self.score_translations(lines, given, bos=bos, eos=eos)
+        else:
+            scores = await self.score_lines(lines, bos=bos, eos=eos)
         return list(scores.totals.tolist())
 
-    async def score(self, sentence: str, bos: bool = True, eos: bool = True) -> float:
+    async def score(
+        self,
+        sentence: str,
+        bos: bool = True,
+        eos: bool = True,
+        *,
+        source: str | None = None,
+        alignment: str | None = None,
+    ) -> float:
         """Return the score of one sentence."""
-        return (await self.score_batch([sentence], bos, eos))[0]
+        sources, alignments = (None if each is None else [each] for each in (source, alignment))
+        return (
+            await self.score_batch([sentence], bos, eos, sources=sources, alignments=alignments)
+        )[0]
 
     async def predict(self, prefix: str, top: int = 10, *, bos: bool = True) -> list[Guess]:
         """Return the likeliest next words, with their exact probabilities."""

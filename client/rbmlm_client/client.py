@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from rbmlm.api.batches import BATCH_BYTES, split_lines
 from rbmlm.api.decoder import Decoder
 from rbmlm.api.scorer import Scorer
+from rbmlm.api.sources import Sources, given_sources
 from rbmlm.api.values import Guess, ModelInfo, Scores
 from rbmlm.arrays import Floats, Ints
 from rbmlm.errors import InputError
@@ -103,6 +104,14 @@ class Client(Scorer):
         self.connection = dataclasses.replace(self.connection, model_hash=self.info.hash)
         return self.connection.model_hash
 
+    def members(self) -> dict[str, "Client"]:
+        """Return a new client for each member of an ensemble, by name. A single model has none."""
+        reply = self._call("GetModelInfo", pb.GetModelInfoRequest(model=self._spec()))
+        options = dataclasses.asdict(self.connection) | {"model_hash": ""}
+        return {
+            name.rpartition(".")[2]: Client(**options | {"model": name}) for name in reply.members
+        }
+
     def vocabulary(self, factor: int = 0) -> list[str]:
         if factor < 0:
             raise InputError(f"no factor {factor}")
@@ -146,16 +155,45 @@ class Client(Scorer):
             )
         return Scores.join(scores for _, scores in self._score_each([lines], bos, eos, details))
 
+    def _score_translations(
+        self, lines: bytes, sources: Sources, bos: bool, eos: bool, details: bool
+    ) -> Scores:
+        info = self.info
+        requests = messages.translation_requests(
+            info, self._spec(info.hash), lines, sources, bos, eos, details
+        )
+        return self._score_requests(requests)
+
+    def _score_requests(self, requests: Sequence[pb.ScoreRequest]) -> Scores:
+        def score(request: pb.ScoreRequest) -> Scores:
+            return messages.read_scores(self._call("Score", request))
+
+        if len(requests) == 1:
+            return score(requests[0])
+        return Scores.join(map_in_flight(score, iter(requests), self.connection.in_flight))
+
     def score_batch(
-        self, sentences: Iterable[str], bos: bool = True, eos: bool = True
+        self,
+        sentences: Iterable[str],
+        bos: bool = True,
+        eos: bool = True,
+        *,
+        sources: Iterable[str] | None = None,
+        alignments: Iterable[str] | None = None,
     ) -> list[float]:
         sentences = sentences if isinstance(sentences, Sequence) else list(sentences)
+        given = given_sources(sources, alignments)
+        sources, alignments = (given.texts, given.alignments) if given else (None, None)
+        job = functools.partial(
+            super().score_batch, sentences, bos, eos, sources=sources, alignments=alignments
+        )
         try:
-            return super().score_batch(sentences, bos, eos)
+            return job()
         except ServerError as error:
             if self.connection.model_hash or not lost_model(error):
                 raise
-        return super().score_batch(sentences, bos, eos)  # all of it again, on the new model
+        self._info = None
+        return job()  # all of it again, on the new model
 
     def score_ids(
         self,
@@ -167,17 +205,11 @@ class Client(Scorer):
         details: bool = False,
     ) -> Scores:
         info = self.info
-
-        def score(batch: pb.WordIds) -> Scores:
-            request = messages.score_request(
-                self._spec(info.hash), bos, eos, details, word_ids=batch
-            )
-            return messages.read_scores(self._call("Score", request))
-
         batches = messages.id_batches(ids, lengths, len(info.vocabulary_sizes))
-        if len(batches) == 1:
-            return score(batches[0])
-        return Scores.join(map_in_flight(score, iter(batches), self.connection.in_flight))
+        request = functools.partial(
+            messages.score_request, self._spec(info.hash), bos, eos, details
+        )
+        return self._score_requests([request(word_ids=batch) for batch in batches])
 
     def score_ngrams(self, ngrams: Sequence[str]) -> list[float]:
         scores: list[float] = []

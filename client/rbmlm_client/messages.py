@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rbmlm.api.batches import check_lengths, split_ids
-from rbmlm.api.values import Guess, ModelInfo, Scores, as_whole_numbers
+from rbmlm.api.batches import check_lengths, split_ids, split_lines
+from rbmlm.api.sources import Sources
+from rbmlm.api.values import Guess, ModelInfo, Scores, SourceInfo, as_whole_numbers
 from rbmlm.formulas import FREE_ENERGY
 from rbmlm.text.lines import join_lines
 from rbmlm.text.settings import TextSettings
@@ -29,6 +30,37 @@ def score_request(
         want_ngrams=details,
         **batch,
     )
+
+
+def translation_requests(
+    info: ModelInfo,
+    spec: pb.ModelSpec,
+    lines: bytes,
+    sources: Sources,
+    bos: bool,
+    eos: bool,
+    details: bool,
+) -> list[pb.ScoreRequest]:
+    """Cut lines into batches, in each of which a source stands once."""
+    requests = []
+    for batch, part in sources.along(split_lines(lines)):
+        if part.alignments is not None:  # a server could not name the caller's file and line
+            part.check(batch, info)
+        texts, numbers = part.distinct()
+        given = join_lines(texts).split(b"\n")[:-1]  # names what is not text, as a local model does
+        requests.append(
+            score_request(
+                spec,
+                bos,
+                eos,
+                details,
+                lines=batch,
+                sources=given,
+                source_numbers=numbers.tolist(),
+                alignments=part.alignments,
+            )
+        )
+    return requests
 
 
 def id_batches(ids: ArrayLike, lengths: ArrayLike, factors: int) -> list[pb.WordIds]:
@@ -75,22 +107,31 @@ def read_guesses(reply: pb.PredictResponse, top: int) -> list[Guess]:
 
 def read_info(reply: pb.GetModelInfoResponse) -> ModelInfo:
     """Return a reply as the description that a local scorer has."""
-    text, details = reply.text, json.loads(reply.details_json)
+    source, details = reply.source, json.loads(reply.details_json)
     return ModelInfo(
         hash=reply.model_hash,
         format_version=reply.format_version,
         order=reply.order,
         hidden=reply.hidden,
         vocabulary_sizes=tuple(reply.vocabulary_sizes),
-        text=TextSettings(
-            lowercase=text.lowercase,
-            fold_digits=text.fold_digits,
-            unicode_form="NFKC" if text.unicode_form == "NFKC" else "NFC",
-            tokenize=text.tokenize or None,
-            factors=tuple(text.factors),
-        ),
+        text=_read_text(reply.text),
         sub_blocks=details["sub_blocks"],
         training=details["training"],
         formula=reply.formula or FREE_ENERGY.name,
         direct_order=reply.direct_order,
+        source=SourceInfo(
+            source.vocabulary_size, _read_text(source.text), source.lexicon_size, source.ahead
+        )
+        if reply.HasField("source")
+        else None,
+    )
+
+
+def _read_text(text: pb.TextSettings) -> TextSettings:
+    return TextSettings(
+        lowercase=text.lowercase,
+        fold_digits=text.fold_digits,
+        unicode_form="NFKC" if text.unicode_form == "NFKC" else "NFC",
+        tokenize=text.tokenize or None,
+        factors=tuple(text.factors),
     )

@@ -31,3 +31,19 @@ def aligned_zeros(*shape: int) -> Floats:
     spare = np.zeros(size + LANES, np.float32)
     skip = -spare.ctypes.data % ALIGNMENT // spare.itemsize
     return spare[skip : skip + size].reshape(shape)
+
+
+def nested(prefix: str, tensors: Tensors) -> Tensors:
+    """Return a part's arrays under the names that they have in the whole."""
+    return {prefix + name: tensor for name, tensor in tensors.items()}
+
+
+def unnested(prefix: str, tensors: Tensors) -> Tensors:
+    """Invert `nested`, and leave out all other arrays."""
+    return {name[len(prefix) :]: each for name, each in tensors.items() if name.startswith(prefix)}
+
+
+def run_starts(lengths: NDArray[np.integer[Any]]) -> Longs:
+    """Return where runs of these lengths start, if they lie end to end."""
+    starts: Longs = np.cumsum(lengths, dtype=np.int64) - lengths
+    return starts

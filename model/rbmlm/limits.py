@@ -5,6 +5,9 @@ MAX_ORDER = 8
 MAX_HIDDEN = 1024
 MAX_FACTORS = 8
 MAX_LINE_BYTES = 16 << 20
+MAX_SOURCE_WORDS = 10_000  # in one sentence that is scored against
+
+SOURCE_WINDOW = 5  # the source words that a model sees for each word
 
 UNK, BOS, EOS = 0, 1, 2
 RESERVED_WORDS = ("<unk>", "<s>", "</s>")

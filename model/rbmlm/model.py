@@ -12,6 +12,9 @@ from rbmlm.text.settings import TextSettings
 
 WORDS, CLASSES, ENDINGS, BEGINNINGS = "words", "classes", "endings", "beginnings"
 DIRECT_STEP = 1 / 2048
+LINK_STEP = 1 / 16
+NO_WORD = BOS  # in a lexicon, the partner of a word that is not aligned
+MAX_JUMP = 7
 
 
 def no_direct_weights() -> Shorts:
@@ -42,6 +45,29 @@ class SubBlock:
 
 
 @dataclass
+class Aligner:
+    """What training learned about which words translate which. `kernels.source` applies it."""
+
+    # [pairs, 3]: a source word, a target word, and how often they are linked, in steps of LINK_STEP
+    lexicon: Ints
+    # [2, 2 × MAX_JUMP + 1]: the chance that a link lies so far from the one before, through the
+    # source and through the target. With the chance that is left, it lies anywhere.
+    jumps: Floats
+
+
+@dataclass
+class Source:
+    """The part of a likelihood model that reads the sentence to be translated."""
+
+    # Its order is SOURCE_WINDOW, and its rows are added to those of each word's history.
+    window: "Model"
+    aligner: Aligner
+    # The window starts at the source word of the word before. Otherwise it is centred on the
+    # word's own, which tells the model more, and so also flatters a wrong translation.
+    ahead: bool = False
+
+
+@dataclass
 class Model:
     """An RBM language model. Plain text has one factor; `house|NN` has two."""
 
@@ -58,6 +84,7 @@ class Model:
     # the history that owns the entry, or 0; and its weight, in steps of DIRECT_STEP.
     direct: Shorts = field(default_factory=no_direct_weights)
     direct_order: int = 0
+    source: Source | None = None
 
     @property
     def hidden(self) -> int:

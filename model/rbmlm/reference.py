@@ -1,12 +1,13 @@
 """The scoring formulas in plain float64 numpy. Tests hold the kernels equal to them."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
 
 from rbmlm.arrays import Doubles, Ints
-from rbmlm.limits import BOS, EOS
-from rbmlm.model import DIRECT_STEP, Model
+from rbmlm.limits import BOS, EOS, SOURCE_WINDOW
+from rbmlm.model import DIRECT_STEP, MAX_JUMP, Model
 
 
 def windows(ids: Ints, order: int, bos: bool = True, eos: bool = True) -> Ints:
@@ -41,8 +42,13 @@ def direct_entries(words: Sequence[int], direct_order: int, size: int) -> list[t
     return entries
 
 
-def log_probability(model: Model, ngrams: Ints) -> Doubles:
+def log_probability(model: Model, ngrams: Ints, source_window: Ints | None = None) -> Doubles:
     """Return a likelihood model's log P(last word | the others) for n-grams [n, N, factors]."""
+    if model.source and source_window is not None:
+        window, cells = model.source.window, (source_window, np.arange(SOURCE_WINDOW))
+        bias = model.hidden_bias + window.folded_weights()[cells].sum(axis=0)
+        hidden = log_probability(dataclasses.replace(model, hidden_bias=bias), ngrams)
+        return hidden + float(window.folded_biases()[cells].sum())
     history = np.tile(model.hidden_bias.astype(np.float64), (len(ngrams), 1))
     for factor in range(len(model.vocabularies)):
         rows = model.folded_weights(factor)[ngrams[:, :-1, factor], np.arange(model.order - 1)]
@@ -57,3 +63,23 @@ def log_probability(model: Model, ngrams: Ints) -> Doubles:
     ]
     logs: Doubles = -free_energy(model, ngrams) - np.logaddexp(0, history).sum(axis=1) + direct
     return logs
+
+
+def link_chances(odds: Doubles, alone: Doubles, jumps: Doubles) -> Doubles:
+    """Return the chance of each link [words, partners], under one of an aligner's two models.
+
+    `odds` are the links', and `alone` each word's odds of having none.
+    """
+    partners = odds.shape[1]
+    places = np.arange(-1, partners + 1)  # the picks start before the first and end after the last
+    distances = places - places[:, None]
+    near = np.where(abs(distances) <= MAX_JUMP, jumps.take(distances + MAX_JUMP, mode="clip"), 0)
+    moves = near + (1 - jumps.sum()) / partners
+    linking = [moves * np.pad(row, 1) for row in odds]
+    steps = [each + stay * np.eye(len(places)) for each, stay in zip(linking, alone, strict=True)]
+    before, after = [np.eye(len(places))[0]], [moves[:, -1]]
+    for step, back in zip(steps, steps[::-1], strict=True):
+        before.append(before[-1] @ step)
+        after.insert(0, back @ after[0])
+    chances = [before[at] @ each * after[at + 1] for at, each in enumerate(linking)]
+    return np.asarray(np.array(chances)[:, 1:-1] / (before[0] @ after[0]))

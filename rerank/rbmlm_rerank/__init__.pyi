@@ -1,5 +1,6 @@
 from .adding import SentenceScorer as SentenceScorer
 from .adding import add_features as add_features
+from .adding import member_features as member_features
 from .formats import ListFormat as ListFormat
 from .metrics import Judge as Judge
 from .nbest import NBestList as NBestList

@@ -19,6 +19,7 @@ SUBWORDS = ("bpe", "sentencepiece")
 
 _SEGMENTATION = re.compile(rb"(?<![^ \t\n])\|\d+-\d+(?:,[^|\n]*)?\|(?![^ \t\n])")
 _FAIRSEQ_LINE = re.compile(rb"^[STHDP]-\d+\t", re.MULTILINE)
+_FAIRSEQ_SOURCE = re.compile(rb"^S-(\d+)(?:\t(.*)|\r?$)", re.MULTILINE)
 _KALDI_LINE = re.compile(rb"\s*(\S+)-(\d+)(?:[ \t\r]+(.*))?")
 _BPE_JOINT = re.compile(rb"@@(?:[ \t]+|$)", re.MULTILINE)
 _WORD_START = "▁".encode()
@@ -46,6 +47,7 @@ class Block(NamedTuple):
     rows: list[list[bytes]]  # each line's fields, which `|||` joins into the line again
     numbers: Sequence[int]  # their line numbers in the file
     features_at: int
+    sources: Sequence[tuple[bytes, bytes]] = ()  # the id and the words of fairseq's `S-` lines
 
     @property
     def entries(self) -> list[list[bytes]]:
@@ -69,12 +71,14 @@ def read_list(path: PathLike, form: ListFormat) -> Iterator[Block]:
         lines = block.split(b"\n")[:-1]
         numbers: Sequence[int] = range(read + 1, read + 1 + len(lines))
         read += len(lines)
+        sources = []
         if dialect == "kaldi":
             lines = [
                 _from_kaldi(line, costs, f"{name}, line {n}")
                 for n, line in zip(numbers, lines, strict=True)
             ]
         elif dialect in ("fairseq", "fairseq-detok"):
+            sources = _FAIRSEQ_SOURCE.findall(block)
             lines, numbers = _from_fairseq(
                 lines, numbers, b"H" if dialect == "fairseq" else b"D", name
             )
@@ -91,7 +95,7 @@ def read_list(path: PathLike, form: ListFormat) -> Iterator[Block]:
                             else ", fairseq's `H-id` lines, or Kaldi's `utt-rank text`"
                         )
                     )
-        yield Block(rows, numbers, features_at)
+        yield Block(rows, numbers, features_at, sources)
     if not features_at:
         raise InputError(f"{name}: the n-best list has no hypotheses")
 
@@ -176,8 +180,13 @@ class HypothesisReader:
             self._factor = 0 if all(b"|" in token.strip(b"|") for token in tokens) else -1
         if self._factor is not None and self._factor >= 0 and not keep_factors:
             text = re.sub(rb"(?<!\S)(?:[^|\s]*\|){%d}([^|\s]*)\S*" % self._factor, rb"\1", text)
-        if self._subwords == "bpe":
-            return _BPE_JOINT.sub(b"", text)
-        if self._subwords == "sentencepiece":
-            return text.replace(b" ", b"").replace(_WORD_START, b" ")
-        return text
+        return join_subwords(text, self._subwords)
+
+
+def join_subwords(text: bytes, subwords: str | None) -> bytes:
+    """Undo one of SUBWORDS, or none."""
+    if subwords == "bpe":
+        return _BPE_JOINT.sub(b"", text)
+    if subwords == "sentencepiece":
+        return text.replace(b" ", b"").replace(_WORD_START, b" ")
+    return text

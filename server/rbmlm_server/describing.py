@@ -1,6 +1,7 @@
 """The calls that give a model's description, words and rows."""
 
 import dataclasses
+import functools
 import json
 from collections.abc import Iterator
 
@@ -10,6 +11,7 @@ from rbmlm.arrays import Ints
 from rbmlm.errors import InputError
 from rbmlm.limits import EOS
 from rbmlm.storage.export import rows_version
+from rbmlm.tables.folded_model import FoldedModel
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_server.fields import checked_lines
 from rbmlm_server.work import Work
@@ -31,6 +33,8 @@ def info_reply(work: Work, _: object) -> pb.GetModelInfoResponse:
         details_json=json.dumps({"sub_blocks": info.sub_blocks, "training": info.training}),
         formula=info.formula,
         direct_order=info.direct_order,
+        source=pb.SourceInfo(**dataclasses.asdict(info.source)) if info.source else None,
+        members=work.members,
     )
 
 
@@ -50,44 +54,55 @@ def vocabulary_replies(
 
 
 def rows_replies(work: Work, request: pb.GetRowsRequest) -> Iterator[pb.GetRowsResponse]:
-    """Stream the header, the rows of all words or of those listed, and any direct weights."""
-    scorer, folded, info = work.scorer, work.scorer.folded, work.scorer.info
-    if max(request.rows_version, 1) < (needed := rows_version(folded.formula)):
+    """Stream the header, the rows of all words or of those listed, and what else the model has."""
+    scorer, folded = work.scorer, work.scorer.folded
+    reply = functools.partial(pb.GetRowsResponse, model_hash=scorer.info.hash)
+    if max(request.rows_version, 1) < (needed := rows_version(folded)):
         raise InputError(
             f"this likelihood model needs version {needed} of the rows, which is newer than the "
             "client reads; upgrade the client"
         )
-    listed = work.encode(checked_lines(b"", request.words), scorer.encode_lines).ids.reshape(
-        -1, folded.factors
-    )
+    listed = work.encode(checked_lines(b"", request.words), scorer.encode_lines).ids
+    header = _header(folded)
+    header.info.CopyFrom(info_reply(work, None))
+    yield reply(header=header)
+    for rows in _word_rows(folded, listed if request.words else None):
+        yield reply(rows=rows)
+    for rows in _word_rows(folded.source.window, None) if folded.source else ():
+        yield reply(source_rows=rows)
+    for start in range(0, len(folded.direct), _REPLY_BYTES // 4):
+        yield reply(direct=folded.direct[start : start + _REPLY_BYTES // 4].astype("<i2").tobytes())
 
-    def rows(factor: int, ids: Ints) -> pb.Rows:
-        weights, biases = folded.word_rows(factor, ids)
-        return pb.Rows(
-            factor=factor,
-            weights=weights.astype("<f4").tobytes(),
-            biases=biases.astype("<f8").tobytes(),
-        )
 
-    header = pb.RowsHeader(
-        info=info_reply(work, None),
+def _header(folded: FoldedModel) -> pb.RowsHeader:
+    means = [_rows(folded, factor, folded.mean_ids[[factor]]) for factor in range(folded.factors)]
+    return pb.RowsHeader(
         hidden_bias=folded.tables.bias.tolist(),
         in_logs=folded.tables.in_logs,
-        mean_words=[rows(factor, folded.mean_ids[[factor]]) for factor in range(folded.factors)],
+        mean_words=means,
         direct_size=len(folded.direct),
+        source=_header(folded.source.window) if folded.source else None,
     )
-    yield pb.GetRowsResponse(model_hash=info.hash, header=header)
-    step = _REPLY_BYTES // (info.order * (4 * info.hidden + 8) + 32)
+
+
+def _word_rows(folded: FoldedModel, listed: Ints | None) -> Iterator[pb.Rows]:
+    step = _REPLY_BYTES // (folded.order * (4 * len(folded.tables.bias) + 8) + 32)
     for factor in range(folded.factors):
-        words = scorer.vocabulary(factor)
+        words = folded.vocabulary(factor)
         ids = np.arange(len(words), dtype=np.int32)
-        if request.words:
-            ids = np.union1d(ids[: EOS + 1], listed[:, factor])
+        if listed is not None:
+            ids = np.union1d(ids[: EOS + 1], listed[factor :: folded.factors])
         for start in range(0, len(ids), step):
-            part = rows(factor, ids[start : start + step])
+            part = _rows(folded, factor, ids[start : start + step])
             part.ids.extend(ids[start : start + step].tolist())
             part.words.extend(words[number] for number in part.ids)
-            yield pb.GetRowsResponse(model_hash=info.hash, rows=part)
-    for start in range(0, len(folded.direct), _REPLY_BYTES // 4):
-        direct = folded.direct[start : start + _REPLY_BYTES // 4].astype("<i2").tobytes()
-        yield pb.GetRowsResponse(model_hash=info.hash, direct=direct)
+            yield part
+
+
+def _rows(folded: FoldedModel, factor: int, ids: Ints) -> pb.Rows:
+    weights, biases = folded.word_rows(factor, ids)
+    return pb.Rows(
+        factor=factor,
+        weights=weights.astype("<f4").tobytes(),
+        biases=biases.astype("<f8").tobytes(),
+    )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from rbmlm.api.sources import Sources, given_sources
 from rbmlm.errors import InputError, LimitError
 from rbmlm.limits import MAX_LINE_BYTES
 from rbmlm.scoring.local_scorer import LocalScorer
@@ -47,6 +48,21 @@ def checked_lines(lines: bytes, sentences: Sequence[str] = ()) -> bytes:
     if len(lines) > MAX_BATCH_ITEMS:
         check_batch_size(count_lines(lines) + (not lines.endswith(b"\n")), "sentences")
     return lines
+
+
+def checked_sources(request: pb.ScoreRequest, sentences: int) -> Sources | None:
+    """Return a source for each of a request's sentences, if it has any."""
+    sizes = len(request.sources), len(request.source_numbers), len(request.alignments)
+    check_batch_size(max(sizes), "sources")
+    texts, numbers = list(request.sources), request.source_numbers
+    if numbers:
+        if (last := max(numbers)) >= len(texts):
+            raise InputError(f"source_numbers holds {last}, but there are {len(texts)} sources")
+        texts = [texts[number] for number in numbers]
+    sources = given_sources(texts or None, list(request.alignments) or None)
+    if sources:
+        sources.check_count(sentences)
+    return sources
 
 
 def checked_ids(scorer: LocalScorer, packed: pb.WordIds, text: bytes) -> Encoded:

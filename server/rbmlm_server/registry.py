@@ -4,13 +4,14 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from rbmlm.errors import RbmlmError
+from rbmlm.errors import InputError, RbmlmError
 from rbmlm.files import PathLike
 from rbmlm.scoring.local_scorer import LocalScorer, load
 from rbmlm.scoring.warm_up import warm_up
+from rbmlm.storage.ensemble_folder import member_paths
 
 _logger = logging.getLogger("rbmlm")
 
@@ -41,6 +42,24 @@ def _stamp(path: PathLike) -> object:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
+def _member_files(
+    models: Mapping[str, PathLike],
+) -> tuple[dict[str, PathLike], dict[str, list[str]]]:
+    """Return each model's file, a member's under NAME.MEMBER; and each ensemble's members."""
+    files: dict[str, PathLike] = {}
+    members = {}
+    for name, path in models.items():
+        if not os.path.isdir(path):
+            files[name] = path
+            continue
+        own = {f"{name}.{member}": file for member, file in member_paths(path).items()}
+        if taken := own.keys() & models.keys():
+            raise InputError(f"two models are named {min(taken)}; write NAME=FILE")
+        files |= own
+        members[name] = list(own)
+    return files, members
+
+
 class Registry:
     """The first model is the default. A thread looks for changed files every `poll` seconds."""
 
@@ -48,8 +67,9 @@ class Registry:
         self, models: Mapping[str, PathLike], cache_dir: PathLike | None, grace: float, poll: float
     ) -> None:
         self._cache_dir, self._grace, self._poll = cache_dir, grace, poll
+        files, self._members = _member_files(models)
         self._entries = {
-            name: _Entry(path, _stamp(path), self._load(path)) for name, path in models.items()
+            name: _Entry(path, _stamp(path), self._load(path)) for name, path in files.items()
         }
         self._default = next(iter(models))
         self._wake = threading.Event()
@@ -63,7 +83,7 @@ class Registry:
 
     def find(self, name: str, model_hash: str) -> tuple[str, LocalScorer]:
         """Return the model that a request asks for, and its name."""
-        name = name or self._default
+        name = next(iter(self.members(name)), name or self._default)
         if (entry := self._entries.get(name)) is None:
             raise UnknownNameError(
                 f"no model is named {name[:100]!r}; this server has {', '.join(self._entries)}"
@@ -77,6 +97,10 @@ class Registry:
         raise UnknownHashError(
             f"the model's hash is {current.info.hash}, not the pinned {model_hash[:64]!r}"
         )
+
+    def members(self, name: str) -> Sequence[str]:
+        """Return the names of an ensemble's members, or none if the name is not an ensemble's."""
+        return self._members.get(name or self._default, ())
 
     def describe(self) -> Iterator[tuple[str, str, int]]:
         """Yield each model's name, hash and number of failed reloads."""

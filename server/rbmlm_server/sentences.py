@@ -13,6 +13,7 @@ from rbmlm_server.fields import (
     check_reply_size,
     checked_ids,
     checked_lines,
+    checked_sources,
     unpack,
 )
 from rbmlm_server.work import Work
@@ -28,6 +29,7 @@ def score_reply(work: Work, request: pb.ScoreRequest) -> pb.ScoreResponse:
     else:
         encoded = work.encode(lines, scorer.encode_lines)
     bos, eos, details = not request.omit_bos, not request.omit_eos, request.want_ngrams
+    sources = checked_sources(request, len(encoded.lengths)) if scorer.info.source else None
     edge = scorer.folded.order - 1
     if details:
         check_reply_size(
@@ -36,7 +38,9 @@ def score_reply(work: Work, request: pb.ScoreRequest) -> pb.ScoreResponse:
     reply = pb.ScoreResponse(model_hash=scorer.info.hash)
     for scores in work.map(
         encoded,
-        lambda part, _: scorer.score_encoded(part, bos, eos, details),
+        lambda part, places: scorer.score_encoded(
+            part, bos, eos, details, sources and sources.part(places)
+        ),
         scorer.folded.formula.extra_windows(scorer.order, bos, eos),
     ):
         reply.scores.extend(scores.totals.tolist())

@@ -49,7 +49,8 @@ _OPTIONS = [
 class Server:
     """Serves from when it is made until `stop`. The arguments are those of `rbmlm serve`.
 
-    `models` is one file, named after its stem, or names with their files; the first is the default.
+    `models` is one file or ensemble's folder, named after its stem, or names with their paths. The
+    first is the default.
     """
 
     def __init__(

@@ -83,7 +83,10 @@ class ScoringService:
                         request = parse(content)
                         spec = request.batch.model if nested else request.model
                         work = Work(
-                            *self.models.find(spec.name, spec.hash), self.cores, context.is_active
+                            *self.models.find(spec.name, spec.hash),
+                            self.cores,
+                            context.is_active,
+                            members=self.models.members(spec.name),
                         )
                         for reply in answer(work, request) if many else [answer(work, request)]:
                             yield reply.SerializeToString()

@@ -1,6 +1,6 @@
 """One request's work. A large one runs in slices on shared threads, and stops if abandoned."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
@@ -51,6 +51,7 @@ class Work:
     ngrams: int = 0
     words: int = 0
     unknown_words: int = 0
+    members: Sequence[str] = ()  # if the request named an ensemble
 
     def encode(self, lines: bytes, encoder: Callable[[bytes], Encoded]) -> Encoded:
         """Apply an encoder to text."""

@@ -7,12 +7,19 @@ import pytest
 
 import rbmlm
 from rbmlm_rerank import FeatureWeights
-from rbmlm_training import train
+from rbmlm_training import train, train_ensemble
 from support import ROOT, ngram_scores, word_log_probabilities
 
 STORED = ROOT / "tests" / "stored"
 SENTENCE, SCORE = "a|D man|X zebra|X", pytest.approx(-14.124765, abs=1e-4)
 LOG_PROBABILITY = pytest.approx(-27.064230, abs=1e-4)
+TRANSLATED = {"source": "A NAM", "alignment": "0-0 1-1"}
+MEMBERS = {
+    "default": -6.875441,
+    "forward": -19.765192,
+    "backward": -23.414056,
+    "source": -27.857789,
+}
 
 
 @pytest.mark.quick
@@ -37,10 +44,39 @@ def test_model_version_2():
 
 def test_checkpoint_version_2(tmp_path):
     shutil.copy(STORED / "checkpoint-v2", tmp_path / "m.checkpoint")
-    train(STORED / "corpus.txt", tmp_path / "m", resume=True, threads=1)
+    # The run that wrote model-v2 took the rate at a task's start, here twice that at its middle.
+    train(STORED / "corpus.txt", tmp_path / "m", resume=True, threads=1, learning_rate=0.4)
     assert rbmlm.load(tmp_path / "m").score(SENTENCE) == pytest.approx(
         LOG_PROBABILITY.expected, abs=0.01
     )
+
+
+def member_scores(folder):
+    members = rbmlm.load_ensemble(folder).items()
+    return {name: each.score(SENTENCE, **TRANSLATED) for name, each in members}
+
+
+def test_model_and_rows_version_3(cpp_query):
+    expected = pytest.approx(MEMBERS["source"], abs=1e-4)
+    assert rbmlm.load(STORED / "model-v3").score(SENTENCE, **TRANSLATED) == expected
+    model = rbmlm.read_model(STORED / "model-v3")
+    assert word_log_probabilities(model, SENTENCE, **TRANSLATED).sum() == expected
+    line = "{source}\t{0}\t{alignment}".format(SENTENCE, **TRANSLATED)
+    output = subprocess.check_output([cpp_query, f"path={STORED}/rows-v3"], input=line, text=True)
+    assert float(output) == expected
+
+
+def test_ensemble_version_1():
+    assert member_scores(STORED / "ensemble-v1") == pytest.approx(MEMBERS, abs=1e-4)
+
+
+def test_checkpoint_version_3_in_an_ensembles_run(tmp_path):
+    (tmp_path / "unfinished").mkdir()
+    shutil.copy(STORED / "ensemble-run-v1", tmp_path / "unfinished/run.json")
+    shutil.copy(STORED / "checkpoint-v3", tmp_path / "unfinished/source.rbm.checkpoint")
+    source = STORED / "source.txt"
+    train_ensemble(STORED / "corpus.txt", tmp_path, source=source, resume=True, threads=1)
+    assert member_scores(tmp_path) == pytest.approx(MEMBERS, abs=0.01)
 
 
 def test_weights_version_1():

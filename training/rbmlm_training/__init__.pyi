@@ -1,3 +1,4 @@
+from .ensemble import train_ensemble as train_ensemble
 from .evaluation import Evaluation as Evaluation
 from .evaluation import evaluate as evaluate
 from .options import TrainingOptions as TrainingOptions

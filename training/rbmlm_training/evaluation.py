@@ -2,21 +2,24 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
-from rbmlm.analysis.next_words import log_sums, next_word_scores
+from rbmlm.analysis.next_words import log_sums, next_word_scores, next_word_windows
+from rbmlm.api.source_files import read_with_sources
+from rbmlm.api.sources import Sources
 from rbmlm.arrays import Doubles, Ints
 from rbmlm.cores import usable_cores
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 from rbmlm.limits import EOS, UNK
 from rbmlm.model import Model
-from rbmlm.tables.folded_model import FoldedModel
+from rbmlm.tables.folded_model import Encoded, FoldedModel
+from rbmlm.tables.translations import read_translations
 from rbmlm.text.reader import read_blocks
 from rbmlm.text.streams import source_name
 from rbmlm_training.data.vocabulary import Lexicon
@@ -37,8 +40,8 @@ class Evaluation:
     next word, so log Z is 0 where they sum to 1. `perplexity` is after dividing by Z.
     """
 
-    cloze_accuracy: float
-    pseudo_perplexity: float
+    cloze_accuracy: float | None  # these two are None for a model that reads the source
+    pseudo_perplexity: float | None
     oov_rate: float
     words: int
     skipped_words: int
@@ -55,39 +58,49 @@ def evaluate(
     encoding: str = "utf-8",
     threads: int | None = None,
     cloze_words: int | None = None,
+    source: PathLike | None = None,
+    alignments: PathLike | None = None,
 ) -> Evaluation:
     """Evaluate on a text file. Unknown words are skipped, but a literal `<unk>` is guessed.
 
     Only the first `cloze_words` known words are guessed from both sides: by default all, or 1,000
-    under a likelihood model.
+    under a likelihood model. A model that reads the `source` guesses none.
     """
     folded = FoldedModel.from_model(_with_unk_as_one_event(model))
     likelihood = model.formula.is_probability
     to_guess = cloze_words or (_LIKELIHOOD_CLOZE_WORDS if likelihood else math.inf)
+    blocks: Iterable[tuple[bytes, Sources | None]]
+    if source:
+        blocks, to_guess = read_with_sources(path, source, alignments, encoding), 0
+        folded.source_side()
+    else:
+        blocks = ((block, None) for block in read_blocks(path, encoding))
+        folded.check_needs_no_source()
     words = skipped = guessed = right = 0
     surprise, sums = 0.0, np.zeros(4)
     with ThreadPoolExecutor(threads or usable_cores()) as pool:
-        for block in read_blocks(path, encoding):
-            ids, lengths, _ = folded.encode(model.text.normalize(block), missing=_MISSING)
+        for block, sources in blocks:
+            ids, lengths, _ = encoded = folded.encode(model.text.normalize(block), missing=_MISSING)
             sentences = np.split(ids.reshape(-1, folded.factors), np.cumsum(lengths)[:-1])
             words += int(lengths.sum())
             skipped += int(np.count_nonzero(ids[:: folded.factors] == _MISSING))
-            places = _known(
-                folded, folded.windows_from(sentences, 2 * folded.order - 1, ends=False)
-            )
-            places = places[: int(min(len(places), to_guess - guessed))]
-            guessed += len(places)
-            for hits, loss in _in_tasks(pool, _guess, folded, places):
-                right, surprise = right + hits, surprise + loss
+            if guessed < to_guess:
+                places = _known(
+                    folded, folded.windows_from(sentences, 2 * folded.order - 1, ends=False)
+                )
+                places = places[: int(min(len(places), to_guess - guessed))]
+                guessed += len(places)
+                for hits, loss in _in_tasks(pool, _guess, folded, places):
+                    right, surprise = right + hits, surprise + loss
             if likelihood:
-                windows = _known(folded, folded.windows_from(sentences, folded.order, ends=True))
+                beside = _source_windows(folded, model, encoded, sources)
+                windows = _known(folded, next_word_windows(folded, sentences, beside))
                 sums += sum(_in_tasks(pool, _predict, folded, windows))
     if words == skipped:
         cause = "none of its words is in the model's vocabulary" if words else "it is empty"
         raise InputError(f"{source_name(path)}: nothing to evaluate: {cause}")
-    result = Evaluation(
-        right / guessed, _exp(surprise / guessed), skipped / words, words, skipped, guessed
-    )
+    accuracy, pseudo = (right / guessed, _exp(surprise / guessed)) if guessed else (None, None)
+    result = Evaluation(accuracy, pseudo, skipped / words, words, skipped, guessed)
     if not likelihood:
         return result
     _, log_probability, mean, square = (sums / sums[0]).tolist()
@@ -114,6 +127,17 @@ def _with_unk_as_one_event(model: Model) -> Model:
         shared = 1 + np.flatnonzero(units[1:] == UNK)
         offsets[0][shared] = model.offsets[0][shared] - model.offsets[0][units.argmax()]
     return dataclasses.replace(model, offsets=offsets)
+
+
+def _source_windows(
+    folded: FoldedModel, model: Model, encoded: Encoded, sources: Sources | None
+) -> Ints | None:
+    if not (sources and model.source):
+        return None
+    encoded = encoded._replace(ids=np.maximum(encoded.ids, UNK))
+    return read_translations(folded, model.source.window.text, encoded, sources).windows(
+        model.source.ahead
+    )
 
 
 def _known(folded: FoldedModel, windows: Ints) -> Ints:

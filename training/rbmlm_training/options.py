@@ -61,6 +61,18 @@ class TrainingOptions:
         "likelihood: their table has 2^N entries (default: about one for each word)",
         (4, 29),
     )
+    source_window: str = _option(
+        "auto",
+        str,
+        "with --source: see the words around each word's own, or those ahead of the last one's",
+        ("auto", "aligned", "ahead"),
+    )
+    source_dropout: float = _option(
+        0.2,
+        float,
+        "with --source: the chance that a source word goes without its own row",
+        (0, 0.9),
+    )
     share_negatives: int = _option(
         4, int, "sentence: neighbouring words that share one draw of replacements", (1, 32)
     )

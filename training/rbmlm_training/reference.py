@@ -60,16 +60,24 @@ def sentence_loss(
 
 
 def likelihood_loss(
-    model: Model, token_words: Ints, tokens: list[int], noise: Ints, log_q: Floats
+    model: Model,
+    token_words: Ints,
+    tokens: list[int],
+    noise: Ints,
+    log_q: Floats,
+    source_windows: Ints | None = None,
 ) -> float:
     """Return one sentence's noise-contrastive loss, given the noise tokens that it shares."""
     ngrams = reference.windows(token_words[tokens], model.order)[: len(tokens) + 1]
     loss = 0.0
-    for ngram, token in zip(ngrams, [*tokens, EOS], strict=True):
+    for at, (ngram, token) in enumerate(zip(ngrams, [*tokens, EOS], strict=True)):
+        seen = None if source_windows is None else source_windows[at]
         candidates = np.array([token, *noise])
         rivals = np.repeat(ngram[None], len(candidates), axis=0)
         rivals[:, -1] = token_words[candidates]
-        odds = reference.log_probability(model, rivals) - log_q[candidates] - np.log(len(noise))
+        odds = (
+            reference.log_probability(model, rivals, seen) - log_q[candidates] - np.log(len(noise))
+        )
         loss += np.logaddexp(0, -odds[0]) + np.logaddexp(0, odds[1:]).sum()
     return float(loss)
 

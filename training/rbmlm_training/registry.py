@@ -4,6 +4,7 @@ import pkgutil
 from typing import Any
 
 DEFAULT_OBJECTIVE = "sentence"
+SOURCE_OBJECTIVE = "likelihood"  # the one that can read a source
 OBJECTIVES = {
     "cd": "rbmlm_training.objectives.contrastive:ContrastiveDivergence",
     "likelihood": "rbmlm_training.objectives.likelihood:Likelihood",
@@ -15,3 +16,9 @@ OBJECTIVES = {
 def objective_class(name: str) -> Any:
     """Return a subclass of `objectives.base.Objective`."""
     return pkgutil.resolve_name(OBJECTIVES[name])
+
+
+def foreign_options(name: str) -> set[str]:
+    """Return the options that only other objectives read."""
+    every = {option for each in OBJECTIVES for option in objective_class(each).own_options}
+    return every - set(objective_class(name).own_options)

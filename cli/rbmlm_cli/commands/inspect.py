@@ -3,10 +3,12 @@
 import contextlib
 import dataclasses
 import json
+import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from rbmlm.files import check_output
+from rbmlm.storage.ensemble_folder import member_paths
 from rbmlm_cli.arguments import (
     Arguments,
     Commands,
@@ -15,7 +17,7 @@ from rbmlm_cli.arguments import (
     add_threads,
     whole_number,
 )
-from rbmlm_cli.scorers import add_connection, open_scorer
+from rbmlm_cli.scorers import add_connection, add_source, open_members
 
 if TYPE_CHECKING:
     from rbmlm.api.values import ModelInfo
@@ -43,6 +45,7 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "eval", evaluate)
     parser.add_argument("model", metavar="MODEL")
     parser.add_argument("file", nargs="?", default="-", metavar="FILE")
+    add_source(parser)
     parser.add_argument("--json", action="store_true", help="write one JSON object")
     parser.add_argument(
         "--cloze-words",
@@ -61,19 +64,26 @@ def info(arguments: Arguments) -> None:
 
     if (arguments.model is None) == (arguments.server is None):
         arguments.parser.error("give either a MODEL or --server HOST:PORT")
-    model = (
-        read_info(arguments.model)
-        if arguments.model
-        else open_scorer(arguments, None, arguments.server).info
-    )
-    if arguments.json:
-        print(json.dumps(dataclasses.asdict(model), ensure_ascii=False))
+    if arguments.server:
+        members = {
+            name: each.info
+            for name, each in open_members(arguments, None, arguments.server).items()
+        }
+    elif os.path.isdir(arguments.model):
+        members = {name: read_info(path) for name, path in member_paths(arguments.model).items()}
     else:
-        for name, value in _summary(model):
-            print(f"{name:<16}{value}")
+        members = {"": read_info(arguments.model)}
+    if arguments.json:
+        records = {name: dataclasses.asdict(model) for name, model in members.items()}
+        print(json.dumps(records.get("", records), ensure_ascii=False))
+        return
+    summaries = (_summary(name, model) for name, model in members.items())
+    print("\n\n".join("\n".join(f"{key:<16}{value}" for key, value in each) for each in summaries))
 
 
-def _summary(model: "ModelInfo") -> Iterator[tuple[str, object]]:
+def _summary(member: str, model: "ModelInfo") -> Iterator[tuple[str, object]]:
+    if member:
+        yield "member", member
     yield "hash", model.hash
     yield "format version", model.format_version
     yield "formula", model.formula + (" likelihood" if model.is_probability else "")
@@ -90,6 +100,10 @@ def _summary(model: "ModelInfo") -> Iterator[tuple[str, object]]:
         yield "sub-block", f"{block['role']}{factor}: {block['units']:,} units{size}"
     if model.direct_order:
         yield "direct weights", f"for runs of 2 to {model.direct_order} words"
+    if source := model.source:
+        yield "source words", f"{source.vocabulary_size:,}"
+        yield "lexicon", f"{source.lexicon_size:,} pairs"
+        yield "source window", "ahead" if source.ahead else "aligned"
     text = dataclasses.asdict(model.text)
     yield (
         "text",
@@ -135,6 +149,8 @@ def evaluate(arguments: Arguments) -> None:
     import rbmlm
     import rbmlm_training
 
+    if arguments.alignments and not arguments.source:
+        arguments.parser.error("--alignments goes with --source")
     model = rbmlm.read_model(arguments.model)
     result = rbmlm_training.evaluate(
         model,
@@ -142,6 +158,8 @@ def evaluate(arguments: Arguments) -> None:
         encoding=arguments.encoding,
         threads=arguments.threads,
         cloze_words=arguments.cloze_words,
+        source=arguments.source,
+        alignments=arguments.alignments,
     )
     figures = {
         name: value for name, value in dataclasses.asdict(result).items() if value is not None

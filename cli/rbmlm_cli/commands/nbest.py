@@ -2,11 +2,13 @@
 
 import argparse
 import logging
+import os
 import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from rbmlm.files import atomic_write, check_output
+from rbmlm.storage.ensemble_folder import member_paths
 from rbmlm_cli.arguments import (
     Arguments,
     Commands,
@@ -17,10 +19,11 @@ from rbmlm_cli.arguments import (
     add_threads,
     whole_number,
 )
-from rbmlm_cli.scorers import add_connection, open_scorer
+from rbmlm_cli.scorers import add_connection, open_members, warn_of_unused_source
 from rbmlm_rerank.formats import DIALECTS, SUBWORDS, ListFormat
 
 if TYPE_CHECKING:
+    from rbmlm.api.scorer import Scorer
     from rbmlm_rerank import Judge, NBestList
 
 _logger = logging.getLogger("rbmlm")
@@ -47,7 +50,7 @@ def register(commands: Commands) -> None:
         action="append",
         type=lambda path: (path, None),
         metavar="MODEL",
-        help="may be repeated",
+        help="a file, or an ensemble's folder; may be repeated",
     )
     parser.add_argument(
         "--server",
@@ -58,8 +61,22 @@ def register(commands: Commands) -> None:
         help="may be repeated",
     )
     parser.add_argument(
-        "--name", action="append", help="one for each model (default: RBMLM0, RBMLM1, ...)"
+        "--name",
+        action="append",
+        help="one for each model (default: RBMLM0, RBMLM1, ...); "
+        "an ensemble's become RBMLMForward0 and so on",
     )
+    parser.add_argument(
+        "--source",
+        metavar="FILE",
+        help="what was translated, one line for each id (default: fairseq's S- lines)",
+    )
+    parser.add_argument(
+        "--list-alignments",
+        action="store_true",
+        help="take the list's word alignments (default: the model aligns)",
+    )
+    _add_sentences(parser)
     parser.add_argument(
         "--count-unknown", action="store_true", help="add each model's count of unknown words too"
     )
@@ -151,13 +168,17 @@ def _add_references(parser: Parser, *, required: bool) -> None:
         help="sacrebleu's tokeniser for BLEU (default: none)",
     )
     parser.add_argument("--lowercase", action="store_true", help="ignore case in the metric")
+    _add_sentences(parser)
+    parser.add_argument("--seed", type=whole_number(0), default=1, metavar="S")
+
+
+def _add_sentences(parser: Parser) -> None:
     parser.add_argument(
         "--sentences",
         type=whole_number(1),
         metavar="N",
         help="how many there are, if the last ids may be missing",
     )
-    parser.add_argument("--seed", type=whole_number(0), default=1, metavar="S")
 
 
 def _form(arguments: Arguments) -> ListFormat:
@@ -199,7 +220,7 @@ def _write(arguments: Arguments, blocks: Iterable[bytes]) -> None:
 
 def add(arguments: Arguments) -> None:
     """Write the list with a score from each model added to its features."""
-    from rbmlm_rerank import add_features
+    from rbmlm_rerank import add_features, member_features
 
     if not arguments.scorers:
         arguments.parser.error("give --model MODEL or --server HOST:PORT")
@@ -207,15 +228,31 @@ def add(arguments: Arguments) -> None:
     if not len(set(names)) == len(names) == len(arguments.scorers):
         arguments.parser.error("give one --name for each model, and none twice")
     if arguments.output:
-        check_output(arguments.output, [model for model, _ in arguments.scorers])
-    scorers = {
-        name: open_scorer(arguments, *source)
-        for name, source in zip(names, arguments.scorers, strict=True)
-    }
+        models = [model for model, _ in arguments.scorers if model]
+        members = [
+            path
+            for model in models
+            if os.path.isdir(model)
+            for path in member_paths(model).values()
+        ]
+        check_output(arguments.output, [arguments.source, *models, *members])
+    scorers: dict[str, Scorer] = {}
+    for name, place in zip(names, arguments.scorers, strict=True):
+        features = member_features(open_members(arguments, *place), name)
+        if taken := features.keys() & scorers.keys():
+            arguments.parser.error(f"two features would be named {min(taken)}; use --name")
+        scorers |= features
+    warn_of_unused_source(arguments, any(scorer.info.source for scorer in scorers.values()))
     _write(
         arguments,
         add_features(
-            arguments.nbest, scorers, count_unknown=arguments.count_unknown, form=_form(arguments)
+            arguments.nbest,
+            scorers,
+            count_unknown=arguments.count_unknown,
+            form=_form(arguments),
+            source=arguments.source,
+            list_alignments=arguments.list_alignments,
+            sentences=arguments.sentences,
         ),
     )
 

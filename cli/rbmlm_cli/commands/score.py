@@ -1,5 +1,7 @@
 """`rbmlm score`."""
 
+import functools
+import itertools
 import json
 import math
 import sys
@@ -15,9 +17,16 @@ from rbmlm_cli.arguments import (
     add_command,
     add_encoding,
 )
-from rbmlm_cli.scorers import add_model_and_file, scorer_and_file
+from rbmlm_cli.scorers import (
+    add_model_and_file,
+    add_source,
+    check_source,
+    model_and_file,
+    open_members,
+)
 
 if TYPE_CHECKING:
+    from rbmlm.api.scorer import Scorer
     from rbmlm.api.values import ModelInfo, Scores
 
 
@@ -25,6 +34,7 @@ def register(commands: Commands) -> None:
     """Add the subcommand."""
     parser = add_command(commands, "score", score)
     add_model_and_file(parser)
+    add_source(parser)
     parser.add_argument(
         "--words",
         action="store_true",
@@ -41,32 +51,71 @@ def register(commands: Commands) -> None:
 
 def score(arguments: Arguments) -> None:
     """Print a score for each line: higher is better. A likelihood model's is a log probability."""
-    scorer, file = scorer_and_file(arguments)
-    blocks = read_blocks(file, arguments.encoding)
-    bos, eos = not arguments.no_bos, not arguments.no_eos
-    for lines, scores in scorer.score_blocks(blocks, bos=bos, eos=eos, details=arguments.words):
-        totals = scores.totals
-        if arguments.free_energy:
-            scores = scores._replace(totals=-scores.totals, ngram_scores=-scores.ngram_scores)
+    if arguments.alignments and not arguments.source:
+        arguments.parser.error("--alignments goes with --source")
+    model, file = model_and_file(arguments)
+    members = open_members(arguments, model, arguments.server)
+    if arguments.words and not arguments.json and "" not in members:
+        arguments.parser.error("for an ensemble, --words needs --json")
+    check_source(arguments, file, members.values())
+    for lines, each in _scored_blocks(arguments, file, list(members.values())):
         if arguments.words or arguments.json:
-            name = "free_energy" if arguments.free_energy else "score"
-            records = _records(scores, name)
-            if scorer.info.is_probability:
-                terms = scores.word_counts + FORMULAS[scorer.info.formula].extra_windows(
-                    scorer.order, bos, eos
-                )
-                records = map(_with_perplexity, records, totals.tolist(), terms.tolist())
-            if arguments.words:
-                records = _with_words(records, lines, scores, scorer.info, bos, eos)
-            output = (
-                json.dumps(record, ensure_ascii=False) if arguments.json else _plain(record, name)
-                for record in records
-            )
-            sys.stdout.write("".join(f"{line}\n" for line in output))
+            infos = (member.info for member in members.values())
+            columns = map(functools.partial(_described, arguments, lines), each, infos)
+            rows = (dict(zip(members, row, strict=True)) for row in zip(*columns, strict=True))
+            sys.stdout.write("".join(_line(arguments, row.get("", row)) for row in rows))
         else:
-            sys.stdout.write("%.6f\n" * len(scores.totals) % tuple(scores.totals.tolist()))
+            totals = [-scores.totals if arguments.free_energy else scores.totals for scores in each]
+            numbers = itertools.chain.from_iterable(
+                zip(*(column.tolist() for column in totals), strict=True)
+            )
+            sys.stdout.write(
+                ("\t".join(["%.6f"] * len(each)) + "\n") * len(totals[0]) % tuple(numbers)
+            )
         sys.stdout.flush()
-    scorer.check_text()
+    for member in members.values():
+        member.check_text()
+
+
+def _scored_blocks(
+    arguments: Arguments, file: str, scorers: list["Scorer"]
+) -> Iterator[tuple[bytes, list["Scores"]]]:
+    """Yield runs of lines, with each scorer's scores."""
+    from rbmlm.api.source_files import read_with_sources
+
+    flags = {"bos": not arguments.no_bos, "eos": not arguments.no_eos, "details": arguments.words}
+    if arguments.source:
+        for lines, sources in read_with_sources(
+            file, arguments.source, arguments.alignments, arguments.encoding
+        ):
+            yield lines, [scorer.score_translations(lines, sources, **flags) for scorer in scorers]
+        return
+    for lines, first in scorers[0].score_blocks(read_blocks(file, arguments.encoding), **flags):
+        yield lines, [first, *(scorer.score_lines(lines, **flags) for scorer in scorers[1:])]
+
+
+def _described(
+    arguments: Arguments, lines: bytes, scores: "Scores", info: "ModelInfo"
+) -> Iterator[dict[str, Any]]:
+    """Return one model's record of each line."""
+    bos, eos, totals = not arguments.no_bos, not arguments.no_eos, scores.totals
+    if arguments.free_energy:
+        scores = scores._replace(totals=-scores.totals, ngram_scores=-scores.ngram_scores)
+    records = _records(scores, _score_name(arguments))
+    if info.is_probability:
+        terms = scores.word_counts + FORMULAS[info.formula].extra_windows(info.order, bos, eos)
+        records = map(_with_perplexity, records, totals.tolist(), terms.tolist())
+    return _with_words(records, lines, scores, info, bos, eos) if arguments.words else records
+
+
+def _score_name(arguments: Arguments) -> str:
+    return "free_energy" if arguments.free_energy else "score"
+
+
+def _line(arguments: Arguments, record: dict[str, Any]) -> str:
+    if arguments.json:
+        return json.dumps(record, ensure_ascii=False) + "\n"
+    return _plain(record, _score_name(arguments)) + "\n"
 
 
 def _records(scores: "Scores", name: str) -> Iterator[dict[str, Any]]:

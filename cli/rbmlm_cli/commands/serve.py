@@ -54,7 +54,7 @@ def register(commands: Commands) -> None:
         nargs="*",
         default=[],
         metavar="MODEL",
-        help="a file, or NAME=FILE; the first is the default model",
+        help="a file or an ensemble's folder, or NAME=PATH; the first is the default model",
     )
     add(
         "--listen",

@@ -4,9 +4,11 @@ import argparse
 import dataclasses
 import logging
 import sys
+from pathlib import Path
 from typing import Any
 
 from rbmlm.files import check_output
+from rbmlm.storage.ensemble_folder import UNFINISHED
 from rbmlm_cli.arguments import (
     Arguments,
     Commands,
@@ -27,6 +29,22 @@ from rbmlm_training.options import (
 )
 
 _logger = logging.getLogger("rbmlm")
+
+# Flags that `train` and `train_ensemble` take under the same name.
+_PASSED_ON = (
+    *(
+        "valid",
+        "corpus_weights",
+        "vocab",
+        "resume",
+        "threads",
+        "encoding",
+        "work_dir",
+        "log",
+        "plot",
+    ),
+    *("source", "valid_source", "alignments", "source_language"),
+)
 
 
 def register(commands: Commands) -> None:
@@ -51,9 +69,30 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument("--vocab", metavar="FILE", help="keep only these words, one on each line")
     parser.add_argument("--init", metavar="MODEL", help="adapt this model, and add the new words")
-    parser.add_argument("--resume", action="store_true", help="go on from MODEL.checkpoint")
+    parser.add_argument("--resume", action="store_true", help="go on from where a run was stopped")
     parser.add_argument("--log", metavar="FILE", help="write a JSON line for each epoch")
     parser.add_argument("--plot", metavar="FILE", help="draw the learning curve (.png, .svg, .pdf)")
+    parser.add_argument(
+        "--ensemble",
+        action="store_true",
+        help="train the default, forward and backward models, "
+        "and with --source a fourth, into the folder MODEL",
+    )
+    add = parser.add_argument_group("with parallel text").add_argument
+    add(
+        "--source",
+        action="append",
+        metavar="FILE",
+        help="what CORPUS translates, line by line; once for each CORPUS. Implies likelihood",
+    )
+    add("--valid-source", metavar="FILE", help="what --valid translates")
+    add(
+        "--alignments",
+        action="append",
+        metavar="FILE",
+        help="links as `0-0 1-2`, source first; once for each CORPUS (default: align here)",
+    )
+    add("--source-language", metavar="CODE", help="the source's language, for --tokenize")
     _add_training_options(parser)
     add = parser.add_argument_group(
         "on several machines; --threads is then for each worker"
@@ -121,36 +160,28 @@ def train(arguments: Arguments) -> None:
     """Train a model on text."""
     if (arguments.workers or arguments.merges) and not arguments.ray:
         arguments.parser.error("--workers and --merges go with --ray")
+    if arguments.ensemble and (arguments.init or arguments.ray):
+        arguments.parser.error("--ensemble trains new models on one machine: no --init or --ray")
     names = [field.name for field in dataclasses.fields(TrainingOptions)]
     settings = {name: getattr(arguments, name) for name in names if name in arguments}
     TrainingOptions(**settings)  # refuses bad values before the slow imports
     import rbmlm_training
     from rbmlm_training.loop.checkpoint import checkpoint_path
 
+    settings |= {name: getattr(arguments, name) for name in _PASSED_ON} | text_settings(arguments)
+    settings |= {
+        "class_files": arguments.class_file,
+        "progress": sys.stderr.isatty() and not arguments.quiet,
+    }
+    output = arguments.output
     try:
-        rbmlm_training.train(
-            arguments.corpus,
-            arguments.output,
-            valid=arguments.valid,
-            corpus_weights=arguments.corpus_weights,
-            class_files=arguments.class_file,
-            vocab=arguments.vocab,
-            init=arguments.init,
-            resume=arguments.resume,
-            threads=arguments.threads,
-            encoding=arguments.encoding,
-            work_dir=arguments.work_dir,
-            log=arguments.log,
-            plot=arguments.plot,
-            progress=sys.stderr.isatty() and not arguments.quiet,
-            ray=arguments.ray,
-            workers=arguments.workers,
-            merges=arguments.merges,
-            **settings,
-            **text_settings(arguments),
-        )
+        if arguments.ensemble:
+            rbmlm_training.train_ensemble(arguments.corpus, output, **settings)
+        else:
+            own = {name: getattr(arguments, name) for name in ("init", "ray", "workers", "merges")}
+            rbmlm_training.train(arguments.corpus, output, **settings, **own)
     except KeyboardInterrupt:
-        if checkpoint_path(arguments.output).exists():
+        if (Path(output, UNFINISHED) if arguments.ensemble else checkpoint_path(output)).exists():
             _logger.warning("interrupted; run the same command with --resume to go on")
         raise
     _logger.info("wrote %s", arguments.output)

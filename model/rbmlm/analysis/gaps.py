@@ -68,6 +68,7 @@ def explain(folded: FoldedModel, text: TextSettings, sentence: str, top: int) ->
 
 
 def _read(folded: FoldedModel, text: TextSettings, sentence: str) -> tuple[list[str], Ints]:
+    folded.check_needs_no_source()
     line = text.normalize(check_lines(join_lines([sentence])))
     return split_words(line.decode()), folded.padded(folded.encode(line).ids)
 

@@ -11,6 +11,7 @@ _CHUNK_WORDS = 4096
 
 def hidden_features(folded: FoldedModel, ids: Ints, lengths: Ints) -> Floats:
     """Return sigmoid(x) of the window centred on each word, [words, H]."""
+    folded.check_needs_no_source()
     tables, tokens = folded.tables, ids.reshape(-1, folded.factors)
     hidden, ends = len(tables.bias), np.cumsum(lengths)
     direction, before, after = (-1, EOS, BOS) if folded.formula.backward else (1, BOS, EOS)

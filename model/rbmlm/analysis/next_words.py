@@ -1,5 +1,7 @@
 """A likelihood model's distribution over the next word: exactly, over the whole vocabulary."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from rbmlm.api.values import Guess
@@ -9,14 +11,34 @@ from rbmlm.kernels.formulas import NO_HISTORY
 from rbmlm.kernels.next_words import score_next_words
 from rbmlm.limits import BOS, EOS, UNK
 from rbmlm.tables.folded_model import FoldedModel
+from rbmlm.tables.translations import contexts_of
+
+
+def next_word_windows(
+    folded: FoldedModel, sentences: Sequence[Ints], source_windows: Ints | None
+) -> Ints:
+    """Return a row for `next_word_scores` for each word and each sentence's end.
+
+    `source_windows` has one for each of those, in the order of the text.
+    """
+    windows = folded.windows_from(sentences, folded.order, ends=True)
+    if source_windows is None:
+        return windows
+    order = folded.reading_order(np.array(list(map(len, sentences)), np.int32))
+    return np.hstack([windows, source_windows[order]])
 
 
 def next_word_scores(folded: FoldedModel, windows: Ints) -> Floats:
-    """Return the score of windows [n, ids] with each word in the last place, [n, V]."""
+    """Return the score of windows [n, ids] with each word in the last place, [n, V].
+
+    For a model that reads the source, each is followed by the ids of its source window.
+    """
+    windows, source_windows = np.hsplit(windows, [folded.order * folded.factors])
+    source = contexts_of(folded, source_windows) if folded.source else None
     scores = np.empty((len(windows), folded.first_rows[1]), np.float32)
     contexts = aligned_zeros(len(windows), folded.tables.rows.shape[1])
     windows = np.array(windows, np.int32, order="C")
-    score_next_words(folded.tables, windows, contexts, np.empty((len(windows), 2)), scores)
+    score_next_words(folded.tables, windows, contexts, np.empty((len(windows), 2)), scores, source)
     scores[:, BOS] = -np.inf
     return scores
 

@@ -7,10 +7,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from rbmlm.api.decoder import Decoder
+from rbmlm.api.sources import Sources, given_sources
 from rbmlm.api.values import Guess, ModelInfo, NgramScore, Scores
 from rbmlm.arrays import Floats, Ints
 from rbmlm.errors import InputError
-from rbmlm.text.lines import batch_lines, join_lines, split_words
+from rbmlm.text.lines import batch_lines, check_lines, count_lines, join_lines, split_words
 from rbmlm.text.mismatch import MismatchWatch
 
 
@@ -19,6 +20,9 @@ class Scorer(abc.ABC):
 
     Other models give −ΣF over the n-grams, which is not a probability. `bos` and `eos` say whether
     the text starts and ends a sentence.
+
+    A model that was trained with a source needs each sentence's `source`, and aligns the two unless
+    it gets an `alignment`, such as "0-0 1-2". Other models ignore both.
     """
 
     def __init__(self) -> None:
@@ -63,6 +67,30 @@ class Scorer(abc.ABC):
     def hidden_features_of(self, lines: bytes) -> tuple[Floats, Ints]:
         """Return `hidden_features` for lines of text, end to end, and each line's word count."""
 
+    def score_translations(
+        self,
+        lines: bytes,
+        sources: Sources,
+        *,
+        bos: bool = True,
+        eos: bool = True,
+        details: bool = False,
+    ) -> Scores:
+        """Like `score_lines`, with what each line translates."""
+        lines = check_lines(lines)
+        sources.check_count(count_lines(lines))
+        if self.info.source:
+            scores = self._score_translations(lines, sources, bos, eos, details)
+        else:
+            scores = self.score_lines(lines, bos=bos, eos=eos, details=details)
+        self._note(lines, scores)
+        return scores
+
+    def _score_translations(
+        self, lines: bytes, sources: Sources, bos: bool, eos: bool, details: bool
+    ) -> Scores:
+        raise InputError(f"{type(self).__name__} cannot read source sentences")
+
     def predict(self, prefix: str, top: int = 10, *, bos: bool = True) -> list[Guess]:
         """Return the likeliest next words, `</s>` among them, with their exact probabilities.
 
@@ -89,26 +117,50 @@ class Scorer(abc.ABC):
     ) -> Iterator[tuple[bytes, Scores]]:
         """Yield runs of the lines with their scores, in order and in constant memory."""
         for block, scores in self._score_each(blocks, bos, eos, details):
-            words, unknown = int(scores.word_counts.sum()), int(scores.unknown_counts.sum())
-            if self._watch.is_due(block, words, unknown):
-                self.check_text()
+            self._note(block, scores)
             yield block, scores
+
+    def _note(self, lines: bytes, scores: Scores) -> None:
+        words, unknown = int(scores.word_counts.sum()), int(scores.unknown_counts.sum())
+        if self._watch.is_due(lines, words, unknown):
+            self.check_text()
 
     def check_text(self) -> None:
         """Log a warning, once, if the text so far looks prepared unlike the model's."""
         self._watch.check(self._count_words)
 
     def _count_words(self, lines: bytes) -> tuple[int, int]:
-        scores = self.score_lines(lines)
+        if self.info.source:
+            no_sources = Sources([""] * count_lines(check_lines(lines)))
+            scores = self._score_translations(check_lines(lines), no_sources, True, True, False)
+        else:
+            scores = self.score_lines(lines)
         return int(scores.word_counts.sum()), int(scores.unknown_counts.sum())
 
-    def score(self, sentence: str, bos: bool = True, eos: bool = True) -> float:
+    def score(
+        self,
+        sentence: str,
+        bos: bool = True,
+        eos: bool = True,
+        *,
+        source: str | None = None,
+        alignment: str | None = None,
+    ) -> float:
         """Return the score of one sentence."""
         line = join_lines([sentence])
+        if source is not None or alignment is not None:
+            return float(self._score_one(line, bos, eos, False, source, alignment).totals[0])
         total, words, unknown = self._score_line(line, bos, eos)
         if self._watch.is_due(line, words, unknown):
             self.check_text()
         return total
+
+    def _score_one(
+        self, line: bytes, bos: bool, eos: bool, details: bool, *given: str | None
+    ) -> Scores:
+        if sources := given_sources(*(None if each is None else [each] for each in given)):
+            return self.score_translations(line, sources, bos=bos, eos=eos, details=details)
+        return self.score_lines(line, bos=bos, eos=eos, details=details)
 
     def _score_line(self, line: bytes, bos: bool, eos: bool) -> tuple[float, int, int]:
         """Return one line's score, and its counts of words and of unknown words."""
@@ -116,9 +168,18 @@ class Scorer(abc.ABC):
         return scores.totals.item(), scores.word_counts.item(), scores.unknown_counts.item()
 
     def score_batch(
-        self, sentences: Iterable[str], bos: bool = True, eos: bool = True
+        self,
+        sentences: Iterable[str],
+        bos: bool = True,
+        eos: bool = True,
+        *,
+        sources: Iterable[str] | None = None,
+        alignments: Iterable[str] | None = None,
     ) -> list[float]:
-        """Return the scores of any number of sentences, in order."""
+        """Return the scores of any number of sentences, in order. Each has its own of `sources`."""
+        if given := given_sources(sources, alignments):
+            lines = b"".join(batch_lines(sentences))
+            return list(self.score_translations(lines, given, bos=bos, eos=eos).totals.tolist())
         if not isinstance(sentences, Sequence):
             sentences = list(sentences)  # a client reads ahead in another thread
         totals: list[float] = []
@@ -130,13 +191,21 @@ class Scorer(abc.ABC):
         """Return +ΣF, the published feature, for which lower is better."""
         return -self.score(sentence, bos, eos)
 
-    def full_scores(self, sentence: str, bos: bool = True, eos: bool = True) -> list[NgramScore]:
+    def full_scores(
+        self,
+        sentence: str,
+        bos: bool = True,
+        eos: bool = True,
+        *,
+        source: str | None = None,
+        alignment: str | None = None,
+    ) -> list[NgramScore]:
         """Return the score of each n-gram, from left to right.
 
         A likelihood model has one for each word, and last one for the sentence's end or, if it
         reads backward, for its start.
         """
-        scores = self.score_lines(join_lines([sentence]), bos=bos, eos=eos, details=True)
+        scores = self._score_one(join_lines([sentence]), bos, eos, True, source, alignment)
         padding = self.order - 1
         flags = (
             scores.unknown_flags.tolist()[0 if bos or self.info.is_probability else padding :]

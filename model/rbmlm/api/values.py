@@ -14,6 +14,18 @@ from rbmlm.text.settings import TextSettings
 
 
 @dataclass(frozen=True)
+class SourceInfo:
+    """How a model reads the sentence that was translated."""
+
+    vocabulary_size: int
+    text: TextSettings
+    lexicon_size: int  # the pairs of words by which it aligns
+    ahead: (
+        bool  # its window starts at the last word's source word, and is not around the word's own
+    )
+
+
+@dataclass(frozen=True)
 class ModelInfo:
     """What a model is, and how it was made."""
 
@@ -25,10 +37,15 @@ class ModelInfo:
     text: TextSettings
     sub_blocks: list[dict[str, Any]]
     training: dict[str, Any]
-    formula: str = (
-        FREE_ENERGY.name
-    )  # or "forward" or "backward", whose scores are log probabilities
+    # Or "forward" or "backward", whose scores are log probabilities.
+    formula: str = FREE_ENERGY.name
     direct_order: int = 0  # the longest run of words that has a direct weight
+    source: SourceInfo | None = None  # if set, every score needs the source sentence
+
+    @property
+    def source_text(self) -> TextSettings:
+        """The text settings of the source."""
+        return (self.source or self).text
 
     @property
     def is_probability(self) -> bool:

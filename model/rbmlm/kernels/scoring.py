@@ -12,25 +12,49 @@ import numpy as np
 from rbmlm.arrays import LANES, Doubles, Ints
 from rbmlm.kernels.compiler.jit import inlined, kernel
 from rbmlm.kernels.rows import MAX_REACH, Tables
-from rbmlm.kernels.simd import item, load, log_of_product, multiply_in, splat
-from rbmlm.limits import EOS
+from rbmlm.kernels.simd import Vector, item, load, log_of_product, multiply_in, splat
+from rbmlm.kernels.source.contexts import Contexts
+from rbmlm.limits import EOS, SOURCE_WINDOW
 
 _WINDOWS_PER_LOG = 4096
 
 
 @inlined
-def _safe_softplus_sum(tables: Tables, ids: Ints, at: int, count: int) -> float:
+def _safe_softplus_sum(
+    tables: Tables, ids: Ints, at: int, count: int, source: Contexts | None, context: int
+) -> float:
     """Score the hidden units of a window's first `count` ids in float64, whatever the weights."""
     total = 0.0
     for unit in range(len(tables.bias)):
         x = tables.pre_activation(ids, at, count, unit)
+        if source is not None:
+            x += source.tables.pre_activation(source.windows[context], 0, SOURCE_WINDOW, unit)
         total += max(x, 0.0) + math.log1p(math.exp(-abs(x)))
     return total
 
 
 @inlined
-def sum_windows(tables: Tables, ids: Ints, first: int, count: int, step: int) -> float:
-    """Return the sum over `count` windows, which start at ids[first] and lie `step` ids apart."""
+def first_odds(tables: Tables, source: Contexts | None, context: int, lane: int) -> Vector:
+    """Return e^x of some hidden units, before any target word is added."""
+    if source is None:
+        return load(tables.exp_bias, lane)
+    return load(source.odds, context * len(tables.exp_bias) + lane)
+
+
+@inlined
+def sum_windows(
+    tables: Tables,
+    ids: Ints,
+    first: int,
+    count: int,
+    step: int,
+    source: Contexts | None = None,
+    before: int = 0,
+) -> float:
+    """Return the sum over `count` windows, which start at ids[first] and lie `step` ids apart.
+
+    With a `source`, their contexts follow those of so many windows `before` them.
+    """
     order, width = np.uint64(tables.order), tables.rows.shape[1]
     span = np.uint64(len(tables.first_cells))
     conditional, factors = tables.formula.is_conditional(), len(tables.first_cells) // tables.order
@@ -45,14 +69,19 @@ def sum_windows(tables: Tables, ids: Ints, first: int, count: int, step: int) ->
             cell = np.uint64(ids[at + place]) * order + item(tables.first_cells, place)
             biases += tables.sides[cell, 0]
             reach += tables.sides[cell, 1]
-        total += biases + tables.formula.direct_sum(ids, first + window * step + history, factors)
+        start, context = first + window * step, 0
+        if source is not None:
+            context = source.numbers[before + window]
+            biases += source.sides[context, 0]
+            reach += source.sides[context, 1]
+        total += biases + tables.formula.direct_sum(ids, start + history, factors)
         if reach > MAX_REACH:
-            total += _safe_softplus_sum(tables, ids, first + window * step, history + factors)
+            total += _safe_softplus_sum(tables, ids, start, history + factors, source, context)
             if conditional:
-                total -= _safe_softplus_sum(tables, ids, first + window * step, history)
+                total -= _safe_softplus_sum(tables, ids, start, history, source, context)
             continue
         for lane in range(0, width, LANES):
-            odds = load(tables.exp_bias, lane)
+            odds = first_odds(tables, source, context, lane)
             for place in range(span):
                 if conditional and place == np.uint64(history):
                     divisor = multiply_in(*divisor, splat(1) + odds)
@@ -77,12 +106,13 @@ def score_sentences(
     padded: Ints,
     totals: Doubles,
     ngram_scores: Doubles,
+    source: Contexts | None = None,
 ) -> None:
     """Pad and score each sentence, and each of its windows unless `ngram_scores` is empty."""
     factors, backward = len(tables.first_cells) // tables.order, tables.formula.backward
     opener, openers, closers = tables.formula.padding(tables.order, bos, eos)
     opening = openers * factors
-    read = written = 0
+    read = before = 0
     for at in range(opening):
         padded[at] = opener
     for sentence, length in enumerate(lengths):
@@ -96,9 +126,11 @@ def score_sentences(
             padded[np.uint64(opening + size + at)] = EOS
         read += size
         windows = max(0, openers + length + closers - (tables.order - 1))
-        totals[sentence] = sum_windows(tables, padded, 0, windows, factors)
+        totals[sentence] = sum_windows(tables, padded, 0, windows, factors, source, before)
         if len(ngram_scores):
             for place in range(windows):
                 window = length - 1 - place if backward and place < length else place
-                ngram_scores[written] = sum_windows(tables, padded, window * factors, 1, factors)
-                written += 1
+                ngram_scores[before + place] = sum_windows(
+                    tables, padded, window * factors, 1, factors, source, before + window
+                )
+        before += windows

@@ -11,9 +11,10 @@ from numpy.typing import ArrayLike
 from rbmlm.analysis.gaps import WordFit, explain, fill
 from rbmlm.analysis.hidden_features import hidden_features
 from rbmlm.analysis.next_words import predict
-from rbmlm.api.batches import check_lengths
+from rbmlm.api.batches import check_lengths, split_ids
 from rbmlm.api.decoder import Decoder
 from rbmlm.api.scorer import Scorer
+from rbmlm.api.sources import Sources
 from rbmlm.api.values import Guess, ModelInfo, Scores, as_whole_numbers
 from rbmlm.arrays import Floats, Ints, Tensors
 from rbmlm.errors import InputError, ModelError
@@ -21,17 +22,32 @@ from rbmlm.files import PathLike, default_cache_dir
 from rbmlm.limits import UNK
 from rbmlm.scoring.local_decoder import LocalDecoder
 from rbmlm.storage.cache_folder import cached_arrays
+from rbmlm.storage.ensemble_folder import member_paths
 from rbmlm.storage.model_file import read_info, read_model_and_hash
 from rbmlm.tables.building import fold
 from rbmlm.tables.folded_model import Encoded, FoldedModel
+from rbmlm.tables.translations import (
+    Translations,
+    encode_sources,
+    read_translations,
+    score_translations,
+)
+from rbmlm.text.alignments import write_links
 from rbmlm.text.lines import batch_lines, check_lines, join_lines
+from rbmlm.text.mismatch import MismatchWatch
 
 _NO_FLAGS = np.empty(0, np.bool_)
+_WATCHED_SOURCES = 1000  # of each batch, to notice a source in the wrong language or form
 
 
 def load(path: PathLike, cache_dir: PathLike | None = None) -> "LocalScorer":
     """Open a model for scoring. The first call for a model builds its cache."""
     return LocalScorer(path, cache_dir)
+
+
+def load_ensemble(folder: PathLike, cache_dir: PathLike | None = None) -> dict[str, "LocalScorer"]:
+    """Open each member of what `rbmlm train --ensemble` wrote, by its name."""
+    return {name: LocalScorer(path, cache_dir) for name, path in member_paths(folder).items()}
 
 
 class LocalScorer(Scorer):
@@ -40,6 +56,7 @@ class LocalScorer(Scorer):
     def __init__(self, path: PathLike, cache_dir: PathLike | None = None) -> None:
         super().__init__()
         self._info = read_info(path)
+        self._source_watch = MismatchWatch("source's words")
         self.path = Path(os.path.abspath(path))
         self.cache_dir = Path(os.path.abspath(cache_dir or default_cache_dir()))
         arrays = cached_arrays(self.cache_dir, self._info.hash, self._fold, self.path)
@@ -72,6 +89,30 @@ class LocalScorer(Scorer):
         self, lines: bytes, *, bos: bool = True, eos: bool = True, details: bool = False
     ) -> Scores:
         return self.score_encoded(self.encode_lines(lines), bos, eos, details)
+
+    def _score_translations(
+        self, lines: bytes, sources: Sources, bos: bool, eos: bool, details: bool
+    ) -> Scores:
+        sample = join_lines(sources.part(slice(_WATCHED_SOURCES)).distinct()[0])
+        if self._source_watch.is_due(sample, *self._count_source_words(sample)):
+            self._source_watch.check(self._count_source_words)
+        encoded = self.encode_lines(lines)
+        return Scores.join(
+            self.score_encoded(encoded.part(part, ids), bos, eos, details, sources.part(part))
+            for part, ids in split_ids(encoded.lengths, self.folded.factors)
+        )
+
+    def _count_source_words(self, lines: bytes) -> tuple[int, int]:
+        source = encode_sources(self.folded, self._info.source_text, lines)
+        return len(source.ids), int(source.unknown_counts.sum())
+
+    def _translations(self, encoded: Encoded, sources: Sources) -> Translations:
+        return read_translations(self.folded, self._info.source_text, encoded, sources)
+
+    def align(self, sentence: str, source: str) -> str:
+        """Return the links by which a model that reads the source scores, such as "0-0 2-1"."""
+        encoded = self.encode_lines(join_lines([sentence]))
+        return write_links(self._translations(encoded, Sources([source])).links)
 
     def _score_line(self, line: bytes, bos: bool, eos: bool) -> tuple[float, int, int]:
         # For one sentence, the layers of `score_lines` cost more than the arithmetic.
@@ -106,9 +147,17 @@ class LocalScorer(Scorer):
                 raise InputError(f"word id {largest} is out of range: the vocabulary has {size}")
         return words
 
-    def score_encoded(self, encoded: Encoded, bos: bool, eos: bool, details: bool) -> Scores:
+    def score_encoded(
+        self, encoded: Encoded, bos: bool, eos: bool, details: bool, sources: Sources | None = None
+    ) -> Scores:
         """Score what `encode_lines` or `checked_sentences` returned."""
-        totals, ngram_scores = self.folded.score(encoded.ids, encoded.lengths, bos, eos, details)
+        if sources and self.folded.source:
+            read = self._translations(encoded, sources)
+            totals, ngram_scores = score_translations(self.folded, encoded, read, bos, eos, details)
+        else:
+            totals, ngram_scores = self.folded.score(
+                encoded.ids, encoded.lengths, bos, eos, details
+            )
         flags = encoded.ids[:: self.folded.factors] == UNK if details else _NO_FLAGS
         return Scores(totals, encoded.lengths, encoded.unknown_counts, ngram_scores, flags)
 

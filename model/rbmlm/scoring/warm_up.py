@@ -5,15 +5,22 @@ import itertools
 import numpy as np
 
 from rbmlm.analysis.next_words import predict
+from rbmlm.api.sources import Sources
 from rbmlm.formulas import FORWARD, FREE_ENERGY
 from rbmlm.limits import MAX_ORDER, MIN_ORDER, RESERVED_WORDS
 from rbmlm.model import WORDS, Model, SubBlock
 from rbmlm.tables.folded_model import FoldedModel
+from rbmlm.tables.translations import read_translations, score_translations
+from rbmlm.text.settings import TextSettings
 
 
 def warm_up(folded: FoldedModel) -> None:
     """Run each kernel once."""
-    ids, lengths, _ = folded.encode(b"word\n")
+    ids, lengths, _ = encoded = folded.encode(b"word\n")
+    if folded.source:
+        read = read_translations(folded, TextSettings(), encoded, Sources(["word"]))
+        score_translations(folded, encoded, read, True, True, False)
+        return
     folded.score(ids, lengths, True, True, False)
     folded.estimate(ids, lengths)
     if folded.formula == FORWARD:

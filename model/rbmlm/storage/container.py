@@ -67,6 +67,10 @@ class Container:
         try:
             with open(path, "rb") as file:
                 yield file
+        except IsADirectoryError:
+            raise ModelError(
+                f"{path}: is a folder, not a {self.kind}; of an ensemble, name one member's file"
+            ) from None
         except OSError as error:
             cause = error.strerror or error
             raise ModelError(f"{path}: cannot read the {self.kind}: {cause}") from None

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from rbmlm.files import PathLike, atomic_write
-from rbmlm.formulas import Formula
 from rbmlm.model import Model
 from rbmlm.tables.folded_model import FoldedModel
 from rbmlm.text.lines import join_lines
 
-ROWS_VERSION = 2  # the newest
+ROWS_VERSION = 3  # the newest
 _ROWS_MAGIC = b"RBMLMROW"
 _CHUNK_WORDS = 4096
 
@@ -21,49 +20,53 @@ _CHUNK_WORDS = 4096
 def export_npz(model: Model, path: PathLike) -> None:
     """Write the folded `words`, `W`, `a` and `b`; further factors add `words_1`, `W_1`, `a_1`.
 
-    A likelihood model adds `formula`, `direct` and `direct_order`.
+    A likelihood model adds `formula`, `direct` and `direct_order`, and its source adds
+    `words_source`, `W_source` and `a_source`.
     """
     arrays: dict[str, Any] = {"b": model.hidden_bias}
     if model.formula.is_probability:
         arrays["formula"] = model.formula.name
         arrays["direct"], arrays["direct_order"] = model.direct, model.direct_order
-    for factor, words in enumerate(model.vocabularies):
-        suffix = f"_{factor}" if factor else ""
-        arrays[f"words{suffix}"] = np.array(words)
-        arrays[f"W{suffix}"] = model.folded_weights(factor)
-        arrays[f"a{suffix}"] = model.folded_biases(factor)
+    parts = {f"_{n}" if n else "": (model, n) for n in range(len(model.vocabularies))}
+    if model.source:
+        parts["_source"] = model.source.window, 0
+    for suffix, (owner, factor) in parts.items():
+        arrays[f"words{suffix}"] = np.array(owner.vocabularies[factor])
+        arrays[f"W{suffix}"] = owner.folded_weights(factor)
+        arrays[f"a{suffix}"] = owner.folded_biases(factor)
     with atomic_write(path) as file:
         np.savez(file, **arrays)
 
 
-def rows_version(formula: Formula) -> int:
-    """Return the oldest version of the rows that a reader must know, to score by a formula."""
-    return ROWS_VERSION if formula.is_probability else 1
+def rows_version(folded: FoldedModel) -> int:
+    """Return the oldest version of the rows that a reader must know, to score with a model."""
+    return 3 if folded.source else 2 if folded.formula.is_probability else 1
 
 
 def export_rows(model: Model, model_hash: str, path: PathLike) -> None:
     """Write what GetRows streams, for the C++ scorer. docs/moses.md gives the layout."""
     checksum = 0
     with atomic_write(path) as file:
-        for part in _rows_parts(model, model_hash):
+        for part in _rows_parts(model, FoldedModel.from_model(model), model_hash):
             file.write(part)
             checksum = zlib.crc32(part, checksum)
         file.write(struct.pack("<I", checksum))
 
 
-def _rows_parts(model: Model, model_hash: str) -> Iterator[bytes]:
-    folded, text = FoldedModel.from_model(model), model.text
+def _rows_parts(model: Model, folded: FoldedModel, model_hash: str) -> Iterator[bytes]:
+    text = model.text
     switches = [
         folded.tables.in_logs,
         text.lowercase,
         text.fold_digits,
         text.unicode_form == "NFKC",
         bool(text.tokenize),
+        bool(model.source and model.source.ahead),
     ]
     flags = sum(switch << bit for bit, switch in enumerate(switches))
-    shape = rows_version(model.formula), model.order, model.hidden, folded.factors, flags
+    shape = rows_version(folded), model.order, model.hidden, folded.factors, flags
     yield struct.pack("<8s5I64s", _ROWS_MAGIC, *shape, model_hash.encode())
-    if rows_version(model.formula) > 1:
+    if rows_version(folded) > 1:
         yield struct.pack("<IIQ", model.formula.code, model.direct_order, len(model.direct))
         yield model.direct.astype("<i2").tobytes()
     yield folded.tables.bias.astype("<f8").tobytes()
@@ -78,3 +81,5 @@ def _rows_parts(model: Model, model_hash: str) -> Iterator[bytes]:
             weights, biases = folded.word_rows(factor, ids[start : start + _CHUNK_WORDS])
             parts = biases.astype("<f8"), weights.reshape(len(weights), -1).astype("<f4")
             yield np.hstack([np.ascontiguousarray(part).view(np.uint8) for part in parts]).tobytes()
+    if model.source:
+        yield from _rows_parts(model.source.window, folded.source_side().window, model_hash)

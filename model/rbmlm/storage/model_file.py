@@ -7,19 +7,27 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rbmlm.api.values import ModelInfo
-from rbmlm.arrays import Tensors
+from rbmlm.api.values import ModelInfo, SourceInfo
+from rbmlm.arrays import Tensors, nested, unnested
 from rbmlm.errors import ModelError
 from rbmlm.files import PathLike
 from rbmlm.formulas import FORMULAS, FREE_ENERGY
-from rbmlm.limits import MAX_HIDDEN, MAX_ORDER, MIN_ORDER, RESERVED_WORDS
-from rbmlm.model import CLASSES, WORDS, Model, SubBlock, no_direct_weights
+from rbmlm.limits import MAX_HIDDEN, MAX_ORDER, MIN_ORDER, RESERVED_WORDS, SOURCE_WINDOW
+from rbmlm.model import (
+    CLASSES,
+    MAX_JUMP,
+    WORDS,
+    Aligner,
+    Model,
+    Source,
+    SubBlock,
+    no_direct_weights,
+)
 from rbmlm.storage.container import Container
 from rbmlm.text.lines import join_lines
 from rbmlm.text.settings import TextSettings
 
-MODEL_FILE = Container("model", version=2)
-_FIRST_MODEL_FILE = Container("model", version=1)
+MODEL_FILE = Container("model", version=3)
 MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
 _LARGEST = 1e15  # so that folding cannot overflow float32
 
@@ -30,11 +38,16 @@ def write_model(model: Model, path: PathLike) -> str:
         check_model(model)
     except ValueError as error:
         raise ModelError(f"{path}: not written: {error}") from None
-    # Older releases can go on using whatever they understand in full.
-    roles = {block.role for block in model.sub_blocks}
-    is_plain = model.formula == FREE_ENERGY and roles <= {WORDS, CLASSES}
-    container = _FIRST_MODEL_FILE if is_plain else MODEL_FILE
+    container = dataclasses.replace(MODEL_FILE, version=_oldest_version(model))
     return container.write(path, describe_model(model), model_tensors(model))
+
+
+def _oldest_version(model: Model) -> int:
+    """Older releases can go on using whatever they understand in full."""
+    if model.source:
+        return 3
+    roles = {block.role for block in model.sub_blocks}
+    return 1 if model.formula == FREE_ENERGY and roles <= {WORDS, CLASSES} else 2
 
 
 def read_model(path: PathLike) -> Model:
@@ -66,9 +79,19 @@ def read_info(path: PathLike) -> ModelInfo:
             training=dict(description["training"]),
             formula=FORMULAS[description.get("formula", FREE_ENERGY.name)].name,
             direct_order=index(description.get("direct_order", 0)),
+            source=_source_info(description["source"]) if "source" in description else None,
         )
     except MALFORMED as error:
         raise MODEL_FILE.damaged(path, f"its description is wrong ({error})") from None
+
+
+def _source_info(description: dict[str, Any]) -> SourceInfo:
+    return SourceInfo(
+        index(description["vocabulary_sizes"][0]),
+        TextSettings.from_json(description["text"]),
+        index(description["lexicon_size"]),
+        bool(description["ahead"]),
+    )
 
 
 def _checked_block(block: dict[str, Any], text: TextSettings) -> dict[str, Any]:
@@ -79,7 +102,7 @@ def _checked_block(block: dict[str, Any], text: TextSettings) -> dict[str, Any]:
 
 def describe_model(model: Model) -> dict[str, Any]:
     """Return the JSON part of the file."""
-    return {
+    description: dict[str, Any] = {
         "order": model.order,
         "hidden": model.hidden,
         "vocabulary_sizes": [len(words) for words in model.vocabularies],
@@ -97,6 +120,10 @@ def describe_model(model: Model) -> dict[str, Any]:
         "formula": model.formula.name,
         "direct_order": model.direct_order,
     }
+    if source := model.source:
+        own = {"lexicon_size": len(source.aligner.lexicon), "ahead": source.ahead}
+        description["source"] = describe_model(source.window) | own
+    return description
 
 
 def model_tensors(model: Model) -> Tensors:
@@ -112,6 +139,8 @@ def model_tensors(model: Model) -> Tensors:
         for name in ("units", "weights", "biases", "projections"):
             if (tensor := getattr(block, name)) is not None:
                 tensors[f"block.{number}.{name}"] = tensor
+    if source := model.source:
+        tensors |= nested("source.", model_tensors(source.window) | vars(source.aligner))
     return tensors
 
 
@@ -144,6 +173,11 @@ def assemble_model(description: dict[str, Any], tensors: Tensors) -> Model:
         direct=tensors.get("direct", no_direct_weights()),
         direct_order=index(description.get("direct_order", 0)),
     )
+    if "source" in description:
+        own = unnested("source.", tensors)
+        aligner = Aligner(own["lexicon"], own["jumps"])
+        window = assemble_model(description["source"], own)
+        model.source = Source(window, aligner, bool(description["source"]["ahead"]))
     check_model(model)
     for key in ("hidden", "vocabulary_sizes", "sub_blocks"):
         _require(description[key] == describe_model(model)[key], f"its {key} is misstated")
@@ -190,6 +224,28 @@ def check_model(model: Model) -> None:
             _check_tensor("the projections", block.projections, np.float32, (order, hidden, size))
             _check_tensor("the embeddings", block.weights, np.float32, (units, size))
             _check_tensor("the biases", block.biases, np.float32, (units, 1))
+    if model.source:
+        _check_source(model, model.source)
+
+
+def _check_source(model: Model, source: Source) -> None:
+    window, lexicon, jumps = source.window, source.aligner.lexicon, source.aligner.jumps
+    check_model(window)
+    _require(model.formula.is_probability, "only a likelihood model can read a source")
+    _require(
+        (window.order, window.hidden, len(window.vocabularies), window.formula, window.source)
+        == (SOURCE_WINDOW, model.hidden, 1, FREE_ENERGY, None)
+        and not window.hidden_bias.any(),
+        f"a source has {SOURCE_WINDOW} positions of one factor, for the model's own hidden units",
+    )
+    _check_tensor("the lexicon", lexicon, np.int32, (len(lexicon), 3))
+    sizes = len(window.vocabularies[0]), len(model.vocabularies[0])
+    _require(
+        bool((lexicon >= (0, 0, 1)).all() and (lexicon[:, :2] < sizes).all()),
+        "a word or a count in the lexicon is out of range",
+    )
+    _check_tensor("the jumps", jumps, np.float32, (2, 2 * MAX_JUMP + 1))
+    _require(jumps.min() >= 0 and jumps.sum(axis=1).max() < 1, "the jumps are not chances")
 
 
 def _check_tensor(name: str, tensor: NDArray[Any], dtype: type, shape: tuple[int, ...]) -> None:

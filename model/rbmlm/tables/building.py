@@ -4,10 +4,11 @@ import itertools
 
 import numpy as np
 
-from rbmlm.arrays import Tensors, aligned_zeros, whole_vectors
+from rbmlm.arrays import Tensors, aligned_zeros, nested, whole_vectors
 from rbmlm.kernels.rows import MAX_REACH, tables_for
 from rbmlm.kernels.words import empty_index, index_words
 from rbmlm.model import Model
+from rbmlm.tables.aligning import aligner_tables
 from rbmlm.text.lines import join_lines
 
 _FOLD_FLOATS = 1 << 21
@@ -55,4 +56,17 @@ def fold(model: Model) -> Tensors:
         "first_rows": first_rows,
         **(likelihood if model.formula.is_probability else {}),
         **index._asdict(),
+        **_fold_source(model),
     }
+
+
+def _fold_source(model: Model) -> Tensors:
+    if not (source := model.source):
+        return {}
+    sizes = len(source.window.vocabularies[0]), len(model.vocabularies[0])
+    own = {
+        "columns": np.array(source.window.text.factors, np.int64),
+        "ahead": np.array([source.ahead]),
+    }
+    aligner = aligner_tables(source.aligner, *sizes)._asdict()
+    return nested("source.", fold(source.window) | own) | nested("aligner.", aligner)

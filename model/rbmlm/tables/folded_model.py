@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rbmlm.api.sources import NEEDS_SOURCE
 from rbmlm.api.values import window_counts
-from rbmlm.arrays import Doubles, Floats, Ints, Tensors, aligned_zeros
+from rbmlm.arrays import Doubles, Floats, Ints, Longs, Tensors, aligned_zeros, run_starts, unnested
 from rbmlm.errors import InputError
 from rbmlm.formulas import FORMULAS
 from rbmlm.kernels.compiler.jit import for_fixed_types
@@ -14,6 +15,8 @@ from rbmlm.kernels.decoding import extend_states
 from rbmlm.kernels.formulas import NO_HISTORY, FreeEnergy, NextWord
 from rbmlm.kernels.rows import Tables
 from rbmlm.kernels.scoring import score_sentences
+from rbmlm.kernels.source.alignment import AlignerTables
+from rbmlm.kernels.source.contexts import Contexts
 from rbmlm.kernels.words import WordIndex, encode_lines
 from rbmlm.limits import BOS, EOS, UNK
 from rbmlm.model import Model, no_direct_weights
@@ -33,6 +36,14 @@ class Encoded(NamedTuple):
     def part(self, sentences: slice, ids: slice) -> "Encoded":
         """Return a batch that `split_ids` gave."""
         return Encoded(self.ids[ids], self.lengths[sentences], self.unknown_counts[sentences])
+
+
+class SourceSide(NamedTuple):
+    """A model's `Source`, folded."""
+
+    window: "FoldedModel"
+    aligner: AlignerTables
+    ahead: bool
 
 
 class FoldedModel:
@@ -71,6 +82,11 @@ class FoldedModel:
         ).astype(np.int32)
         if self.formula.is_probability:  # it has been trained with a word for that purpose
             self.mean_ids[:] = NO_HISTORY
+        self.source: SourceSide | None = None
+        if own := unnested("source.", arrays):
+            window = FoldedModel(own, own["columns"].tolist())
+            aligner = AlignerTables(**unnested("aligner.", arrays))
+            self.source = SourceSide(window, aligner, bool(own["ahead"][0]))
         self._columns = np.array(columns, np.int64)
         self._encode_lines = for_fixed_types(encode_lines)
         self._score_sentences = for_fixed_types(score_sentences)
@@ -111,9 +127,17 @@ class FoldedModel:
         return Encoded(ids[:written], lengths, unknown_counts)
 
     def score(
-        self, ids: Ints, lengths: Ints, bos: bool, eos: bool, details: bool
+        self,
+        ids: Ints,
+        lengths: Ints,
+        bos: bool,
+        eos: bool,
+        details: bool,
+        source: Contexts | None = None,
     ) -> tuple[Doubles, Doubles]:
         """Return the scores of the sentences and, with `details`, of all their n-grams."""
+        if source is None:
+            self.check_needs_no_source()
         bos, eos = bool(bos), bool(eos)
         padded = np.empty(len(ids) + 2 * self.order * self.factors, np.int32)
         totals = np.empty(len(lengths))
@@ -123,11 +147,14 @@ class FoldedModel:
                 window_counts(lengths, self.order, bos, eos, self.formula).sum()
             )
         ids, lengths = np.ascontiguousarray(ids), np.ascontiguousarray(lengths)
-        self._score_sentences(self.tables, ids, lengths, bos, eos, padded, totals, ngram_scores)
+        self._score_sentences(
+            self.tables, ids, lengths, bos, eos, padded, totals, ngram_scores, source
+        )
         return totals, ngram_scores
 
     def score_ngrams(self, ids: Ints) -> Doubles:
         """Return the scores of single n-grams, which stand end to end in the text's order."""
+        self.check_needs_no_source()
         windows = ids.reshape(-1, self.order, self.factors)
         if self.formula.backward:
             windows = np.where((windows == BOS) | (windows == EOS), BOS + EOS - windows, windows)
@@ -140,6 +167,15 @@ class FoldedModel:
     def as_read(self, tokens: Ints) -> Ints:
         """Return a sentence's tokens, or anything that lines up with them, in the reading order."""
         return tokens[::-1] if self.formula.backward else tokens
+
+    def reading_order(self, lengths: Ints) -> Longs:
+        """Return the indices of sentences' words and ends, as they are read. An end stays last."""
+        order = np.arange(lengths.sum() + len(lengths))
+        if not self.formula.backward:
+            return order
+        starts = np.repeat(run_starts(lengths + 1), lengths + 1)
+        ends = starts + np.repeat(lengths, lengths + 1)
+        return np.where(order < ends, starts + ends - 1 - order, order)
 
     def padded(self, tokens: Ints) -> Ints:
         """Return a sentence of tokens [L, factors] as flat ids, as it is read, with N − 1 pads."""
@@ -155,8 +191,20 @@ class FoldedModel:
             runs.append(tokens[np.arange(len(sentence) + ends)[:, None] + np.arange(span)])
         return np.concatenate(runs).reshape(-1, span * self.factors)
 
+    def source_side(self) -> SourceSide:
+        """Return `source`, or refuse a model that has none."""
+        if not self.source:
+            raise InputError("this model reads no source; train one with --source")
+        return self.source
+
+    def check_needs_no_source(self) -> None:
+        """Refuse calls that have no source sentence, if the model reads one."""
+        if self.source:
+            raise InputError(NEEDS_SOURCE)
+
     def check_left_to_right(self) -> None:
         """Refuse calls that go through a sentence from its start, if the model cannot."""
+        self.check_needs_no_source()
         if self.formula.backward:
             raise InputError(
                 "this model reads sentences from their end, so it scores only whole ones; "

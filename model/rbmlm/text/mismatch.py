@@ -31,7 +31,8 @@ _REPAIRS: dict[str, Callable[[str], str]] = {
 class MismatchWatch:
     """Warns once. `count` returns the words and the unknown words in some lines."""
 
-    def __init__(self) -> None:
+    def __init__(self, what: str = "words") -> None:
+        self._what = what
         self._words = self._unknown = 0
         self._sample = b""
         self._next_check: float = _FIRST_CHECK_WORDS
@@ -55,8 +56,9 @@ class MismatchWatch:
         if causes := _causes(sample, rate, count):
             self._next_check = float("inf")
             _logger.warning(
-                "%.1f%% of the words are unknown to the model; likely cause: %s",
+                "%.1f%% of the %s are unknown to the model; likely cause: %s",
                 100 * rate,
+                self._what,
                 "; and ".join(causes),
             )
 

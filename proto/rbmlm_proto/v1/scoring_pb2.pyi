@@ -27,7 +27,9 @@ class ModelSpec(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     HASH_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """The model's name on this server. Empty means the default model."""
+    """The model's name on this server. Empty means the default model. An ensemble's name stands for
+    its first member; see GetModelInfoResponse.members.
+    """
     hash: _builtins.str
     """If set, the call fails unless the model has this hash. Pin it whenever you hold word ids, or
     compare scores across calls. A model that was replaced still answers to its hash for the
@@ -93,6 +95,9 @@ class ScoreRequest(_message.Message):
     OMIT_EOS_FIELD_NUMBER: _builtins.int
     WANT_COUNTS_FIELD_NUMBER: _builtins.int
     WANT_NGRAMS_FIELD_NUMBER: _builtins.int
+    SOURCES_FIELD_NUMBER: _builtins.int
+    SOURCE_NUMBERS_FIELD_NUMBER: _builtins.int
+    ALIGNMENTS_FIELD_NUMBER: _builtins.int
     lines: _builtins.bytes
     """UTF-8 text with a line feed after each sentence; the last may be left out. Faster than
     `sentences`.
@@ -119,6 +124,22 @@ class ScoreRequest(_message.Message):
     def word_ids(self) -> Global___WordIds:
         """Ids from GetVocabulary. The fastest form."""
 
+    @_builtins.property
+    def sources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The sentences that were translated: one for each sentence of the batch, unless
+        `source_numbers` is set. A model that reads no source ignores this field and the next two.
+        """
+
+    @_builtins.property
+    def source_numbers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For each sentence, which of `sources` it translates, from 0. Hypotheses can so share a source."""
+
+    @_builtins.property
+    def alignments(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For each sentence, its links as Moses writes them: "0-0 1-2" is source place, then target
+        place, in words as the model reads them. If there are none at all, the model aligns.
+        """
+
     def __init__(
         self,
         *,
@@ -130,10 +151,13 @@ class ScoreRequest(_message.Message):
         omit_eos: _builtins.bool = ...,
         want_counts: _builtins.bool = ...,
         want_ngrams: _builtins.bool = ...,
+        sources: _abc.Iterable[_builtins.str] | None = ...,
+        source_numbers: _abc.Iterable[_builtins.int] | None = ...,
+        alignments: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "word_ids", b"word_ids"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lines", b"lines", "model", b"model", "omit_bos", b"omit_bos", "omit_eos", b"omit_eos", "sentences", b"sentences", "want_counts", b"want_counts", "want_ngrams", b"want_ngrams", "word_ids", b"word_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alignments", b"alignments", "lines", b"lines", "model", b"model", "omit_bos", b"omit_bos", "omit_eos", b"omit_eos", "sentences", b"sentences", "source_numbers", b"source_numbers", "sources", b"sources", "want_counts", b"want_counts", "want_ngrams", b"want_ngrams", "word_ids", b"word_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -383,6 +407,8 @@ class GetModelInfoResponse(_message.Message):
     DETAILS_JSON_FIELD_NUMBER: _builtins.int
     FORMULA_FIELD_NUMBER: _builtins.int
     DIRECT_ORDER_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
+    MEMBERS_FIELD_NUMBER: _builtins.int
     model_hash: _builtins.str
     """The hash of the model file's content: 64 hexadecimal digits."""
     name: _builtins.str
@@ -409,6 +435,16 @@ class GetModelInfoResponse(_message.Message):
     def text(self) -> Global___TextSettings:
         """How the model reads text."""
 
+    @_builtins.property
+    def source(self) -> Global___SourceInfo:
+        """Set if the model reads the source sentence."""
+
+    @_builtins.property
+    def members(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """If the request named an ensemble: its members' names on this server, such as "en.forward".
+        The other fields describe the first.
+        """
+
     def __init__(
         self,
         *,
@@ -422,14 +458,52 @@ class GetModelInfoResponse(_message.Message):
         details_json: _builtins.str = ...,
         formula: _builtins.str = ...,
         direct_order: _builtins.int = ...,
+        source: Global___SourceInfo | None = ...,
+        members: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["text", b"text"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["source", b"source", "text", b"text"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["details_json", b"details_json", "direct_order", b"direct_order", "format_version", b"format_version", "formula", b"formula", "hidden", b"hidden", "model_hash", b"model_hash", "name", b"name", "order", b"order", "text", b"text", "vocabulary_sizes", b"vocabulary_sizes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["details_json", b"details_json", "direct_order", b"direct_order", "format_version", b"format_version", "formula", b"formula", "hidden", b"hidden", "members", b"members", "model_hash", b"model_hash", "name", b"name", "order", b"order", "source", b"source", "text", b"text", "vocabulary_sizes", b"vocabulary_sizes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___GetModelInfoResponse: _TypeAlias = GetModelInfoResponse  # noqa: Y015
+
+@_typing.final
+class SourceInfo(_message.Message):
+    """How a model reads the sentence that was translated."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VOCABULARY_SIZE_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    LEXICON_SIZE_FIELD_NUMBER: _builtins.int
+    AHEAD_FIELD_NUMBER: _builtins.int
+    vocabulary_size: _builtins.int
+    """The number of ids in the source's vocabulary."""
+    lexicon_size: _builtins.int
+    """The number of word pairs by which it aligns."""
+    ahead: _builtins.bool
+    """The five source words start at that of the word before, and are not around the word's own."""
+    @_builtins.property
+    def text(self) -> Global___TextSettings:
+        """How the model reads the source's text."""
+
+    def __init__(
+        self,
+        *,
+        vocabulary_size: _builtins.int = ...,
+        text: Global___TextSettings | None = ...,
+        lexicon_size: _builtins.int = ...,
+        ahead: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["text", b"text"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ahead", b"ahead", "lexicon_size", b"lexicon_size", "text", b"text", "vocabulary_size", b"vocabulary_size"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SourceInfo: _TypeAlias = SourceInfo  # noqa: Y015
 
 @_typing.final
 class GetVocabularyRequest(_message.Message):
@@ -783,7 +857,7 @@ class GetRowsRequest(_message.Message):
     ROWS_VERSION_FIELD_NUMBER: _builtins.int
     rows_version: _builtins.int
     """The newest version of the rows that the client can score with; 0 means 1. A likelihood model
-    needs 2, and refuses an older client, which would give wrong scores.
+    needs 2, or 3 if it reads the source, and refuses an older client, which would give wrong scores.
     """
     @_builtins.property
     def model(self) -> Global___ModelSpec:
@@ -869,6 +943,7 @@ class RowsHeader(_message.Message):
     IN_LOGS_FIELD_NUMBER: _builtins.int
     MEAN_WORDS_FIELD_NUMBER: _builtins.int
     DIRECT_SIZE_FIELD_NUMBER: _builtins.int
+    SOURCE_FIELD_NUMBER: _builtins.int
     in_logs: _builtins.bool
     """Set if some exp(W) would not fit a float32, so that `weights` hold W itself."""
     direct_size: _builtins.int
@@ -885,6 +960,10 @@ class RowsHeader(_message.Message):
     def mean_words(self) -> _containers.RepeatedCompositeFieldContainer[Global___Rows]:
         """For each factor, the one row of its mean word, with no `words` or `ids`."""
 
+    @_builtins.property
+    def source(self) -> Global___RowsHeader:
+        """For a model that reads the source: `in_logs` and `mean_words` of the source's rows."""
+
     def __init__(
         self,
         *,
@@ -893,10 +972,11 @@ class RowsHeader(_message.Message):
         in_logs: _builtins.bool = ...,
         mean_words: _abc.Iterable[Global___Rows] | None = ...,
         direct_size: _builtins.int = ...,
+        source: Global___RowsHeader | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["info", b"info"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["info", b"info", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["direct_size", b"direct_size", "hidden_bias", b"hidden_bias", "in_logs", b"in_logs", "info", b"info", "mean_words", b"mean_words"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["direct_size", b"direct_size", "hidden_bias", b"hidden_bias", "in_logs", b"in_logs", "info", b"info", "mean_words", b"mean_words", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -912,6 +992,7 @@ class GetRowsResponse(_message.Message):
     HEADER_FIELD_NUMBER: _builtins.int
     ROWS_FIELD_NUMBER: _builtins.int
     DIRECT_FIELD_NUMBER: _builtins.int
+    SOURCE_ROWS_FIELD_NUMBER: _builtins.int
     model_hash: _builtins.str
     """The hash of the model that answered."""
     direct: _builtins.bytes
@@ -926,6 +1007,10 @@ class GetRowsResponse(_message.Message):
     def rows(self) -> Global___Rows:
         """Set in the next ones, which go through the factors in order."""
 
+    @_builtins.property
+    def source_rows(self) -> Global___Rows:
+        """Set after `rows`, if the model reads the source: those of all its words, with 5 positions."""
+
     def __init__(
         self,
         *,
@@ -933,10 +1018,11 @@ class GetRowsResponse(_message.Message):
         header: Global___RowsHeader | None = ...,
         rows: Global___Rows | None = ...,
         direct: _builtins.bytes = ...,
+        source_rows: Global___Rows | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "rows", b"rows"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "rows", b"rows", "source_rows", b"source_rows"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["direct", b"direct", "header", b"header", "model_hash", b"model_hash", "rows", b"rows"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["direct", b"direct", "header", b"header", "model_hash", b"model_hash", "rows", b"rows", "source_rows", b"source_rows"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

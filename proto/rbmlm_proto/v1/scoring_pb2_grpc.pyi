@@ -38,7 +38,8 @@ class ScoringServiceStub:
     A likelihood model (see GetModelInfoResponse.formula) instead gives each n-gram the natural-log
     probability of its last word after the others, so a sentence's score is its log probability: L+1
     terms, the last for </s>. For such a model, read "-F" below as that log probability. A backward
-    one does the same on the reversed sentence.
+    one does the same on the reversed sentence. One that reads the source (see
+    GetModelInfoResponse.source) needs ScoreRequest.sources, and refuses the calls that have none.
 
     Errors, each with the cause in its message:
       INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit, or a
@@ -106,7 +107,8 @@ class ScoringServiceAsyncStub(ScoringServiceStub):
     A likelihood model (see GetModelInfoResponse.formula) instead gives each n-gram the natural-log
     probability of its last word after the others, so a sentence's score is its log probability: L+1
     terms, the last for </s>. For such a model, read "-F" below as that log probability. A backward
-    one does the same on the reversed sentence.
+    one does the same on the reversed sentence. One that reads the source (see
+    GetModelInfoResponse.source) needs ScoreRequest.sources, and refuses the calls that have none.
 
     Errors, each with the cause in its message:
       INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit, or a
@@ -170,7 +172,8 @@ class ScoringServiceServicer(metaclass=_abc_1.ABCMeta):
     A likelihood model (see GetModelInfoResponse.formula) instead gives each n-gram the natural-log
     probability of its last word after the others, so a sentence's score is its log probability: L+1
     terms, the last for </s>. For such a model, read "-F" below as that log probability. A backward
-    one does the same on the reversed sentence.
+    one does the same on the reversed sentence. One that reads the source (see
+    GetModelInfoResponse.source) needs ScoreRequest.sources, and refuses the calls that have none.
 
     Errors, each with the cause in its message:
       INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit, or a

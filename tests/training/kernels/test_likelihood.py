@@ -1,5 +1,7 @@
 """The likelihood objective's kernel, against finite differences and plain numpy."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -11,7 +13,7 @@ from rbmlm_training.kernels.likelihood.direct import SUM, TAG, WEIGHT
 from rbmlm_training.kernels.likelihood.histories import BIAS_SHARE, lay_out
 from rbmlm_training.objectives.likelihood import LikelihoodLearner
 from rbmlm_training.parameters.packing import pack, unpack
-from support import assert_stepped_down_the_gradient, likelihood_model, token_words
+from support import assert_stepped_down_the_gradient, likelihood_model, source_model, token_words
 
 RATE = 0.002  # small, since an embedding moves before its last use in a batch
 SHARES = np.array([1, 1, 2, 12, 8, 6, 4, 6]) / 40  # whole numbers of the 40 draws
@@ -62,6 +64,41 @@ def test_the_gradient_matches_finite_differences(kind, order, tokens):
     assert_stepped_down_the_gradient(model, stepped, exact_loss, RATE)
 
 
+@pytest.mark.parametrize("backward", [False, True])
+def test_the_sources_gradient_matches_finite_differences(backward):
+    model, tokens = source_model(3, 18, 0.4, words="abcde", direct_order=0), [3, 4, 4, 6]
+    window, words = model.source.window, token_words(model)
+    model.offsets[0][:] = window.offsets[0][:] = 0
+    seen = np.random.default_rng(0).integers(1, 8, (8, 5)).astype(np.int32)
+    options = TrainingOptions(
+        optimizer="sgd",
+        learning_rate=RATE,
+        l2=0.0,
+        negatives=40,
+        source_dropout=0.0,
+        backward=backward,
+    )
+    weights = pack(model, words, 1.0)
+    learner = LikelihoodLearner(options, weights, NOISE)
+    learner.cut_chance, learner.settings = 0.0, learner.settings._replace(faint=0.0)
+    text = Sentences(np.array([1, 1, *tokens, 2, 2], np.int32), np.array([[2, 6]], np.int32), seen)
+    read, places = (tokens[::-1], [5, 4, 3, 2, 6]) if backward else (tokens, range(2, 7))
+
+    def exact_loss():
+        return reference.likelihood_loss(
+            model, words, read, NOISE_TOKENS, NOISE.log_q, seen[places]
+        )
+
+    loss = learner.learn(weights, text, np.random.default_rng(0))
+    assert loss.total == pytest.approx(exact_loss(), rel=1e-4)
+    stepped = unpack(weights, model).source.window
+    for old, new in zip(window.sub_blocks, stepped.sub_blocks, strict=True):
+        new.biases[:] = old.biases + (new.biases - old.biases) / BIAS_SHARE
+    # The window has no b of its own, so a copy of it takes the nudges.
+    nudged = dataclasses.replace(window, hidden_bias=window.hidden_bias.copy())
+    assert_stepped_down_the_gradient(nudged, stepped, exact_loss, RATE)
+
+
 def test_direct_weights_step_down_their_gradient():
     rate = 1e-3
     model, weights, learner, text, exact_loss = set_up(3, [3, 4, 4, 6], direct_rate=rate)
@@ -102,6 +139,7 @@ def test_a_sentence_of_many_batches_has_the_same_loss(backward):
 
 def test_a_cut_makes_the_history_unknown_while_there_is_room():
     padded, spans = np.array([1, 1, 5, 6, 7, 2, 2], np.int32), np.array([[2, 5]], np.int32)
-    text = np.zeros(10, np.int32)
-    size = lay_out(padded, spans, 3, False, 1.0, np.ones(1, np.uint64), text)
+    text, origins = np.zeros((2, 10), np.int32)
+    size = lay_out(padded, spans, 3, False, 1.0, np.ones(1, np.uint64), text, origins)
     assert text[:size].tolist() == [~2, ~2, 5, ~2, ~2, 6, 7, 2]
+    assert origins[:size][text[:size] >= 0].tolist() == [2, 3, 4, 5]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rbmlm.arrays import Doubles, Ints, Longs
-from rbmlm.limits import BOS, EOS, RESERVED_WORDS
+from rbmlm.limits import BOS, EOS, RESERVED_WORDS, SOURCE_WINDOW
 from rbmlm.model import SubBlock
 from rbmlm_training.data.numbering import NumberedText
 from rbmlm_training.kernels.corpus import cut_blocks, pad_sentences
@@ -29,6 +29,8 @@ class Sentences(NamedTuple):
 
     padded: Ints  # tokens, with N − 1 BOS before and N − 1 EOS after each sentence
     spans: Ints  # [sentences, 2]: the start and stop of each one's words
+    # If there is a source: the window of it for each word and each sentence's end, as in `padded`.
+    source_windows: Ints | None = None
 
     @property
     def words(self) -> int:
@@ -48,13 +50,16 @@ class Corpus:
     training_blocks: Longs  # one that counts for more stands here several times
     validation_blocks: Longs  # empty if the corpus is too small to spare any
     own_blocks: int  # those after them are from a validation file
+    source_windows: Ints | None = None  # memory-mapped, [tokens, SOURCE_WINDOW]
 
     def read(self, blocks: Longs) -> Ints:
         """Return the tokens of some blocks."""
+        return self.parts_of(self.tokens, blocks)
+
+    def parts_of(self, array: Ints, blocks: Longs) -> Ints:
+        """Return some blocks of an array that runs beside the tokens."""
         spans = zip(self.bounds[blocks].tolist(), self.bounds[blocks + 1].tolist(), strict=True)
-        return np.concatenate(
-            [self.tokens[:0], *(self.tokens[start:stop] for start, stop in spans)]
-        )
+        return np.concatenate([array[:0], *(array[start:stop] for start, stop in spans)])
 
     def sentences(self, blocks: Longs, order: int) -> Sentences:
         """Return the padded sentences of some blocks."""
@@ -62,7 +67,12 @@ class Corpus:
         spans = np.empty((np.count_nonzero(tokens == EOS), 2), np.int32)
         padded = np.empty(len(tokens) + len(spans) * (2 * order - 3), np.int32)
         pad_sentences(tokens, order, padded, spans)
-        return Sentences(padded, spans)
+        if self.source_windows is None:
+            return Sentences(padded, spans)
+        owners, places = ranges(spans[:, 1] - spans[:, 0] + 1)
+        windows = np.zeros((len(padded), SOURCE_WINDOW), np.int32)
+        windows[spans[owners, 0] + places] = self.parts_of(self.source_windows, blocks)
+        return Sentences(padded, spans, windows)
 
     def size(self, blocks: Longs) -> int:
         """Return the number of tokens in some blocks, sentence ends included."""

@@ -1,5 +1,7 @@
 """Read a corpus once, on all cores, into a memory-mapped file of token numbers."""
 
+import contextlib
+import dataclasses
 import functools
 import itertools
 import math
@@ -9,17 +11,18 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import IO
+from typing import IO, TypeAlias
 
 import numpy as np
 from tqdm import tqdm
 
 from rbmlm.api.batches import map_ahead
-from rbmlm.arrays import Ints, Longs
+from rbmlm.arrays import Flags, Ints, Longs
 from rbmlm.errors import InputError, RbmlmError
 from rbmlm.files import PathLike
 from rbmlm.kernels.words import empty_index
 from rbmlm.limits import EOS, RESERVED_WORDS
+from rbmlm.text.lines import count_lines, split_words
 from rbmlm.text.reader import read_blocks
 from rbmlm.text.settings import TextSettings
 from rbmlm.text.streams import source_name
@@ -29,6 +32,8 @@ _BLOCK_BYTES = 1 << 20  # larger ones leave freed memory behind that the process
 _TOKENIZER_BLOCK_BYTES = 1 << 17
 _RUN_LINES = 32
 _MAX_REPEATS = 1000
+# The distinct tokens, their counts, the text in their numbers, and which lines hold a sentence.
+_NumberedBlock: TypeAlias = tuple[list[bytes], Longs, Ints, bytes]
 
 
 @dataclass
@@ -42,6 +47,8 @@ class NumberedText:
     sentences: int  # in the training text
     # Where each part of the training text ends, and how often an epoch reads it. Empty if once.
     repeats: tuple[tuple[int, float], ...] = ()
+    # If `Reading.note_lines`: for each file, which of its lines hold a sentence.
+    filled_lines: list[Flags] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,7 @@ class Reading:
     progress: bool = False
     share: tuple[int, int] = (0, 1)  # (i, n): take every nth run of lines, from the ith on
     repeats: Mapping[str, float] = field(default_factory=dict)  # by absolute path; 1 if not listed
+    note_lines: bool = False  # so that a parallel text can be matched to this one
 
     def repeats_of(self, path: PathLike) -> float:
         """Return how often an epoch reads a file."""
@@ -84,45 +92,65 @@ def number_text(
     paths: Sequence[PathLike], valid: PathLike | None, reading: Reading
 ) -> NumberedText:
     """Encode the files. The result maps a file with no name, so a crash leaves nothing behind."""
-    work_dir = reading.work_dir
+    with (
+        scratch_file(reading.work_dir) as file,
+        tqdm(
+            desc="reading",
+            unit=" tokens",
+            unit_scale=True,
+            disable=not reading.progress,
+            leave=False,
+            delay=2,
+        ) as bar,
+    ):
+        writer = _Writer(file, bar.update)
+        repeats = []
+        file_lines: list[int] = []
+        for times, alike in itertools.groupby(paths, reading.repeats_of):
+            for block in _numbered_blocks(list(alike), reading, file_lines):
+                writer.append(*block, counted=True)
+            repeats.append((writer.size, times))
+        training_size = writer.size
+        if paths and not training_size:
+            cause = f"too small for {reading.share[1]} workers" if reading.share[0] else "empty"
+            raise InputError(f"{', '.join(map(source_name, paths))}: the corpus is {cause}")
+        if valid is not None:
+            for block in _numbered_blocks([valid], reading, file_lines):
+                writer.append(*block, counted=False)
+            if writer.size == training_size:
+                raise InputError(f"{source_name(valid)}: the validation text is empty")
+        tokens = mapped(file)
+    spellings = [spelling.decode() for spelling in writer.numbers]
+    counts = writer.counts[: len(spellings)]
+    sentences = training_size - int(counts.sum())
+    filled = np.split(np.array(writer.filled, np.bool_), np.cumsum(file_lines))[:-1]
+    return NumberedText(tokens, training_size, spellings, counts, sentences, tuple(repeats), filled)
+
+
+@contextlib.contextmanager
+def scratch_file(work_dir: PathLike | None) -> Iterator[IO[bytes]]:
+    """Yield a file with no name, for something as long as the corpus."""
     try:
-        with (
-            tempfile.TemporaryFile(dir=work_dir) as file,
-            tqdm(
-                desc="reading",
-                unit=" tokens",
-                unit_scale=True,
-                disable=not reading.progress,
-                leave=False,
-                delay=2,
-            ) as bar,
-        ):
-            writer = _Writer(file, bar.update)
-            repeats = []
-            for times, alike in itertools.groupby(paths, reading.repeats_of):
-                for block in _numbered_blocks(list(alike), reading):
-                    writer.append(*block, counted=True)
-                repeats.append((writer.size, times))
-            training_size = writer.size
-            if paths and not training_size:
-                cause = f"too small for {reading.share[1]} workers" if reading.share[0] else "empty"
-                raise InputError(f"{', '.join(map(source_name, paths))}: the corpus is {cause}")
-            if valid is not None:
-                for block in _numbered_blocks([valid], reading):
-                    writer.append(*block, counted=False)
-                if writer.size == training_size:
-                    raise InputError(f"{source_name(valid)}: the validation text is empty")
-            file.flush()
-            tokens = np.asarray(np.memmap(file, np.int32, "r+"))
+        with tempfile.TemporaryFile(dir=work_dir) as file:
+            yield file
     except OSError as error:
         raise RbmlmError(
             f"cannot write the encoded corpus in {work_dir or tempfile.gettempdir()}: "
             f"{error.strerror or error}; choose another folder with --work-dir"
         ) from None
-    spellings = [spelling.decode() for spelling in writer.numbers]
-    counts = writer.counts[: len(spellings)]
-    sentences = training_size - int(counts.sum())
-    return NumberedText(tokens, training_size, spellings, counts, sentences, tuple(repeats))
+
+
+def mapped(file: IO[bytes]) -> Ints:
+    """Return the numbers that were written to a file. They outlive its closing."""
+    file.flush()
+    return np.asarray(np.memmap(file, np.int32, "r+"))
+
+
+def copy_text(text: NumberedText, work_dir: PathLike | None) -> NumberedText:
+    """Return a copy to encode, since that rewrites the tokens."""
+    with scratch_file(work_dir) as file:
+        file.write(text.tokens.data)
+        return dataclasses.replace(text, tokens=mapped(file))
 
 
 class _Writer:
@@ -133,8 +161,12 @@ class _Writer:
         self.numbers: dict[bytes, int] = {}
         self.counts = np.zeros(0, np.int64)
         self.size = 0
+        self.filled = bytearray()
 
-    def append(self, spellings: list[bytes], counts: Longs, tokens: Ints, *, counted: bool) -> None:
+    def append(
+        self, spellings: list[bytes], counts: Longs, tokens: Ints, filled: bytes, *, counted: bool
+    ) -> None:
+        self.filled += filled
         numbers = self.numbers
         found = np.array([numbers.setdefault(word, len(numbers)) for word in spellings], np.int32)
         if len(numbers) > len(self.counts):
@@ -149,25 +181,31 @@ class _Writer:
 
 
 def _numbered_blocks(
-    paths: Sequence[PathLike], reading: Reading
-) -> Iterator[tuple[list[bytes], Longs, Ints]]:
+    paths: Sequence[PathLike], reading: Reading, file_lines: list[int]
+) -> Iterator[_NumberedBlock]:
+    """Yield the files' blocks in order, and add each file's number of lines to `file_lines`."""
     text, threads = reading.text, reading.threads
     size = _TOKENIZER_BLOCK_BYTES if text.tokenize else _BLOCK_BYTES
-    blocks: Iterable[bytes] = (
-        block for path in paths for block in read_blocks(path, reading.encoding, size)
-    )
+
+    def read() -> Iterator[bytes]:
+        for path in paths:
+            file_lines.append(0)
+            for block in read_blocks(path, reading.encoding, size):
+                file_lines[-1] += count_lines(block)
+                yield block
+
+    blocks: Iterable[bytes] = read()
+    number = functools.partial(_number_block, reading.note_lines)
     if reading.share[1] > 1:
         blocks = _share_of(blocks, *reading.share)
     with ThreadPoolExecutor(threads) as pool:
         if not (text.tokenize and threads > 1):
-            yield from map_ahead(
-                pool, functools.partial(_number_block, text.normalize), blocks, threads
-            )
+            yield from map_ahead(pool, functools.partial(number, text.normalize), blocks, threads)
             return
         # The tokeniser is pure Python, so threads would only take turns.
         with ProcessPoolExecutor(threads, multiprocessing.get_context("spawn")) as processes:
             blocks = map_ahead(processes, text.normalize, blocks, 2 * threads)
-            yield from map_ahead(pool, functools.partial(_number_block, bytes), blocks, threads)
+            yield from map_ahead(pool, functools.partial(number, bytes), blocks, threads)
 
 
 def _share_of(blocks: Iterable[bytes], share: int, shares: int) -> Iterator[bytes]:
@@ -183,8 +221,8 @@ def _share_of(blocks: Iterable[bytes], share: int, shares: int) -> Iterator[byte
 
 
 def _number_block(
-    normalize: Callable[[bytes], bytes], block: bytes
-) -> tuple[list[bytes], Longs, Ints]:
+    note_lines: bool, normalize: Callable[[bytes], bytes], block: bytes
+) -> _NumberedBlock:
     block = normalize(block)
     tokens = np.empty(len(block), np.int32)
     room, written = len(block) // 256 + 16, -1
@@ -194,4 +232,8 @@ def _number_block(
         written, distinct = number_tokens(index, lengths, tokens)
     spans = zip(index.starts[:distinct].tolist(), lengths[:distinct].tolist(), strict=True)
     spellings = [block[start : start + length] for start, length in spans]
-    return spellings, np.bincount(tokens[:written] + 1, minlength=1)[1:], tokens[:written]
+    counts = np.bincount(tokens[:written] + 1, minlength=1)  # the first is of sentence ends
+    filled = b"\1" * count_lines(block) if note_lines else b""
+    if counts[0] < len(filled):
+        filled = bytes(bool(split_words(line)) for line in block.decode().split("\n")[:-1])
+    return spellings, counts[1:], tokens[:written], filled

@@ -33,6 +33,7 @@ class Weights(NamedTuple):
     width: int  # H in whole vectors
     direct: Floats = np.empty((0, 3), np.float32)  # see `likelihood.direct`
     word_ids: Ints = np.empty(0, np.int32)  # [tokens]: in the first factor, for `direct`
+    source: "Weights | None" = None  # the source window's, whose tokens are its word ids
 
 
 class Optimizer(NamedTuple):

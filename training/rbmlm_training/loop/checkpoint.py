@@ -16,7 +16,7 @@ from rbmlm_training.loop.state import Progress, TrainingState
 from rbmlm_training.options import TrainingOptions
 from rbmlm_training.parameters.packing import adagrad_sums, pack, viewed
 
-CHECKPOINT_FILE = Container("checkpoint", version=2)
+CHECKPOINT_FILE = Container("checkpoint", version=3)
 _LEARNED = ("hidden_bias", ".weights", ".biases", ".projections")
 
 

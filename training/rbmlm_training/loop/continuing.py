@@ -13,7 +13,7 @@ from rbmlm_training.options import TrainingOptions, flag
 from rbmlm_training.registry import DEFAULT_OBJECTIVE
 
 _TEXT_FIELDS = frozenset(field.name for field in dataclasses.fields(TextSettings))
-_FREE_ON_RESUME = ("epochs", "patience", "learning_rate")
+FREE_ON_RESUME = ("epochs", "patience", "learning_rate")
 
 
 def split_settings(settings: Mapping[str, Any]) -> tuple[TrainingOptions, TextSettings]:
@@ -28,7 +28,7 @@ def resumed_settings(
 ) -> dict[str, Any]:
     """Return a checkpoint's settings, with those changes that do not break it."""
     stored = dataclasses.asdict(options) | dataclasses.asdict(model.text)
-    fixed = {name: value for name, value in stored.items() if name not in _FREE_ON_RESUME}
+    fixed = {name: value for name, value in stored.items() if name not in FREE_ON_RESUME}
     _refuse_changes(given, fixed, "the checkpoint")
     return stored | dict(given)
 

@@ -15,7 +15,7 @@ from rbmlm.model import Model, SubBlock
 from rbmlm_training.data.corpus import Corpus, Sentences, unit_counts
 from rbmlm_training.kernels.weights import Optimizer, Weights
 from rbmlm_training.options import TrainingOptions, flag
-from rbmlm_training.registry import OBJECTIVES, objective_class
+from rbmlm_training.registry import foreign_options, objective_class
 
 _logger = logging.getLogger("rbmlm")
 
@@ -86,8 +86,7 @@ class Objective(abc.ABC):
         """Refuse what it cannot do, and warn of options that only other objectives read."""
         if self.options.backward and not self.formula.backward:
             raise InputError("--backward needs --objective likelihood")
-        others = {name for each in OBJECTIVES for name in objective_class(each).own_options}
-        for name in sorted(others - set(self.own_options)):
+        for name in sorted(foreign_options(self.options.objective)):
             if getattr(self.options, name) != getattr(TrainingOptions, name):
                 _logger.warning(
                     "%s has no effect with --objective %s", flag(name), self.options.objective

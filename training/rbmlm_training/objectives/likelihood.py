@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from rbmlm.analysis.next_words import log_sums, next_word_scores
+from rbmlm.analysis.next_words import log_sums, next_word_scores, next_word_windows
 from rbmlm.arrays import LANES, Doubles, Ints, Longs, aligned_zeros
 from rbmlm.formulas import BACKWARD, FORWARD
-from rbmlm.limits import BOS, EOS, UNK
+from rbmlm.limits import BOS, EOS, SOURCE_WINDOW, UNK
 from rbmlm.model import Model
 from rbmlm.tables.folded_model import FoldedModel
 from rbmlm_training.data.corpus import Corpus, Sentences
@@ -19,6 +19,7 @@ from rbmlm_training.data.vocabulary import Lexicon
 from rbmlm_training.kernels.likelihood import contrast
 from rbmlm_training.kernels.likelihood.candidates import GROUP, Candidates, Noise
 from rbmlm_training.kernels.likelihood.histories import Histories, lay_out
+from rbmlm_training.kernels.likelihood.sources import SourceText
 from rbmlm_training.kernels.weights import FRESH_SQUARES, LAST_SQUARES, SQUARES, Optimizer, Weights
 from rbmlm_training.objectives.base import (
     NOISE_POWER,
@@ -52,7 +53,15 @@ class Likelihood(Objective):
     Each word's log unigram is a fixed offset to its last `a`, and the weights learn the rest.
     """
 
-    own_options = ("negatives", "dropout", "backward", "direct_order", "direct_bits")
+    own_options = (
+        "negatives",
+        "dropout",
+        "backward",
+        "direct_order",
+        "direct_bits",
+        "source_window",
+        "source_dropout",
+    )
 
     def __init__(self, options: TrainingOptions) -> None:
         super().__init__(options)
@@ -116,6 +125,8 @@ class Likelihood(Objective):
 
     def finish(self, model: Model, corpus: Corpus, counts: Sequence[Counter[str]]) -> Model:
         make_unknown_typical(model)
+        if model.source:
+            make_unknown_typical(model.source.window)
         offsets, seen = [np.zeros_like(part) for part in model.offsets], model.counts[0]
         model, first = dataclasses.replace(model, offsets=offsets), model.sub_blocks[0]
         if first.projections is not None:  # folding puts the one bias at every position
@@ -139,13 +150,13 @@ def _mean_log_z(model: Model, corpus: Corpus) -> float:
     if len(model.vocabularies) > 1 or not len(corpus.validation_blocks):
         return 0.0
     folded = FoldedModel.from_model(model)
-    ids = corpus.words[
-        corpus.read(
-            corpus.validation_blocks[:: 1 + len(corpus.validation_blocks) // _CALIBRATION_WINDOWS]
-        )
-    ]
+    blocks = corpus.validation_blocks[:: 1 + len(corpus.validation_blocks) // _CALIBRATION_WINDOWS]
+    ids = corpus.words[corpus.read(blocks)]
     sentences = [part[:-1] for part in np.split(ids, 1 + np.flatnonzero(ids == EOS))[:-1]]
-    windows = folded.windows_from(sentences, model.order, ends=True)
+    beside = (
+        None if corpus.source_windows is None else corpus.parts_of(corpus.source_windows, blocks)
+    )
+    windows = next_word_windows(folded, sentences, beside)
     windows = np.random.default_rng(0).permutation(windows)[:_CALIBRATION_WINDOWS]
     parts = np.array_split(windows, -(-len(windows) // 16))
     return float(
@@ -179,6 +190,7 @@ class LikelihoodLearner(Learner):
         rows, lanes = positions + 2 * (order - 2), groups * GROUP
         slots = lanes + positions
         direct_order = min(options.direct_order, order) if len(weights.direct) else 1
+        self._dropped = np.zeros((positions, SOURCE_WINDOW), np.bool_)
         self.work = contrast.LikelihoodWork(
             histories=Histories(
                 aligned_zeros(rows, width), aligned_zeros(rows), np.zeros(rows, np.bool_)
@@ -229,8 +241,21 @@ class LikelihoodLearner(Learner):
         cut_chance: float,
     ) -> Loss:
         spans, stream = text.spans[generator.permutation(len(text.spans))], random_stream(generator)
-        tokens = np.empty(2 * len(text.padded), np.int32)
+        tokens, origins = np.zeros((2, 2 * len(text.padded)), np.int32)
         backward = self._options.backward
-        size = lay_out(text.padded, spans, weights.order, backward, cut_chance, stream, tokens)
-        total = contrast.run_text(weights, self.work, settings, optimizer, tokens[:size], stream)
+        size = lay_out(
+            text.padded, spans, weights.order, backward, cut_chance, stream, tokens, origins
+        )
+        windows = (
+            np.empty((0, 0), np.int32)
+            if text.source_windows is None
+            else text.source_windows[origins[:size]]
+        )
+        # With no source its weights are never read, and any will do. One kernel then serves both.
+        own = weights._replace(source=None)
+        dropout = float(self._options.source_dropout) if optimizer.rate else 0.0
+        source = SourceText(weights.source or own, windows, dropout, self._dropped)
+        total = contrast.run_text(
+            own, self.work, settings, optimizer, tokens[:size], source, stream
+        )
         return Loss(total, text.words + len(spans))

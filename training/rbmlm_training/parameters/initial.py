@@ -7,7 +7,7 @@ import numpy as np
 
 from rbmlm.arrays import Ints, Longs
 from rbmlm.errors import InputError
-from rbmlm.limits import BOS, EOS, RESERVED_WORDS, UNK
+from rbmlm.limits import BOS, EOS, RESERVED_WORDS, SOURCE_WINDOW, UNK
 from rbmlm.model import CLASSES, WORDS, Model, SubBlock
 from rbmlm.text.settings import TextSettings
 from rbmlm_training.data.class_induction import ClassInducer
@@ -27,16 +27,50 @@ def new_model(
     corpus: Corpus,
     options: TrainingOptions,
     text: TextSettings,
+    induced: dict[int, Ints] | None = None,
 ) -> Model:
-    """Return a model with small random weights and the objective's first biases."""
+    """Return a model with small random weights and the objective's first biases.
+
+    `induced` keeps each word unit's classes, by their number, for other models of the same text.
+    """
+    model = _random_model(
+        lexicons, class_maps, corpus, options, text, {} if induced is None else induced
+    )
+    Objective.of(options).start_model(model, corpus)
+    return model
+
+
+def new_source_window(
+    lexicon: Lexicon, corpus: Corpus, options: TrainingOptions, text: TextSettings
+) -> Model:
+    """Return small random rows for the source's words. They have no b of their own."""
+    shape = dataclasses.replace(
+        options,
+        order=SOURCE_WINDOW,
+        embedding_size=0,
+        class_only=False,
+        seed=options.seed ^ 1 << 62,
+    )
+    window = _random_model([lexicon], (), corpus, shape, text, {})
+    window.hidden_bias[:] = 0
+    return window
+
+
+def _random_model(
+    lexicons: Sequence[Lexicon],
+    class_maps: Sequence[Mapping[str, str]],
+    corpus: Corpus,
+    options: TrainingOptions,
+    text: TextSettings,
+    induced: dict[int, Ints],
+) -> Model:
     maps = [(WORDS, factor, lexicon.units) for factor, lexicon in enumerate(lexicons)]
     maps += [(CLASSES, 0, _class_units(lexicons[0].words, classes)) for classes in class_maps]
     sizes = (
         options.classes if options.classes is not None else () if class_maps else DEFAULT_CLASSES
     )
-    if any(sizes):
-        inducer = ClassInducer(corpus, lexicons[0].units)
-        maps += [(CLASSES, 0, inducer.induce(size)) for size in sizes if size]
+    _induce_missing(corpus, lexicons[0].units, sizes, induced)
+    maps += [(CLASSES, 0, induced[size][lexicons[0].units]) for size in sizes if size]
     if options.spelling:
         maps += [(role, 0, affix_units(lexicons[0].words, role)) for role in AFFIXES]
     if options.class_only:
@@ -66,7 +100,7 @@ def new_model(
             )
             block = SubBlock(role, factor, units, weights, biases)
         blocks.append(block)
-    model = Model(
+    return Model(
         order=order,
         vocabularies=[lexicon.words for lexicon in lexicons],
         sub_blocks=blocks,
@@ -75,8 +109,14 @@ def new_model(
         counts=_word_counts(lexicons, corpus),
         text=text,
     )
-    Objective.of(options).start_model(model, corpus)
-    return model
+
+
+def _induce_missing(
+    corpus: Corpus, units: Ints, sizes: Sequence[int], induced: dict[int, Ints]
+) -> None:
+    if missing := set(sizes) - {0, *induced}:
+        inducer, first_words = ClassInducer(corpus, units), np.unique(units, return_index=True)[1]
+        induced |= {size: inducer.induce(size)[first_words] for size in missing}
 
 
 def _word_counts(lexicons: Sequence[Lexicon], corpus: Corpus) -> list[Longs]:

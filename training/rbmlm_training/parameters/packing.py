@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rbmlm.arrays import LANES, Floats, Ints, Shorts, aligned_zeros, whole_vectors
+from rbmlm.arrays import LANES, Floats, Ints, Shorts, aligned_zeros, nested, whole_vectors
 from rbmlm.model import DIRECT_STEP, Model
 from rbmlm_training.kernels.likelihood.direct import SUM, TAG, WEIGHT
 from rbmlm_training.kernels.weights import LAST_SQUARES, PADDING_BIAS, SQUARES, Weights
@@ -35,6 +35,7 @@ def pack(model: Model, token_words: Ints, squares: float) -> Weights:
         width=width,
         direct=np.empty((len(model.direct), 3), np.float32),
         word_ids=token_words[:, 0].copy(),
+        source=_pack_source(model.source.window, squares) if model.source else None,
     )
     weights.direct[:, :SUM] = model.direct
     weights.direct[:, WEIGHT] *= DIRECT_STEP
@@ -45,6 +46,10 @@ def pack(model: Model, token_words: Ints, squares: float) -> Weights:
     for sums in adagrad_sums(weights).values():
         sums[:] = squares
     return weights
+
+
+def _pack_source(window: Model, squares: float) -> Weights:
+    return pack(window, np.arange(len(window.vocabularies[0]), dtype=np.int32)[:, None], squares)
 
 
 def unpack(weights: Weights, structure: Model) -> Model:
@@ -71,7 +76,9 @@ def _with_tensors(structure: Model, tensors: Iterator[Floats]) -> Model:
         )
         for block in structure.sub_blocks
     ]
-    return dataclasses.replace(structure, hidden_bias=hidden_bias, sub_blocks=blocks)
+    if source := structure.source:
+        source = dataclasses.replace(source, window=_with_tensors(source.window, tensors))
+    return dataclasses.replace(structure, hidden_bias=hidden_bias, sub_blocks=blocks, source=source)
 
 
 def unpack_into(model: Model, weights: Weights) -> None:
@@ -92,13 +99,14 @@ def adagrad_sums(weights: Weights) -> dict[str, Floats]:
     sums = {name: getattr(weights, name)[:, SQUARES - LANES] for name in PARAMETERS}
     for name in ("table", "embeddings"):
         sums[f"{name}.last"] = getattr(weights, name)[:, LAST_SQUARES - LANES]
-    return sums
+    return sums | (nested("source.", adagrad_sums(weights.source)) if weights.source else {})
 
 
 def parameters(weights: Weights) -> list[Floats]:
-    """Return the arrays that training changes: those of rows, and then any direct weights."""
+    """Return the arrays that training changes: those of rows, and then any others."""
     rows = [getattr(weights, name) for name in PARAMETERS]
-    return [*rows, weights.direct] if len(weights.direct) else rows
+    direct = [weights.direct] if len(weights.direct) else []
+    return rows + direct + ([weights.source.table] if weights.source else [])
 
 
 def copy_weights(weights: Weights) -> Weights:
@@ -106,7 +114,9 @@ def copy_weights(weights: Weights) -> Weights:
     arrays: dict[str, Any] = {
         name: aligned_zeros(*getattr(weights, name).shape) for name in (*PARAMETERS, "direct")
     }
-    copy = weights._replace(**arrays)
+    copy = weights._replace(
+        **arrays, source=copy_weights(weights.source) if weights.source else None
+    )
     overwrite(copy, weights)
     return copy
 
@@ -121,6 +131,8 @@ def _tensors(model: Model) -> Iterator[Floats]:
     yield model.hidden_bias
     for block in model.sub_blocks:
         yield from (t for t in (block.weights, block.biases, block.projections) if t is not None)
+    if model.source:
+        yield from _tensors(model.source.window)
 
 
 def _views(weights: Weights) -> Iterator[Floats]:
@@ -140,3 +152,5 @@ def _views(weights: Weights) -> Iterator[Floats]:
             rows = weights.table[first - embedded : stop - embedded]
             yield by_position(rows)
             yield rows[:, -LANES:][:, :order]
+    if weights.source:
+        yield from _views(weights.source)

@@ -42,6 +42,7 @@ from rbmlm_training.kernels.likelihood.histories import (
     row_of,
     token_at,
 )
+from rbmlm_training.kernels.likelihood.sources import SourceText, learn_sources, read_sources
 from rbmlm_training.kernels.weights import (
     Optimizer,
     Weights,
@@ -249,6 +250,7 @@ def run_text(
     settings: LikelihoodSettings,
     optimizer: Optimizer,
     text: Ints,
+    source: SourceText,
     stream: Bits,
 ) -> float:
     """Return the summed loss of a text from `lay_out`, and learn from it unless the rate is 0."""
@@ -259,6 +261,7 @@ def run_text(
         stop = min(start + len(work.on), len(text))
         _hash_histories(weights, work.keys, text, start, stop)
         read_histories(weights, histories, text, start, stop, settings.dropout, stream)
+        read_sources(source, histories, order, text, start, stop, stream)
         noisy, used = claim_slots(candidates, noise, negatives, text[start:stop], stream)
         fold_candidates(weights, candidates, noise, negatives, noisy, used)
         for at in range(start, stop):
@@ -282,5 +285,8 @@ def run_text(
         release_slots(weights, candidates, used, work.dense_gradient, optimizer)
         if learn:
             learn_histories(weights, histories, text, start, stop, work.dense_gradient, optimizer)
+            learn_sources(
+                source, histories, order, text, start, stop, work.dense_gradient, optimizer
+            )
             update_dense(weights, work.dense_gradient, optimizer)
     return loss

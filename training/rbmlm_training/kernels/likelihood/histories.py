@@ -41,11 +41,19 @@ class Histories(NamedTuple):
 
 @kernel
 def lay_out(
-    padded: Ints, spans: Ints, order: int, backward: bool, cut: float, stream: Bits, text: Ints
+    padded: Ints,
+    spans: Ints,
+    order: int,
+    backward: bool,
+    cut: float,
+    stream: Bits,
+    text: Ints,
+    origins: Ints,
 ) -> int:
     """Write the sentences as a text to learn from, and return its length.
 
     Before each word, with chance `cut` and while there is room, the history is made unknown.
+    `origins` takes the place in `padded` of each token that is predicted.
     """
     spare = len(text)
     for span in spans:
@@ -59,7 +67,8 @@ def lay_out(
                 text[size] = ~NO_HISTORY if is_cut else ~BOS
                 size += 1
             at = span[1] - 1 - place if backward else span[0] + place
-            text[size] = padded[at] if span[0] <= at < span[1] else EOS
+            origins[size] = at if span[0] <= at < span[1] else span[1]
+            text[size] = padded[origins[size]]
             size += 1
     return size
 

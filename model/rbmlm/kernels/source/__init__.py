@@ -1,0 +1,1 @@
+"""Kernels for models that read the source sentence: aligning it, and adding its rows."""

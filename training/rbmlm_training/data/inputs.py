@@ -1,0 +1,162 @@
+"""The files that a run reads, and what it has from them. Several models can be made from that."""
+
+import dataclasses
+import os
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from rbmlm.arrays import Ints
+from rbmlm.errors import InputError
+from rbmlm.files import PathLike, check_output
+from rbmlm.text.settings import TextSettings
+from rbmlm.text.streams import check_readable
+from rbmlm_training.data.numbering import NumberedText, Reading, copy_text, number_text
+from rbmlm_training.data.parallel.matching import check_line_counts
+from rbmlm_training.data.vocabulary import count_words, factor_spellings
+from rbmlm_training.data.word_files import read_class_file, read_word_list
+
+Paths: TypeAlias = PathLike | Sequence[PathLike]
+Reader: TypeAlias = Callable[[Sequence[PathLike], PathLike | None, Reading], NumberedText]
+
+
+def as_paths(paths: Paths | None) -> list[PathLike]:
+    """Return none, one or several paths as a list."""
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths or ())
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputFiles:
+    """The arguments of `train` that name its input."""
+
+    corpus: Sequence[PathLike]
+    valid: PathLike | None = None
+    class_files: Sequence[PathLike] = ()
+    vocab: PathLike | None = None
+    source: Sequence[PathLike] = ()  # one for each corpus, or none
+    valid_source: PathLike | None = None
+    alignments: Sequence[PathLike] = ()  # likewise
+    source_language: str | None = None
+
+    @classmethod
+    def among(
+        cls, corpus: Paths, arguments: Mapping[str, Any]
+    ) -> tuple["InputFiles", dict[str, Any]]:
+        """Return the files that some keyword arguments name, and the other arguments."""
+        others = {**arguments, "corpus": corpus}
+        given = {each.name: others.pop(each.name, each.default) for each in dataclasses.fields(cls)}
+        lists: dict[str, Any] = {
+            name: as_paths(given[name]) for name in ("corpus", "source", "alignments")
+        }
+        return cls(**given | lists), others
+
+    def check(self, outputs: Sequence[PathLike | None]) -> None:
+        """Fail now rather than after hours."""
+        self._check_source()
+        inputs = [*self.corpus, self.valid, self.vocab, *self.class_files]
+        inputs += [*self.source, self.valid_source, *self.alignments]
+        for path in filter(None, inputs):
+            check_readable(path)
+        written = [path for path in outputs if path]
+        if len({os.path.abspath(path) for path in written}) < len(written):
+            raise InputError("the model, the log and the plot need different file names")
+        for path in written:
+            check_output(path, inputs)
+
+    def _check_source(self) -> None:
+        if not self.source:
+            if self.alignments or self.valid_source or self.source_language:
+                raise InputError(
+                    "--alignments, --valid-source and --source-language go with --source"
+                )
+            return
+        for name, paths in (("--source", self.source), ("--alignments", self.alignments)):
+            if paths and len(paths) != len(self.corpus):
+                raise InputError(
+                    f"give {name} once for each corpus: there are {len(self.corpus)} corpora, and "
+                    f"it names {len(paths)}"
+                )
+        if bool(self.valid) != bool(self.valid_source):
+            raise InputError("with --source, --valid and --valid-source go together")
+        if any(path == "-" or Path(path).is_fifo() for path in self.alignments):
+            raise InputError("--alignments is read twice, so it must be a file, and not a pipe")
+        if "-" in self.source and "-" in self.corpus:
+            raise InputError("the corpus and --source cannot both be standard input")
+
+    def source_settings(self, text: TextSettings) -> TextSettings:
+        """Return how to read the source: like the target, but only its words, in its language."""
+        if bool(text.tokenize) != bool(self.source_language):
+            raise InputError("with --source, --tokenize and --source-language go together")
+        factors = (0,) if text.factors else ()
+        return dataclasses.replace(text, tokenize=self.source_language, factors=factors)
+
+
+@dataclass
+class Side:
+    """The text of one language."""
+
+    text: TextSettings
+    numbered: NumberedText
+    spellings: list[list[str]]  # for each factor, the word in each distinct token
+    counts: list[Counter[str]]  # for each factor
+
+    @classmethod
+    def of(cls, numbered: NumberedText, text: TextSettings) -> "Side":
+        """Count each factor's words."""
+        spellings = factor_spellings(numbered, text)
+        return cls(text, numbered, spellings, [count_words(each, numbered) for each in spellings])
+
+    def copy(self, work_dir: PathLike | None) -> "Side":
+        """Return one with tokens of its own."""
+        return dataclasses.replace(self, numbered=copy_text(self.numbered, work_dir))
+
+
+@dataclass
+class Inputs:
+    """All that was read."""
+
+    files: InputFiles
+    reading: Reading
+    target: Side
+    source: Side | None
+    listed: Collection[str] | None  # the words of `vocab`
+    class_maps: Sequence[Mapping[str, str]]
+    induced: dict[int, Ints] = field(default_factory=dict)  # see `new_model`
+
+    @classmethod
+    def read(cls, files: InputFiles, reading: Reading, read: Reader = number_text) -> "Inputs":
+        """Read each file once."""
+        text, encoding = reading.text, reading.encoding
+        listed = read_word_list(files.vocab, text, encoding) if files.vocab else None
+        class_maps = [read_class_file(path, text, encoding) for path in files.class_files]
+        reading = dataclasses.replace(reading, note_lines=bool(files.source))
+        source = _read_source(files, reading) if files.source else None
+        target = Side.of(read(files.corpus, files.valid, reading), text)
+        if source:
+            targets = [*files.corpus, *as_paths(files.valid)]
+            sources = [*files.source, *as_paths(files.valid_source)]
+            check_line_counts(targets, target.numbered, sources, source.numbered)
+        for path, classes in zip(files.class_files, class_maps, strict=True):
+            if not any(word in classes for word in target.counts[0]):
+                raise InputError(
+                    f"{path}: has no word of the corpus; its lines must be `word class`"
+                )
+        return cls(files, reading, target, source, listed, class_maps)
+
+    def copy(self, *, with_source: bool) -> "Inputs":
+        """Return inputs for one model, which may use up their tokens. They share `induced`."""
+        target = self.target.copy(self.reading.work_dir)
+        if with_source and self.source:
+            return dataclasses.replace(
+                self, target=target, source=self.source.copy(self.reading.work_dir)
+            )
+        files = dataclasses.replace(self.files, source=())
+        return dataclasses.replace(self, files=files, target=target, source=None)
+
+
+def _read_source(files: InputFiles, reading: Reading) -> Side:
+    text = files.source_settings(reading.text)
+    reading = dataclasses.replace(reading, text=text, repeats={})
+    return Side.of(number_text(files.source, files.valid_source, reading), text)

@@ -1,0 +1,1 @@
+"""Parallel text: matching a corpus to its source, and aligning their words."""

@@ -1,0 +1,117 @@
+"""Match a corpus to its source, line by line, and hand out the pairs in chunks."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rbmlm.api.source_files import unmatched_line
+from rbmlm.arrays import Ints, Longs
+from rbmlm.files import PathLike
+from rbmlm.kernels.source.alignment import Pairs
+from rbmlm.limits import EOS
+from rbmlm.tables.aligning import spans_of
+from rbmlm.text.alignments import read_links
+from rbmlm.text.reader import read_lines
+from rbmlm.text.streams import source_name
+from rbmlm_training.data.corpus import Corpus
+from rbmlm_training.data.numbering import NumberedText
+
+_CHUNK_PAIRS = 1000
+_SCAN_TOKENS = 1 << 20
+
+
+def check_line_counts(
+    targets: Sequence[PathLike],
+    target: NumberedText,
+    sources: Sequence[PathLike],
+    source: NumberedText,
+) -> None:
+    """Refuse a source that has more or fewer lines than its corpus."""
+    counts = (map(len, text.filled_lines) for text in (target, source))
+    for path, source_path, lines, source_lines in zip(targets, sources, *counts, strict=True):
+        _check_same_length(path, lines, source_path, source_lines)
+
+
+def _check_same_length(path: PathLike, lines: int, other: PathLike, other_lines: int) -> None:
+    if lines > other_lines:
+        raise unmatched_line(path, other, other_lines)
+    if lines < other_lines:
+        raise unmatched_line(other, path, lines)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A run of pairs from one file."""
+
+    file: int  # the validation file, if there is one, is the last
+    lines: Longs  # each pair's line in it, from 0
+    source_spans: Longs  # in the source's tokens
+    start: int  # in the target's tokens
+    stop: int
+
+
+class ParallelText:
+    """A pair with an empty target is left out. One with an empty source is kept."""
+
+    def __init__(
+        self, target: Corpus, target_text: NumberedText, source: Corpus, source_text: NumberedText
+    ) -> None:
+        self._target, self._source = target, source
+        has_source = np.concatenate(source_text.filled_lines)
+        source_spans = np.zeros((len(has_source), 2), np.int64)
+        source_spans[has_source] = _sentence_spans(source.tokens)
+        spans, first_line = _sentence_spans(target.tokens), 0
+        self.chunks: list[Chunk] = []
+        for file, filled in enumerate(target_text.filled_lines):
+            lines = np.flatnonzero(filled)
+            for at in range(0, len(lines), _CHUNK_PAIRS):
+                part = lines[at : at + _CHUNK_PAIRS]
+                start, stop = spans[at, 0], spans[at + len(part) - 1, 1] + 1
+                self.chunks.append(Chunk(file, part, source_spans[first_line + part], start, stop))
+            spans, first_line = spans[len(lines) :], first_line + len(filled)
+        self.training_chunks = [c for c in self.chunks if c.start < target_text.training_size]
+        self._line_counts = list(map(len, target_text.filled_lines))
+
+    def pairs(self, chunk: Chunk) -> Pairs:
+        """Return a chunk's sentences as word ids."""
+        tokens = self._target.tokens[chunk.start : chunk.stop]
+        lengths = np.diff(np.flatnonzero(tokens == EOS), prepend=-1) - 1
+        filled = chunk.source_spans[np.diff(chunk.source_spans)[:, 0] > 0]
+        first, stop = (filled[0, 0], filled[-1, 1]) if len(filled) else (0, 0)
+        return Pairs(
+            self._source.words[self._source.tokens[first:stop], 0],
+            np.maximum(chunk.source_spans - first, 0),
+            self._target.words[tokens[tokens != EOS], 0],
+            spans_of(lengths),
+        )
+
+    def given_links(
+        self, paths: Sequence[PathLike], targets: Sequence[PathLike], encoding: str
+    ) -> Iterator[tuple[Pairs, Ints]]:
+        """Yield each training chunk's pairs, with their links from one file for each corpus."""
+        for file, (path, target) in enumerate(zip(paths, targets, strict=True)):
+            lines, read = read_lines(path, encoding), 0
+            for chunk in (each for each in self.training_chunks if each.file == file):
+                first, part = read, list(itertools.islice(lines, chunk.lines[-1] + 1 - read))
+                read += len(part)
+                if read <= chunk.lines[-1]:
+                    break
+                alignments = [part[line - first] for line in chunk.lines]
+                yield self._with_links(chunk, alignments, source_name(path))
+            _check_same_length(target, self._line_counts[file], path, read + sum(1 for _ in lines))
+
+    def _with_links(self, chunk: Chunk, alignments: list[str], name: str) -> tuple[Pairs, Ints]:
+        pairs = self.pairs(chunk)
+        return pairs, read_links(
+            alignments, *pairs.lengths(), lambda index: f"{name}, line {chunk.lines[index] + 1}"
+        )
+
+
+def _sentence_spans(tokens: Ints) -> Longs:
+    starts = range(0, len(tokens), _SCAN_TOKENS)
+    ends = np.concatenate(
+        [at + np.flatnonzero(tokens[at : at + _SCAN_TOKENS] == EOS) for at in starts]
+    )
+    return np.stack([np.append(0, ends[:-1] + 1), ends], axis=1)

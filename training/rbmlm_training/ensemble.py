@@ -1,0 +1,191 @@
+"""Train several models that see one text differently, into a folder."""
+
+import contextlib
+import json
+import logging
+import os
+import shutil
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rbmlm.cores import usable_cores
+from rbmlm.errors import InputError, ModelError, RbmlmError
+from rbmlm.files import PathLike, atomic_write
+from rbmlm.storage.ensemble_folder import LIST_NAME, UNFINISHED, member_path, write_members
+from rbmlm_training.data.inputs import InputFiles, Inputs, Paths
+from rbmlm_training.data.numbering import Reading, corpus_repeats
+from rbmlm_training.loop.checkpoint import checkpoint_path
+from rbmlm_training.loop.continuing import FREE_ON_RESUME, split_settings
+from rbmlm_training.loop.engine import Engine
+from rbmlm_training.loop.fitting import Run
+from rbmlm_training.options import flag
+from rbmlm_training.plots import check_plot
+from rbmlm_training.registry import DEFAULT_OBJECTIVE, SOURCE_OBJECTIVE, foreign_options
+
+_logger = logging.getLogger("rbmlm")
+
+_SOURCE_MEMBER = "source"
+_MEMBERS: dict[str, dict[str, Any]] = {
+    "default": {"objective": DEFAULT_OBJECTIVE},
+    "forward": {"objective": "likelihood"},
+    "backward": {"objective": "likelihood", "backward": True},
+    _SOURCE_MEMBER: {"objective": SOURCE_OBJECTIVE},
+}
+_PLAN_NAME, _PLAN_VERSION = "run.json", 1
+
+
+def train_ensemble(
+    corpus: Paths,
+    output: PathLike,
+    *,
+    resume: bool = False,
+    threads: int | None = None,
+    encoding: str = "utf-8",
+    work_dir: PathLike | None = None,
+    log: PathLike | None = None,
+    plot: PathLike | None = None,
+    progress: bool = False,
+    corpus_weights: Sequence[float] | None = None,
+    **settings: Any,
+) -> dict[str, Path]:
+    """Train the default, forward and backward models, and with `source=` a fourth that reads it.
+
+    The other arguments are those of `train`, and each member is what that would make. An ensemble
+    that is already in the folder stays whole until the new one is. Return the members' files.
+    """
+    files, settings = InputFiles.among(corpus, settings)
+    if fixed := {"objective", "backward"} & set(settings):
+        raise InputError(f"--ensemble sets each member's {flag(min(fixed))}; leave it out")
+    files.check([log, plot])
+    if plot:
+        check_plot(plot)
+    folder, repeats = Path(output), corpus_repeats(files.corpus, corpus_weights)
+    names = [name for name in _MEMBERS if files.source or name != _SOURCE_MEMBER]
+    before = _earlier_plan(folder, resume)
+    if before:
+        settings = _resumed_settings(settings, before["settings"])
+    text = split_settings(settings)[1]
+    with _workshop(folder) as workshop:
+        files.check([member_path(folder, name) for name in names])
+        reading = Reading(
+            text,
+            encoding,
+            threads or usable_cores(),
+            work_dir or workshop,
+            progress,
+            repeats=repeats,
+        )
+        inputs = Inputs.read(files, reading)
+        _keep_plan(workshop, before, settings, _checksum(inputs))
+        # The source member goes first, since a fault in its alignments would show only then.
+        for number, name in enumerate(reversed(names), 1):
+            path = member_path(workshop, name)
+            _logger.info("member %d of %d: %s", number, len(names), name)
+            if path.exists():
+                continue
+            own, goes_on = (
+                inputs.copy(with_source=name == _SOURCE_MEMBER),
+                checkpoint_path(path).exists(),
+            )
+            run = Run(
+                own.files,
+                path,
+                _settings_of(name, settings),
+                resume=goes_on,
+                corpus_weights=corpus_weights,
+            )
+            run.learn(own, Engine(), _file_of(name, log), _file_of(name, plot))
+            run.finish()
+            del run, own  # or two models would be in memory at once
+        (folder / LIST_NAME).unlink(missing_ok=True)  # nobody may open old and new members as one
+        for name in names:
+            os.replace(member_path(workshop, name), member_path(folder, name))
+        write_members(folder, names)
+        shutil.rmtree(workshop)
+    return {name: member_path(folder, name) for name in names}
+
+
+def _settings_of(member: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    foreign = foreign_options(_MEMBERS[member]["objective"])
+    return {name: value for name, value in given.items() if name not in foreign} | _MEMBERS[member]
+
+
+def _file_of(member: str, path: PathLike | None) -> Path | None:
+    """Return `log.forward.jsonl` for `log.jsonl`."""
+    return Path(path).with_stem(f"{Path(path).stem}.{member}") if path else None
+
+
+@contextlib.contextmanager
+def _workshop(folder: Path) -> Iterator[Path]:
+    """Yield the folder for unfinished members. A run that was refused at once leaves none."""
+    workshop = folder / UNFINISHED
+    made = [each for each in (workshop, folder) if not each.exists()]
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder}: is a file, and --ensemble writes a folder")
+    try:
+        for each in reversed(made):
+            each.mkdir()
+        yield workshop
+    except OSError as error:
+        raise RbmlmError(f"{folder}: cannot write: {error.strerror or error}") from None
+    finally:
+        for each in made:
+            with contextlib.suppress(OSError):
+                each.rmdir()
+
+
+def _earlier_plan(folder: Path, resume: bool) -> dict[str, Any] | None:
+    """Return what the run to be resumed began with. One that stopped while reading has nothing."""
+    path = folder / UNFINISHED / _PLAN_NAME
+    if not os.path.exists(path):
+        if resume and (folder / LIST_NAME).exists() and not path.parent.exists():
+            raise InputError(f"{folder}: is finished, so there is nothing to resume")
+        return None
+    if not resume:
+        _logger.warning(
+            "%s will be replaced; to go on from it, stop now and add --resume", path.parent
+        )
+        return None
+    try:
+        plan = json.loads(path.read_bytes())
+        if plan["version"] > _PLAN_VERSION:
+            raise ModelError(f"{path}: is from a newer release; upgrade rbmlm")
+        return {"settings": dict(plan["settings"]), "checksum": plan["checksum"]}
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ModelError(f"{path}: is damaged ({error}); leave out --resume") from None
+
+
+def _resumed_settings(given: Mapping[str, Any], before: dict[str, Any]) -> dict[str, Any]:
+    for name, value in json.loads(json.dumps(given)).items():
+        if name not in FREE_ON_RESUME and value != before.get(name):
+            raise InputError(
+                f"{flag(name)} cannot change: the run began with {before.get(name, 'none given')}"
+            )
+    return before | dict(given)
+
+
+def _keep_plan(
+    workshop: Path, before: dict[str, Any] | None, settings: Mapping[str, Any], checksum: int
+) -> None:
+    if before and before["checksum"] != checksum:
+        raise InputError(
+            f"{workshop}: was made from other text; give the same corpus, --source, --valid and "
+            "--corpus-weights, or leave out --resume"
+        )
+    for name in () if before else _MEMBERS:
+        member_path(workshop, name).unlink(missing_ok=True)
+        checkpoint_path(member_path(workshop, name)).unlink(missing_ok=True)
+    plan = {"version": _PLAN_VERSION, "settings": settings, "checksum": checksum}
+    with atomic_write(workshop / _PLAN_NAME) as file:
+        file.write(json.dumps(plan).encode())
+
+
+def _checksum(inputs: Inputs) -> int:
+    checksum = 0
+    for side in filter(None, (inputs.target, inputs.source)):
+        text = side.numbered
+        checksum = zlib.crc32(text.tokens.data, checksum)
+        checksum = zlib.crc32(json.dumps([text.spellings, text.repeats]).encode(), checksum)
+    return checksum
