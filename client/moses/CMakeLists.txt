@@ -13,7 +13,8 @@ find_package(ZLIB REQUIRED)
 
 # Shared, so that a program links this one library and none of what it needs.
 add_library(rbmlm_client SHARED
-  src/connection.cpp src/model.cpp src/rows_file.cpp src/tables.cpp src/text.cpp src/windows.cpp)
+  src/connection.cpp src/model.cpp src/rows_file.cpp src/source.cpp src/tables.cpp
+  src/text.cpp src/windows.cpp)
 target_include_directories(rbmlm_client PUBLIC include)
 target_compile_options(rbmlm_client PRIVATE -Wall -Wextra -fno-semantic-interposition)
 target_link_libraries(rbmlm_client PRIVATE ICU::uc ZLIB::ZLIB)

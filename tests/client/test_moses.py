@@ -10,7 +10,7 @@ import rbmlm
 from rbmlm_rerank import ListFormat, NBestList
 from rbmlm_server import Server
 from rbmlm_training import train
-from support import silent_address, toy_sentences, write_lines
+from support import saved, silent_address, source_model, toy_sentences, write_lines
 
 MOSES = os.environ.get("RBMLM_MOSES", "")
 pytestmark = pytest.mark.skipif(
@@ -24,6 +24,7 @@ TABLE = {
     "doch": [""],
     ".": ["."],
 }
+LINKS = {"old man": "0-1", "a dog sees the red": "0-2"}
 SOURCE = "ein mann ein pferd sieht .\nein xyz sieht ein mann doch\ndoch\n"
 
 
@@ -34,7 +35,11 @@ def decode(folder, feature, *flags, tag="", status=0):
         for target in targets
     ]
     write_lines(
-        folder / "table", [f"{source} ||| {target} ||| 0.5 ||| |||" for source, target in entries]
+        folder / "table",
+        [
+            f"{source} ||| {target} ||| 0.5 ||| {LINKS.get(target, '0-0' * bool(target))} |||"
+            for source, target in entries
+        ],
     )
     table = (
         f"PhraseDictionaryMemory name=TM0 num-features=1 path={folder}/table "
@@ -101,6 +106,22 @@ def test_a_likelihood_model(corpus, tmp_path):
     with Server(tmp_path / "m", "127.0.0.1:0") as server:
         nbest = decode(tmp_path, f"address={server.address}")
     expected = rbmlm.load(tmp_path / "m").score_batch(nbest.texts)
+    assert nbest.dense["RBMLM0"][:, 0] == pytest.approx(expected, rel=0, abs=0.01)
+
+
+@pytest.mark.parametrize("ahead", [False, True])
+def test_a_model_that_reads_the_source(tmp_path, ahead):
+    model = source_model(5, ahead=ahead, words=["a", "the", "man", "old", "sees", "horse", "."])
+    model.source.window.vocabularies[0][3:] = ["ein", "mann", "sieht", "pferd", "doch"]
+    with Server(saved(model, tmp_path / "m"), "127.0.0.1:0") as server:
+        flags = "-print-alignment-info-in-n-best", "-search-algorithm", 1, "-threads", 2
+        nbest = decode(tmp_path, f"address={server.address}", *flags)
+    expected = rbmlm.load(tmp_path / "m").score_batch(
+        nbest.texts,
+        sources=[SOURCE.split("\n")[number] for number in nbest.owners],
+        alignments=[line.rpartition(b"|||")[2].decode() for line in nbest.lines],
+    )
+    assert len(expected) > 400
     assert nbest.dense["RBMLM0"][:, 0] == pytest.approx(expected, rel=0, abs=0.01)
 
 

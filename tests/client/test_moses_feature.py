@@ -8,7 +8,15 @@ import numpy as np
 import pytest
 
 import rbmlm
-from support import ROOT, likelihood_model, random_model, saved
+from support import (
+    ROOT,
+    TRANSLATIONS,
+    likelihood_model,
+    random_model,
+    saved,
+    source_model,
+    word_log_probabilities,
+)
 
 SENTENCES = ["a|NN", "a|NN cat|b\tzebra|NN\tb|b a|b a|NN cat|NN b|b\ta|b", "b|b\t\tcat|x"]
 
@@ -43,6 +51,22 @@ def test_the_phrases_add_up_to_pythons_score(cli, drive, tmp_path, make, tags, l
     scores, unknown = np.loadtxt(result.stdout.splitlines()).T
     np.testing.assert_allclose(scores, expected.totals, atol=1e-3)
     assert unknown.tolist() == expected.unknown_counts.tolist() == [0, 1, 0]
+
+
+@pytest.mark.parametrize("ahead", [False, True])
+def test_a_model_that_reads_the_source(cli, drive, tmp_path, ahead):
+    model, long = source_model(5, 20, ahead=ahead), ("eins zwei", "a b cat " * 4 + "a", "1-9 0-11")
+    cli("export", saved(model, tmp_path / "m"), "--rows", tmp_path / "rows")
+    cases = [*TRANSLATIONS[:4], long]
+    result = drive(
+        f"path={tmp_path}/rows", [f"{text}#{source}#{links}" for source, text, links in cases]
+    )
+    expected = [
+        word_log_probabilities(model, text, True, True, source, links).sum()
+        for source, text, links in cases
+    ]
+    np.testing.assert_allclose(np.loadtxt(result.stdout.splitlines())[:, 0], expected, atol=1e-3)
+    assert result.stderr.count("needs the phrase table's word alignments") == 1
 
 
 def test_loading_stops_with_the_reason(cli, drive, tmp_path):

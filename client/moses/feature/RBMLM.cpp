@@ -1,9 +1,12 @@
 #include "RBMLM.h"
 
+#include <cstdint>
+#include <deque>
 #include <iostream>
 
 #include "FFState.h"
 #include "moses/Hypothesis.h"
+#include "moses/InputType.h"
 #include "moses/ScoreComponentCollection.h"
 #include "moses/TargetPhrase.h"
 #include "moses/Util.h"
@@ -12,16 +15,48 @@ namespace Moses {
 namespace {
 
 const std::size_t kRememberedWords = 1 << 21;
+const int kStepBits = 13;
+const std::uint64_t kMixer = 0x9E3779B97F4A7C15;
 const float kSafeWeight = 0.05;
 const char kOnlyPhrases[] = "works in phrase-based search only, not with chart or syntax models";
 
+// A search adds one phrase to many hypotheses that end alike, so each sentence remembers its steps.
+struct Search {
+  struct Step {
+    std::uint64_t key;  // a hash of the state before it and of the phrase
+    const rbmlm::State* state;
+    std::size_t hash;  // of that state
+    float score;
+  };
+
+  rbmlm::Source source;
+  std::deque<rbmlm::State> states;
+  std::vector<Step> steps = std::vector<Step>(1 << kStepBits);  // a new one takes an old one's place
+};
+
+// It is small, since Moses allocates one for each hypothesis.
 struct RBMLMState : FFState {
-  explicit RBMLMState(const rbmlm::State& start) : state(start) {}
-  size_t hash() const override { return state.Hash(); }
-  bool operator==(const FFState& other) const override {
-    return state == static_cast<const RBMLMState&>(other).state;
+  RBMLMState(Search* sentence, const rbmlm::State* reached, std::size_t its_hash)
+      : search(sentence), state(reached), stored_hash(its_hash) {}
+  size_t hash() const override { return stored_hash; }
+  bool operator==(const FFState& base) const override {
+    const RBMLMState& other = static_cast<const RBMLMState&>(base);
+    return state == other.state || (stored_hash == other.stored_hash && *state == *other.state);
   }
-  rbmlm::State state;
+
+  Search* search;
+  const rbmlm::State* state;
+  std::size_t stored_hash;
+};
+
+// The empty hypothesis lasts as long as the search does, so its state owns all the others' data.
+struct FirstState : RBMLMState {
+  explicit FirstState(const rbmlm::State& start) : RBMLMState(&owned, nullptr, start.Hash()) {
+    owned.states.push_back(start);
+    state = &owned.states.back();
+  }
+
+  Search owned;
 };
 
 }  // namespace
@@ -33,6 +68,8 @@ void RBMLM::SetParameter(const std::string& key, const std::string& value) {
     m_path = value;
   } else if (key == "factor") {
     m_factors = Tokenize<FactorType>(value, ",");
+  } else if (key == "input-factor") {
+    m_sourceFactor = Scan<FactorType>(value);
   } else if (key == "lookahead") {
     m_lookahead = Scan<bool>(value);
   } else if (key == "oov-feature") {
@@ -50,6 +87,10 @@ void RBMLM::Load(AllOptions::ptr const& options) try {
   LoadModel();
   if (m_model->IsBackward())
     throw rbmlm::Error("a backward model cannot follow the search; use it on n-best lists");
+  const InputTypeEnum input = options->input.input_type;
+  if (m_model->ReadsSource() && input != SentenceInput && input != TabbedSentenceInput)
+    throw rbmlm::Error("a model that reads the source needs plain sentences, not lattices or trees");
+  if (m_sourceFactor >= MAX_NUM_FACTORS) throw rbmlm::Error("Moses has no factor " + SPrint(m_sourceFactor));
   if (m_factors.empty()) m_factors.assign(m_model->Columns().begin(), m_model->Columns().end());
   if (m_factors.empty()) m_factors.push_back(0);
   if (m_factors.size() != m_model->Factors())
@@ -114,13 +155,40 @@ void RBMLM::NoticeEscapes(const std::string& unknown, std::size_t factor) const 
               << unknown << ": train the model on text escaped as Moses' is\n";
 }
 
-void RBMLM::EvaluateInIsolation(const Phrase&, const TargetPhrase& target,
+template <class Words>
+rbmlm::Source RBMLM::ReadSource(const Words& words, bool whole) const {
+  std::vector<rbmlm::Word> ids;
+  for (std::size_t position = 0; position < words.GetSize(); ++position) {
+    const Factor* word = words.GetWord(position)[m_sourceFactor];
+    ids.push_back(m_model->SourceIndex(word ? word->GetString().as_string() : ""));
+  }
+  return m_model->ReadSource(ids.data(), ids.size(), whole);
+}
+
+// The result is this thread's, until its next call.
+const std::vector<int>& RBMLM::Links(const TargetPhrase& target, std::size_t source_start) const {
+  static thread_local std::vector<int> links;
+  rbmlm::ChooseLinks(target.GetAlignTerm(), source_start, target.GetSize(), links);
+  return links;
+}
+
+// From the phrase pair alone: Moses has ranked its options before it shows them with the sentence.
+double RBMLM::Estimate(const Phrase& source, const TargetPhrase& target,
+                       const rbmlm::Word* words) const {
+  if (!m_model->ReadsSource()) return m_model->Estimate(words, target.GetSize());
+  if (target.GetSize() && !target.GetAlignTerm().GetSize() && !m_warnedOfAlignments.exchange(true))
+    std::cerr << "WARNING: " << GetScoreProducerDescription()
+              << " needs the phrase table's word alignments, and a phrase has none\n";
+  return m_model->Estimate(words, target.GetSize(), ReadSource(source, false), Links(target, 0).data());
+}
+
+void RBMLM::EvaluateInIsolation(const Phrase& source, const TargetPhrase& target,
                                 ScoreComponentCollection& scores,
                                 ScoreComponentCollection& estimates) const {
   const std::vector<rbmlm::Word>& words = Encode(target);
-  const double inner = m_model->Inner(words.data(), target.GetSize());
+  const double inner = m_model->ReadsSource() ? 0 : m_model->Inner(words.data(), target.GetSize());
   scores.Assign(this, 0, inner);
-  estimates.Assign(this, 0, m_model->Estimate(words.data(), target.GetSize()) - inner);
+  estimates.Assign(this, 0, Estimate(source, target, words.data()) - inner);
   if (m_numScoreComponents == 1) return;
   float unknown = 0;
   for (std::size_t at = 0; at < words.size(); at += m_factors.size())
@@ -128,20 +196,43 @@ void RBMLM::EvaluateInIsolation(const Phrase&, const TargetPhrase& target,
   scores.Assign(this, 1, unknown);
 }
 
-const FFState* RBMLM::EmptyHypothesisState(const InputType&) const {
-  return new RBMLMState(m_model->Begin());
+const FFState* RBMLM::EmptyHypothesisState(const InputType& input) const {
+  FirstState* first = new FirstState(m_model->Begin());
+  if (m_model->ReadsSource()) first->owned.source = ReadSource(input, true);
+  return first;
+}
+
+double RBMLM::Extend(rbmlm::State& state, const Hypothesis& hypothesis,
+                     const rbmlm::Source& source) const {
+  const TargetPhrase& target = hypothesis.GetCurrTargetPhrase();
+  const bool complete = hypothesis.IsSourceCompleted();
+  const rbmlm::Word* words = Encode(target).data();
+  if (source) {
+    const int* links = Links(target, hypothesis.GetCurrSourceWordsRange().GetStartPos()).data();
+    const double score = m_model->Extend(state, words, target.GetSize(), source, links);
+    return complete ? score + m_model->End(state, source) : score;
+  }
+  const double score = m_model->Join(state, words, target.GetSize(), m_lookahead && !complete);
+  return complete ? score + m_model->End(state) : score;
 }
 
 FFState* RBMLM::EvaluateWhenApplied(const Hypothesis& hypothesis, const FFState* previous,
                                     ScoreComponentCollection* scores) const {
-  RBMLMState* next = new RBMLMState(static_cast<const RBMLMState*>(previous)->state);
-  const TargetPhrase& target = hypothesis.GetCurrTargetPhrase();
-  const bool complete = hypothesis.IsSourceCompleted();
-  double score =
-      m_model->Join(next->state, Encode(target).data(), target.GetSize(), m_lookahead && !complete);
-  if (complete) score += m_model->End(next->state);
-  scores->PlusEquals(GetIndex(), score);
-  return next;
+  const RBMLMState& before = *static_cast<const RBMLMState*>(previous);
+  Search& search = *before.search;
+  // Each option has its own copy of its phrase, so the address also tells the source range.
+  const auto option = reinterpret_cast<std::uintptr_t>(&hypothesis.GetCurrTargetPhrase());
+  const std::uint64_t key =
+      (before.stored_hash + (option + hypothesis.IsSourceCompleted()) * kMixer) * kMixer;
+  Search::Step& step = search.steps[key >> (64 - kStepBits)];
+  if (step.key != key || !step.state) {
+    search.states.push_back(*before.state);
+    rbmlm::State& state = search.states.back();
+    const float score = Extend(state, hypothesis, search.source);
+    step = {key, &state, state.Hash(), score};
+  }
+  scores->PlusEquals(GetIndex(), step.score);
+  return new RBMLMState(&search, step.state, step.hash);
 }
 
 FFState* RBMLM::EvaluateWhenApplied(const ChartHypothesis&, int, ScoreComponentCollection*) const {

@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <fstream>
+#include <numeric>
 #include <sstream>
 #include <thread>
 
@@ -47,25 +48,36 @@ Formula FormulaNamed(const std::string& name) {
   throw Error("the model's formula, " + name + ", is newer than this library; upgrade it");
 }
 
-std::shared_ptr<Tables> StartTables(const v1::RowsHeader& sent) {
-  const auto& info = sent.info();
-  const auto& text = info.text();
-  auto tables = std::make_shared<Tables>(Header{
-      info.model_hash(), info.order(), info.hidden(), std::size_t(info.vocabulary_sizes_size()),
-      sent.in_logs(),
-      {text.lowercase(), text.fold_digits(), text.unicode_form() != "NFC", !text.tokenize().empty()},
-      FormulaNamed(info.formula()), info.direct_order(), sent.direct_size()});
+TextSettings SettingsOf(const v1::TextSettings& text) {
+  return {text.lowercase(), text.fold_digits(), text.unicode_form() != "NFC", !text.tokenize().empty()};
+}
+
+std::shared_ptr<Tables> StartTables(const Header& header, const v1::RowsHeader& sent, std::size_t words) {
+  auto tables = std::make_shared<Tables>(header);
   if (std::size_t(sent.hidden_bias_size()) != tables->hidden ||
       std::size_t(sent.mean_words_size()) != tables->factors)
     throw Error("the server sent an incomplete header");
   tables->SetHiddenBias(sent.hidden_bias().data());
-  tables->columns.assign(text.factors().begin(), text.factors().end());
-  std::size_t words = tables->factors;
-  for (const auto size : info.vocabulary_sizes()) words += size;
-  tables->Reserve(words);
+  tables->Reserve(words + tables->factors);
   for (const auto& mean : sent.mean_words()) {
     CheckSize(*tables, mean, 1);
     tables->AddMeanWord(mean.factor(), mean.biases().data(), mean.weights().data());
+  }
+  return tables;
+}
+
+std::shared_ptr<Tables> StartModel(const v1::RowsHeader& sent) {
+  const auto& info = sent.info();
+  const auto& sizes = info.vocabulary_sizes();
+  const Header header{info.model_hash(), info.order(), info.hidden(), std::size_t(sizes.size()),
+                      sent.in_logs(), SettingsOf(info.text()), FormulaNamed(info.formula()),
+                      info.direct_order(), sent.direct_size(), info.has_source(), info.source().ahead()};
+  auto tables = StartTables(header, sent, std::accumulate(sizes.begin(), sizes.end(), std::size_t{0}));
+  tables->columns.assign(info.text().factors().begin(), info.text().factors().end());
+  if (info.has_source()) {
+    const Header source{"", kSourceWindow, info.hidden(), 1, sent.source().in_logs(),
+                        SettingsOf(info.source().text())};
+    tables->source = StartTables(source, sent.source(), info.source().vocabulary_size());
   }
   return tables;
 }
@@ -141,9 +153,11 @@ Model Client::LoadModel() const {
     const auto stream = stub.GetRows(&context, request);
     for (v1::GetRowsResponse reply; stream->Read(&reply);) {
       if (!tables)
-        tables = StartTables(reply.header());
+        tables = StartModel(reply.header());
       else if (reply.has_rows())
         AddRows(*tables, reply.rows());
+      else if (reply.has_source_rows() && tables->source)
+        AddRows(*tables->source, reply.source_rows());
       else
         tables->AddDirectWeights(reply.direct());
     }
@@ -153,8 +167,10 @@ Model Client::LoadModel() const {
   return Model(tables);
 }
 
-std::vector<double> Client::Score(const std::vector<std::string>& sentences) const {
+std::vector<double> Client::Score(const std::vector<std::string>& sentences,
+                                  const std::vector<std::string>& sources) const {
   v1::ScoreRequest request;
+  for (const auto& source : sources) request.add_sources(source);
   *request.mutable_model() = channels_->model;
   std::string& lines = *request.mutable_lines();
   for (const auto& sentence : sentences) {

@@ -26,4 +26,8 @@ bool Connection::Set(const std::string& key, const std::string& value) {
   return true;
 }
 
+std::vector<double> Client::Score(const std::vector<std::string>& sentences) const {
+  return Score(sentences, {});
+}
+
 }  // namespace rbmlm

@@ -7,12 +7,11 @@
 namespace rbmlm {
 namespace {
 
-enum Reserved { kUnknown, kBegin, kEnd };
-
 // A state with one token in every place.
 template <class Choose>
 State Repeated(const Tables& tables, Choose word) {
   State state{};
+  state.place = -1;
   state.size = (tables.order - 1) * tables.factors;
   for (std::size_t at = 0; at < state.size; ++at)
     state.words[at] = word(tables.vocabularies[at % tables.factors]);
@@ -22,6 +21,19 @@ State Repeated(const Tables& tables, Choose word) {
 // How many </s> end a sentence.
 std::size_t Closers(const Tables& tables) {
   return tables.formula == kFreeEnergy ? tables.order - 1 : 1;
+}
+
+void CheckVocabularies(const Tables& tables) {
+  for (const auto& vocabulary : tables.vocabularies)
+    if (vocabulary.reserved.size() != 3) throw Error("a vocabulary lacks <unk>, <s> or </s>");
+}
+
+void CheckSource(const Tables& tables) {
+  const Tables* source = tables.source.get();
+  if (!source || source->order != kSourceWindow || source->hidden != tables.hidden ||
+      source->factors != 1 || tables.formula == kFreeEnergy)
+    throw Error("the source's rows are missing, or do not fit the model");
+  CheckVocabularies(*source);
 }
 
 // A state, and up to N-1 tokens after it.
@@ -35,18 +47,21 @@ struct Seam {
 }  // namespace
 
 bool State::operator==(const State& other) const {
-  return std::equal(words.begin(), words.begin() + size, other.words.begin());
+  return place == other.place && std::equal(words.begin(), words.begin() + size, other.words.begin());
 }
 
 std::size_t State::Hash() const {
-  std::uint64_t hash = 0;
-  for (std::size_t at = 0; at < size; ++at) hash = (hash ^ words[at]) * 0x9E3779B97F4A7C15;
-  return hash ^ (hash >> 32);
+  std::uint64_t hash = std::uint64_t(place) << 32;
+  for (std::size_t at = 0; at < size; ++at) {
+    hash = (hash ^ words[at]) * 0x9E3779B97F4A7C15;
+    hash ^= hash >> 32;
+  }
+  return hash;
 }
 
 Model::Model(std::shared_ptr<const Tables> tables) : tables_(std::move(tables)) {
-  for (const auto& vocabulary : tables_->vocabularies)
-    if (vocabulary.reserved.size() != 3) throw Error("a vocabulary lacks <unk>, <s> or </s>");
+  CheckVocabularies(*tables_);
+  if (tables_->reads_source) CheckSource(*tables_);
   if (tables_->direct.size() != tables_->direct_size) throw Error("the direct weights are incomplete");
   closing_ = Repeated(*tables_, [](const auto& each) { return each.reserved[kEnd]; });
   // A likelihood model has learned </s> in a history to mean that the words there are not known.
@@ -66,12 +81,15 @@ Word Model::Unknown(std::size_t factor) const {
 }
 
 Word Model::Index(const std::string& word, std::size_t factor) const {
-  const auto& words = tables_->vocabularies[factor].words;
-  const auto found = words.find(Normalize(word, tables_->text));
-  return found == words.end() ? Unknown(factor) : found->second;
+  return tables_->Index(word, factor);
 }
 
 double Model::Score(const Word* sentence, std::size_t length) const {
+  CheckNeedsNoSource();
+  return SumWindows(*tables_, Padded(sentence, length).data(), length + Closers(*tables_));
+}
+
+std::vector<Word> Model::Padded(const Word* sentence, std::size_t length) const {
   const std::size_t closers = Closers(*tables_), factors = Factors();
   const State opening = Repeated(*tables_, [](const auto& each) { return each.reserved[kBegin]; });
   std::vector<Word> padded(opening.words.begin(), opening.words.begin() + opening.size);
@@ -80,7 +98,11 @@ double Model::Score(const Word* sentence, std::size_t length) const {
     padded.insert(padded.end(), token, token + factors);
   }
   padded.insert(padded.end(), closing_.words.begin(), closing_.words.begin() + closers * factors);
-  return SumWindows(*tables_, padded.data(), length + closers);
+  return padded;
+}
+
+void Model::CheckNeedsNoSource() const {
+  if (tables_->reads_source) throw Error("the model needs the source sentence, and links to it");
 }
 
 void Model::CheckLeftToRight() const {
@@ -104,10 +126,12 @@ double Model::End(const State& state) const {
 
 double Model::Inner(const Word* phrase, std::size_t length) const {
   CheckLeftToRight();
+  CheckNeedsNoSource();
   return length < Order() ? 0 : SumWindows(*tables_, phrase, length - Order() + 1);
 }
 
 double Model::Join(State& state, const Word* phrase, std::size_t length, bool lookahead) const {
+  CheckNeedsNoSource();
   if (!length) return 0;
   const std::size_t size = length * Factors(), windows = std::min(length, Order() - 1);
   const Seam seam(state, phrase, windows * Factors());

@@ -12,6 +12,6 @@ namespace {
 
 Client::Client(const Connection&) { Refuse(); }
 Model Client::LoadModel() const { Refuse(); }
-std::vector<double> Client::Score(const std::vector<std::string>&) const { Refuse(); }
+std::vector<double> Client::Score(const std::vector<std::string>&, const std::vector<std::string>&) const { Refuse(); }
 
 }  // namespace rbmlm

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <iostream>
+#include <set>
 #include <sstream>
 
 #include "rbmlm/client.h"
@@ -13,7 +14,9 @@ const char kUsage[] =
     "Each line is a sentence, with tabs between its phrases. It is answered with the sentence's\n"
     "score, and for each phrase its estimate and what it adds with look-ahead, and last what the\n"
     "sentence's end adds. With remote=1 the server scores. Then, and for a backward model, only\n"
-    "the score is printed.\n";
+    "the score is printed. So it is for a model that reads the source, whose lines have the source,\n"
+    "a tab, the sentence, a tab and an alignment such as 0-0 1-2. With remote=1 sources=1 they have\n"
+    "no alignment, since the server finds one.\n";
 
 std::vector<std::string> Split(const std::string& text, char separator) {
   std::vector<std::string> parts(1);
@@ -40,7 +43,42 @@ std::vector<rbmlm::Word> Encode(const rbmlm::Model& model, const std::string& te
   return words;
 }
 
+double ScoreTranslation(const rbmlm::Model& model, const std::string& line) {
+  const std::vector<std::string> fields = Split(line, '\t');
+  if (fields.size() != 3) throw rbmlm::Error("expected a source, a sentence and an alignment: " + line);
+  std::vector<rbmlm::Word> source;
+  for (const std::string& word : Split(fields[0], ' '))
+    if (!word.empty()) source.push_back(model.SourceIndex(word));
+  const std::vector<rbmlm::Word> sentence = Encode(model, fields[1]);
+  const std::size_t length = sentence.size() / model.Factors();
+  std::set<std::pair<std::size_t, std::size_t>> alignment;
+  for (const std::string& link : Split(fields[2], ' ')) {
+    if (link.empty()) continue;
+    std::size_t from, to;
+    if (std::sscanf(link.c_str(), "%zu-%zu", &from, &to) != 2 || from >= source.size() || to >= length)
+      throw rbmlm::Error("the link " + link + " is malformed or out of range: " + line);
+    alignment.emplace(from, to);
+  }
+  std::vector<int> links;
+  rbmlm::ChooseLinks(alignment, 0, length, links);
+  return model.Score(sentence.data(), length, model.ReadSource(source.data(), source.size()), links.data());
+}
+
+void AnswerRemotely(const rbmlm::Client& client, bool with_sources) {
+  std::vector<std::string> sentences, sources;
+  for (std::string line; std::getline(std::cin, line);) {
+    const std::size_t tab = with_sources ? std::min(line.find('\t'), line.size()) : 0;
+    if (with_sources) sources.push_back(line.substr(0, tab));
+    sentences.push_back(line.substr(tab));
+  }
+  for (const double score : client.Score(sentences, sources)) std::printf("%f\n", score);
+}
+
 void Answer(const rbmlm::Model& model, const std::string& line) {
+  if (model.ReadsSource()) {
+    std::printf("%f\n", ScoreTranslation(model, line));
+    return;
+  }
   std::vector<rbmlm::Word> sentence;
   if (model.IsBackward()) {
     std::string text = line;
@@ -68,7 +106,7 @@ void Answer(const rbmlm::Model& model, const std::string& line) {
 int main(int count, char** arguments) try {
   rbmlm::Connection connection;
   std::string path;
-  bool remote = false, understood = true;
+  bool remote = false, with_sources = false, understood = true;
   for (int number = 1; number < count; ++number) {
     const std::string argument = arguments[number], key = Split(argument, '=')[0];
     const std::string value = argument.substr(std::min(key.size() + 1, argument.size()));
@@ -76,6 +114,8 @@ int main(int count, char** arguments) try {
       path = value;
     else if (key == "remote")
       remote = value == "1";
+    else if (key == "sources")
+      with_sources = value == "1";
     else
       understood &= connection.Set(key, value);
   }
@@ -84,9 +124,7 @@ int main(int count, char** arguments) try {
     return 2;
   }
   if (remote) {
-    std::vector<std::string> sentences;
-    for (std::string line; std::getline(std::cin, line);) sentences.push_back(line);
-    for (const double score : rbmlm::Client(connection).Score(sentences)) std::printf("%f\n", score);
+    AnswerRemotely(rbmlm::Client(connection), with_sources);
     return 0;
   }
   const rbmlm::Model model =

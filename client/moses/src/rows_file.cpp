@@ -65,6 +65,8 @@ Header ReadHeader(Reader& reader) {
   const auto flags = reader.Read<std::uint32_t>();
   header.in_logs = flags & 1;
   header.text = {bool(flags & 2), bool(flags & 4), bool(flags & 8), bool(flags & 16)};
+  header.reads_source = version > 2;
+  header.source_ahead = flags & 32;
   header.hash = reader.Bytes(64);
   if (version > 1) {
     header.formula = reader.Read<std::uint32_t>();
@@ -94,15 +96,21 @@ void ReadFactor(Reader& reader, Tables& tables, std::size_t factor) {
   tables.AddMeanWord(factor, mean.data(), mean.data() + biases);
 }
 
-}  // namespace
-
-Model Model::FromFile(const std::string& path) try {
-  Reader reader(path);
+std::shared_ptr<Tables> ReadTables(Reader& reader) {
   auto tables = std::make_shared<Tables>(ReadHeader(reader));
   tables->AddDirectWeights(reader.Bytes(tables->direct_size * sizeof(DirectEntry)));
   tables->SetHiddenBias(reader.Bytes(tables->hidden * sizeof(double)).data());
   for (std::size_t factor = 0; factor < tables->factors; ++factor)
     ReadFactor(reader, *tables, factor);
+  return tables;
+}
+
+}  // namespace
+
+Model Model::FromFile(const std::string& path) try {
+  Reader reader(path);
+  const auto tables = ReadTables(reader);
+  if (tables->reads_source) tables->source = ReadTables(reader);
   reader.Finish();
   return Model(tables);
 } catch (const Error& error) {

@@ -66,6 +66,12 @@ void Tables::AddWord(std::size_t factor, const std::string& word, const void* bi
     vocabulary.words.emplace(word, row);
 }
 
+Word Tables::Index(const std::string& word, std::size_t factor) const {
+  const Vocabulary& vocabulary = vocabularies[factor];
+  const auto found = vocabulary.words.find(Normalize(word, text));
+  return found == vocabulary.words.end() ? vocabulary.reserved[kUnknown] : found->second;
+}
+
 void Tables::AddMeanWord(std::size_t factor, const void* biases, const void* weights) {
   vocabularies[factor].mean = AddRow(biases, weights);
 }

@@ -1,6 +1,9 @@
 // A model's rows, as the file reader and the client fill them and the scorer reads them.
 #pragma once
 
+#include <sys/mman.h>
+
+#include <new>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -12,9 +15,29 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "rows are stored little
 
 namespace rbmlm {
 
+constexpr std::size_t kSourceWindow = 5;
 constexpr std::size_t kLanes = 16;
+enum Reserved { kUnknown, kBegin, kEnd };
 struct alignas(64) Block {
   float lanes[kLanes];
+};
+
+// Large tables are read all over, which is much faster from huge pages.
+template <class Item>
+struct HugePages {
+  using value_type = Item;
+  static constexpr std::size_t kPage = 2 << 20;
+
+  Item* allocate(std::size_t count) {
+    void* memory = ::operator new(count * sizeof(Item), std::align_val_t(kPage));
+#ifdef MADV_HUGEPAGE
+    madvise(memory, count * sizeof(Item), MADV_HUGEPAGE);
+#endif
+    return static_cast<Item*>(memory);
+  }
+  void deallocate(Item* memory, std::size_t) { ::operator delete(memory, std::align_val_t(kPage)); }
+  bool operator==(const HugePages&) const { return true; }
+  bool operator!=(const HugePages&) const { return false; }
 };
 
 // For one word at one position: a, and a bound on what the word adds to any pre-activation.
@@ -27,7 +50,7 @@ struct DirectEntry {
   std::int16_t tag, weight;
 };
 
-constexpr std::uint32_t kRowsVersion = 2;  // the newest that this library reads
+constexpr std::uint32_t kRowsVersion = 3;  // the newest that this library reads
 enum Formula : std::uint32_t { kFreeEnergy, kForward, kBackward };
 
 struct Header {
@@ -37,6 +60,7 @@ struct Header {
   TextSettings text;
   std::uint32_t formula = kFreeEnergy;
   std::size_t direct_order = 0, direct_size = 0;
+  bool reads_source = false, source_ahead = false;
 };
 
 struct Tables : Header {
@@ -56,21 +80,33 @@ struct Tables : Header {
   void AddWord(std::size_t factor, const std::string& word, const void* biases, const void* weights);
   void AddMeanWord(std::size_t factor, const void* biases, const void* weights);
 
+  Word Index(const std::string& word, std::size_t factor) const;
+
   std::size_t blocks;  // in a row
   std::vector<double> bias;
   double bias_reach = 0;
-  std::vector<Block> exp_bias, rows;  // rows are [word][position][block]
+  std::vector<Block> exp_bias;
+  std::vector<Block, HugePages<Block>> rows;  // [word][position][block]
   std::vector<Side> sides;            // [word][position]
   std::vector<std::uint32_t> ids;     // [word]: its number in its own vocabulary
-  std::vector<DirectEntry> direct;
+  std::vector<DirectEntry, HugePages<DirectEntry>> direct;
   std::vector<Vocabulary> vocabularies;
   std::vector<std::size_t> columns;
+  std::shared_ptr<Tables> source;  // of order kSourceWindow
 
  private:
   Word AddRow(const void* biases, const void* weights);
 };
 
-// The score of `count` windows, of which the first starts at `tokens`.
-double SumWindows(const Tables& tables, const Word* tokens, std::size_t count);
+// What a window of source words adds to a target window. It takes the place of b.
+struct Context {
+  const Word* words;  // kSourceWindow of them
+  const Block* odds;  // exp(b + sum(W))
+  Side side;
+};
+
+// The score of `count` windows, of which the first starts at `tokens`. Each may have a context.
+double SumWindows(const Tables& tables, const Word* tokens, std::size_t count,
+                  const Context* const* contexts = nullptr);
 
 }  // namespace rbmlm

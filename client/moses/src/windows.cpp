@@ -22,37 +22,55 @@ constexpr std::size_t kWidth = 8, kHalves = kLanes / kWidth;
 typedef float Floats __attribute__((vector_size(kWidth * 4), may_alias));
 typedef std::int32_t Ints __attribute__((vector_size(kWidth * 4)));
 
+double Weight(const Tables& tables, std::size_t cell, std::size_t unit) {
+  const double value = tables.rows[cell * tables.blocks + unit / kLanes].lanes[unit % kLanes];
+  return tables.in_logs ? value : std::log(value);
+}
+
 // One window's hidden units in double precision, whatever the weights.
-double SafeSoftplusSum(const Tables& tables, const std::size_t* cells, std::size_t span) {
+double SafeSoftplusSum(const Tables& tables, const std::size_t* cells, std::size_t span,
+                       const Context* context) {
   double total = 0;
   for (std::size_t unit = 0; unit < tables.hidden; ++unit) {
     double x = tables.bias[unit];
-    for (std::size_t place = 0; place < span; ++place) {
-      const Block& block = tables.rows[cells[place] * tables.blocks + unit / kLanes];
-      const double value = block.lanes[unit % kLanes];
-      x += tables.in_logs ? value : std::log(value);
-    }
+    for (std::size_t place = 0; place < span; ++place) x += Weight(tables, cells[place], unit);
+    for (std::size_t place = 0; context && place < kSourceWindow; ++place)
+      x += Weight(*tables.source, context->words[place] * kSourceWindow + place, unit);
     total += std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x)));
   }
   return total;
 }
 
-// The direct weights of the window whose last token is at `last`. docs/model.md gives the hash.
-double DirectSum(const Tables& tables, const Word* last) {
-  constexpr std::uint64_t kAnyWord = 1;
-  const std::uint64_t mask = tables.direct_size - 1;
-  std::uint64_t key = 0;
-  double total = 0;
-  for (std::size_t back = 1; back < tables.direct_order; ++back) {
-    key = (key ^ (tables.ids[*(last - back * tables.factors)] + 1)) * 0x9E3779B97F4A7C15;
-    key ^= key >> 32;
-    for (const std::uint64_t word : {kAnyWord, std::uint64_t{tables.ids[*last]}}) {
-      const DirectEntry& entry = tables.direct[(key + word) & mask];
-      if (entry.tag == std::int16_t(key >> 49 | 1)) total += entry.weight;
+// The direct weights of one window. docs/model.md gives the hash. The entries are seldom in the
+// processor's cache, so they are asked for before the window's rows are multiplied, and read after.
+class DirectWeights {
+ public:
+  [[gnu::always_inline]] DirectWeights(const Tables& tables, const Word* last) {
+    constexpr std::uint64_t kAnyWord = 1;
+    std::uint64_t key = 0;
+    for (std::size_t back = 1; back < tables.direct_order; ++back) {
+      key = (key ^ (tables.ids[*(last - back * tables.factors)] + 1)) * 0x9E3779B97F4A7C15;
+      key ^= key >> 32;
+      for (const std::uint64_t word : {kAnyWord, std::uint64_t{tables.ids[*last]}}) {
+        entries_[size_] = &tables.direct[(key + word) & (tables.direct_size - 1)];
+        __builtin_prefetch(entries_[size_]);
+        tags_[size_++] = key >> 49 | 1;
+      }
     }
   }
-  return total / 2048;
-}
+
+  [[gnu::always_inline]] double Sum() const {
+    int total = 0;
+    for (std::size_t at = 0; at < size_; ++at)
+      total += entries_[at]->weight * (entries_[at]->tag == tags_[at]);
+    return total / 2048.0;
+  }
+
+ private:
+  const DirectEntry* entries_[2 * kMaxOrder];
+  std::int16_t tags_[2 * kMaxOrder];
+  std::size_t size_ = 0;
+};
 
 // A running product that cannot overflow.
 struct Product {
@@ -79,28 +97,34 @@ struct Product {
   Ints exponents = {};
 };
 
-FOR_EACH_CPU double SumFewWindows(const Tables& tables, const Word* tokens, std::size_t count) {
+FOR_EACH_CPU double SumFewWindows(const Tables& tables, const Word* tokens, std::size_t count,
+                                  const Context* const* contexts) {
   const Floats* rows = reinterpret_cast<const Floats*>(tables.rows.data());
-  const Floats* exp_bias = reinterpret_cast<const Floats*>(tables.exp_bias.data());
   const std::size_t width = tables.blocks * kHalves;
   const std::size_t history = (tables.order - 1) * tables.factors;
   const bool conditional = tables.formula != kFreeEnergy;
   Product product, divisor;
   double total = 0;
   for (; count; --count, tokens += tables.factors) {
+    const DirectWeights direct(tables, tokens + history);
     std::size_t cells[kMaxOrder * kMaxFactors], span = 0;
-    double reach = tables.bias_reach;
+    const Context* context = contexts ? *contexts++ : nullptr;
+    const Floats* exp_bias =
+        reinterpret_cast<const Floats*>(context ? context->odds : tables.exp_bias.data());
+    double reach = tables.bias_reach + (context ? context->side.reach : 0);
+    if (context) total += context->side.bias;
     for (std::size_t position = 0; position < tables.order; ++position) {
       for (std::size_t factor = 0; factor < tables.factors; ++factor, ++span) {
         cells[span] = tokens[span] * tables.order + position;
+        for (std::size_t at = 0; at < width; at += kHalves)
+          __builtin_prefetch(&rows[cells[span] * width + at]);
         total += tables.sides[cells[span]].bias;
         reach += tables.sides[cells[span]].reach;
       }
     }
-    total += DirectSum(tables, tokens + history);
     if (reach > kMaxReach) {
-      total += SafeSoftplusSum(tables, cells, span);
-      if (conditional) total -= SafeSoftplusSum(tables, cells, history);
+      total += SafeSoftplusSum(tables, cells, span, context) + direct.Sum();
+      if (conditional) total -= SafeSoftplusSum(tables, cells, history, context);
       continue;
     }
     for (std::size_t at = 0; at < width; at += kHalves) {
@@ -112,17 +136,19 @@ FOR_EACH_CPU double SumFewWindows(const Tables& tables, const Word* tokens, std:
       }
       product.MultiplyByOnePlus(odds);
     }
+    total += direct.Sum();
   }
   return total + product.Log() - (conditional ? divisor.Log() : 0);
 }
 
 }  // namespace
 
-double SumWindows(const Tables& tables, const Word* tokens, std::size_t count) {
+double SumWindows(const Tables& tables, const Word* tokens, std::size_t count,
+                  const Context* const* contexts) {
   double total = 0;
   for (std::size_t done = 0; done < count; done += kWindowsPerLog)
     total += SumFewWindows(tables, tokens + done * tables.factors,
-                           std::min(kWindowsPerLog, count - done));
+                           std::min(kWindowsPerLog, count - done), contexts ? contexts + done : nullptr);
   return total;
 }
 

@@ -1,5 +1,6 @@
 // Calls the feature as a phrase-based search does. The argument is its line of moses.ini. Each line
 // of input is a sentence with tabs between its phrases, and is answered with the feature's values.
+// A source and an alignment may follow it, each after a #.
 #include <iostream>
 #include <map>
 
@@ -18,19 +19,46 @@ TargetPhrase ReadPhrase(const std::string& text) {
   return phrase;
 }
 
+// Gives each phrase its links, counted from its own first words.
+std::vector<Hypothesis> ReadPath(const std::string& line, const std::string& alignment) {
+  std::vector<Hypothesis> path;
+  std::istringstream phrases(line);
+  std::size_t first = 0;
+  for (std::string text; std::getline(phrases, text, '\t'); first += path.back().phrase.GetSize()) {
+    path.push_back({ReadPhrase(text), phrases.eof(), {0}});
+    AlignmentInfo own;
+    for (const std::string& link : Tokenize<std::string>(alignment, " ")) {
+      const auto places = Tokenize<std::size_t>(link, "-");
+      if (places[1] - first < path.back().phrase.GetSize()) own.emplace(places[0], places[1] - first);
+    }
+    if (!own.empty()) path.back().range.start = own.begin()->first;
+    for (const auto& link : own)
+      path.back().phrase.alignment.emplace(link.first - path.back().range.start, link.second);
+  }
+  return path;
+}
+
 int main(int, char** arguments) try {
   RBMLM feature(arguments[1]);
   feature.Load(std::make_shared<AllOptions>());
   for (std::string line; std::getline(std::cin, line);) {
-    std::unique_ptr<const FFState> state(feature.EmptyHypothesisState(InputType()));
+    std::istringstream fields(line);
+    std::string text, source, alignment;
+    for (std::string* field : {&text, &source, &alignment}) std::getline(fields, *field, '#');
+    InputType input;
+    input.words = ReadPhrase(source).words;
+    const std::unique_ptr<const FFState> first(feature.EmptyHypothesisState(input));
+    const std::vector<Hypothesis> path = ReadPath(text, alignment);
     ScoreComponentCollection total;
-    std::istringstream phrases(line);
-    for (std::string text; std::getline(phrases, text, '\t');) {
-      const Hypothesis hypothesis{ReadPhrase(text), phrases.eof()};
-      ScoreComponentCollection own, estimates;
-      feature.EvaluateInIsolation(Phrase(), hypothesis.phrase, own, estimates);
-      for (const int at : {0, 1}) total.PlusEquals(at, own.scores[at]);
-      state.reset(feature.EvaluateWhenApplied(hypothesis, state.get(), &total));
+    for (int pass = 0; pass < 2; ++pass) {  // the second finds its steps remembered
+      std::unique_ptr<const FFState> state;
+      total = {};
+      for (const Hypothesis& hypothesis : path) {
+        ScoreComponentCollection own, estimates;
+        feature.EvaluateInIsolation(input, hypothesis.phrase, own, estimates);
+        for (const int at : {0, 1}) total.PlusEquals(at, own.scores[at]);
+        state.reset(feature.EvaluateWhenApplied(hypothesis, state ? state.get() : first.get(), &total));
+      }
     }
     std::cout << std::fixed << total.scores[0] << ' ' << total.scores[1] << '\n';
   }

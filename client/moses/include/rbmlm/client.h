@@ -32,6 +32,9 @@ class Client {
   Model LoadModel() const;
   // Scores sentences on the server, in one call of at most 64 MiB.
   std::vector<double> Score(const std::vector<std::string>& sentences) const;
+  // The same for a model that reads the source, which aligns each sentence to its own.
+  std::vector<double> Score(const std::vector<std::string>& sentences,
+                            const std::vector<std::string>& sources) const;
 
  private:
   struct Channels;

@@ -12,7 +12,7 @@
 
 namespace rbmlm {
 
-// Only loading, calls to a server, and left-to-right calls on a backward model throw.
+// Only loading, calls to a server, and calls that do not suit the kind of model throw.
 struct Error : std::runtime_error {
   explicit Error(const std::string& message) : std::runtime_error(message) {}
 };
@@ -28,12 +28,35 @@ struct State {
   std::array<Word, (kMaxOrder - 1) * kMaxFactors> words;
   std::uint32_t size;
   double advance;  // the look-ahead that the next step refunds
+  std::int32_t place;  // of the last word's source word, for a model that reads the source
 
   bool operator==(const State& other) const;
   std::size_t Hash() const;
 };
 
 struct Tables;
+struct SourceWindows;
+
+// A source sentence from Model::ReadSource, with all worked out that does not depend on the target.
+typedef std::shared_ptr<const SourceWindows> Source;
+
+const int kUnaligned = -1;
+
+// Writes the place of each of `length` target words' source word, or kUnaligned; of several, the
+// middle one. `alignment` is a sorted set of (source, target) places, whose source starts at `offset`.
+template <class Alignment>
+void ChooseLinks(const Alignment& alignment, std::size_t offset, std::size_t length, std::vector<int>& links) {
+  links.assign(2 * length, kUnaligned);
+  int* const left = links.data() + length;  // a word's links after the first, less two for each passed
+  for (const auto& link : alignment)
+    if (link.second < length) ++left[link.second];
+  for (const auto& link : alignment)
+    if (link.second < length && left[link.second] >= 0) {
+      links[link.second] = offset + link.first;
+      left[link.second] -= 2;
+    }
+  links.resize(length);
+}
 
 // Higher scores are better. A likelihood model's are natural-log probabilities, and any other's are
 // -sum(F). Copies share their rows, and any number of threads may score at once. Lengths count tokens.
@@ -72,7 +95,19 @@ class Model {
   // What a phrase adds when its context is not known, Inner included.
   double Estimate(const Word* phrase, std::size_t length) const;
 
+  // A model that reads the source answers only Begin and these. `links` are from ChooseLinks.
+  bool ReadsSource() const;
+  Word SourceIndex(const std::string& word) const;
+  // Unless it is a `whole` sentence, mean words stand around it.
+  Source ReadSource(const Word* words, std::size_t length, bool whole = true) const;
+  double Score(const Word* sentence, std::size_t length, const Source& source, const int* links) const;
+  double Extend(State& state, const Word* phrase, std::size_t length, const Source& source, const int* links) const;
+  double End(const State& state, const Source& source) const;
+  double Estimate(const Word* phrase, std::size_t length, const Source& source, const int* links) const;
+
  private:
+  std::vector<Word> Padded(const Word* sentence, std::size_t length) const;
+  void CheckNeedsNoSource() const;
   void CheckLeftToRight() const;
   double LookAhead(const State& state) const;
 

@@ -3,6 +3,7 @@
 
 #include <bitset>
 #include <memory>
+#include <set>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -14,7 +15,7 @@ namespace Moses {
 
 typedef std::size_t FactorType;
 typedef std::bitset<MAX_NUM_FACTORS> FactorMask;
-class InputType {};
+enum InputTypeEnum { SentenceInput, WordLatticeInput, TabbedSentenceInput };
 class ChartHypothesis;
 
 template <class Value>
@@ -43,6 +44,9 @@ struct AllOptions {
   struct {
     int algo;
   } search;
+  struct {
+    InputTypeEnum input_type;
+  } input;
 };
 inline bool is_syntax(int algorithm) { return algorithm == 3; }
 
@@ -63,15 +67,32 @@ struct Phrase {
   const Factor* GetFactor(std::size_t position, FactorType factor) const {
     return factor < words[position].size() ? words[position][factor] : nullptr;
   }
+  const std::vector<const Factor*>& GetWord(std::size_t position) const { return words[position]; }
   std::vector<std::vector<const Factor*>> words;
 };
-struct TargetPhrase : Phrase {};
+struct InputType : Phrase {};
+
+struct AlignmentInfo : std::set<std::pair<std::size_t, std::size_t>> {
+  std::size_t GetSize() const { return size(); }
+};
+
+struct TargetPhrase : Phrase {
+  const AlignmentInfo& GetAlignTerm() const { return alignment; }
+  AlignmentInfo alignment;
+};
+
+struct Range {
+  std::size_t GetStartPos() const { return start; }
+  std::size_t start;
+};
 
 struct Hypothesis {
   const TargetPhrase& GetCurrTargetPhrase() const { return phrase; }
   bool IsSourceCompleted() const { return complete; }
+  const Range& GetCurrSourceWordsRange() const { return range; }
   TargetPhrase phrase;
   bool complete;
+  Range range;
 };
 
 struct FFState {
