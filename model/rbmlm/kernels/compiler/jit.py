@@ -37,9 +37,7 @@ def kernel(function: Function) -> Function:
     def entry(arguments: tuple[Any, ...]) -> Any:
         return call(*intrinsics.borrowed(arguments))
 
-    # In compiled code, that of `entry` or of another kernel, `call` stands for the function itself.
-    typed = functools.wraps(function)(lambda *_: function)
-    overload(call, jit_options=_INLINED, strict=False)(typed)
+    _stand_for(function, call)
     entry.__module__, entry.__qualname__ = function.__module__, f"{function.__name__}_entry"
     compiled = _Kernel(entry)
     vars(call)["variant_for"] = compiled.variant_for
@@ -48,7 +46,23 @@ def kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """Compile a function that kernels share, into each of its callers."""
-    return cast(Function, numba.njit(**_INLINED)(function))
+    from_python = numba.njit(**_OPTIONS)(function)
+
+    @functools.wraps(function)
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        return from_python(*arguments, **keywords)
+
+    _stand_for(function, call)
+    return cast(Function, call)
+
+
+def _stand_for(function: Callable[..., Any], call: Callable[..., Any]) -> None:
+    """Let compiled code that uses `call` get the function itself.
+
+    Unlike with `njit`, numba then builds no way in from Python, which takes long for large tuples.
+    """
+    typed = functools.wraps(function)(lambda *_, **__: function)
+    overload(call, jit_options=_INLINED, strict=False)(typed)
 
 
 def compiled_method(method: Function) -> Function:
