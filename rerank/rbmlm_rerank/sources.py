@@ -62,7 +62,8 @@ class ListSources:
     def check_length(self, sentences: int | None) -> None:
         """After the last block, refuse a file with more lines than the list has sentences."""
         lines, count = len(self._texts), sentences or self._ids
-        if self._file and lines != count:
+        beyond = (text.strip() for number, text in self._texts.items() if number >= count)
+        if self._file and (lines < count or any(beyond)):
             raise InputError(
                 f"{self._file}, line {min(count, lines) + 1}: the source has {lines:,} lines, but "
                 f"{self._name} has {count:,} sentences. If this is its source, and only its last "

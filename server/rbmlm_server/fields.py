@@ -59,7 +59,9 @@ def checked_sources(request: pb.ScoreRequest, sentences: int) -> Sources | None:
         if (last := max(numbers)) >= len(texts):
             raise InputError(f"source_numbers holds {last}, but there are {len(texts)} sources")
         texts = [texts[number] for number in numbers]
-    sources = given_sources(texts or None, list(request.alignments) or None)
+    sources = given_sources(
+        texts if texts or not sentences else None, list(request.alignments) or None
+    )
     if sources:
         sources.check_count(sentences)
     return sources

@@ -48,7 +48,7 @@ def scores(ensemble, member, *, given=False):
 
 
 def test_each_member_adds_a_named_feature(add, ensemble, tmp_path):
-    nbest = add(moses_lines(), "--source", write_lines(tmp_path / "s", SOURCES))
+    nbest = add(moses_lines(), "--source", write_lines(tmp_path / "s", [*SOURCES, ""]))
     assert list(nbest.dense) == ["F", *NAMES]
     for name, member in zip(NAMES, ["default", "forward", "backward", "source"], strict=True):
         assert nbest.dense[name][:, 0] == scores(ensemble, member)

@@ -48,6 +48,7 @@ def test_both_clients_give_the_local_scores(server, local, alignments):
     expected = local.score_batch(SENTENCES, **given)
     with Client(server.address, model="one") as client:
         assert client.score_batch(SENTENCES, **given) == expected
+        assert client.score_batch([], sources=[]) == local.score_batch([], sources=[]) == []
         assert client.full_scores("a man", source="A NAM") == local.full_scores(
             "a man", source="A NAM"
         )

@@ -95,6 +95,8 @@ def test_blank_lines_and_several_files_keep_the_pairs_together(tmp_path, monkeyp
         ]
         for side in range(3)
     )
+    for path in (targets[0], sources[1], links[1]):
+        path.write_text(path.read_text() + "\n \n")
     corpora, start = [], fitting.TrainingState.start
     monkeypatch.setattr(
         fitting.TrainingState,
@@ -197,7 +199,7 @@ def test_perplexity_is_exact(cli, ensemble, tmp_path):
 def test_mistakes_are_named(cli, tmp_path, monkeypatch, flags, cause):
     monkeypatch.chdir(tmp_path)
     files = {"target": "a b,,c", "source": "A B,X,C", "short": "A,B", "long": "A,B,C,D"}
-    files |= {"outside": "0-0,,0-1", "few": "0-0,", "many": ",,,"}
+    files |= {"outside": "0-0,,0-1", "few": "0-0,", "many": ",,,0-0"}
     for name, lines in files.items():
         write_lines(tmp_path / name, lines.split(","))
     assert cause in cli("train", "target", "-o", "m", *flags, *SMALL_FLAGS, status=1).err

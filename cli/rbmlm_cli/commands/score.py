@@ -65,13 +65,7 @@ def score(arguments: Arguments) -> None:
             rows = (dict(zip(members, row, strict=True)) for row in zip(*columns, strict=True))
             sys.stdout.write("".join(_line(arguments, row.get("", row)) for row in rows))
         else:
-            totals = [-scores.totals if arguments.free_energy else scores.totals for scores in each]
-            numbers = itertools.chain.from_iterable(
-                zip(*(column.tolist() for column in totals), strict=True)
-            )
-            sys.stdout.write(
-                ("\t".join(["%.6f"] * len(each)) + "\n") * len(totals[0]) % tuple(numbers)
-            )
+            sys.stdout.write(_columns(arguments, each))
         sys.stdout.flush()
     for member in members.values():
         member.check_text()
@@ -92,6 +86,13 @@ def _scored_blocks(
         return
     for lines, first in scorers[0].score_blocks(read_blocks(file, arguments.encoding), **flags):
         yield lines, [first, *(scorer.score_lines(lines, **flags) for scorer in scorers[1:])]
+
+
+def _columns(arguments: Arguments, each: list["Scores"]) -> str:
+    """Return a line for each sentence, with tabs between the models' scores."""
+    columns = [(-one.totals if arguments.free_energy else one.totals).tolist() for one in each]
+    numbers = tuple(itertools.chain.from_iterable(zip(*columns, strict=True)))
+    return ("\t".join(["%.6f"] * len(columns)) + "\n") * len(columns[0]) % numbers
 
 
 def _described(

@@ -21,19 +21,34 @@ def read_with_sources(
         raise InputError(
             "only one of the text, its source and its alignments can be standard input"
         )
-    readers, read = [read_lines(each, encoding) for each in others], 0
+    partners, read = [_Partner(each, path, encoding) for each in others], 0
     for block in read_blocks(path, encoding):
-        count = count_lines(block)
-        parts = [list(itertools.islice(reader, count)) for reader in readers]
-        for other, part in zip(others, parts, strict=True):
-            if len(part) < count:
-                raise unmatched_line(path, other, read + len(part))
+        parts = [partner.beside(block) for partner in partners]
         place_of = functools.partial(_line_place, source_name(others[-1]), read)
         yield block, Sources(parts[0], None if alignments is None else parts[1], place_of)
-        read += count
-    for other, reader in zip(others, readers, strict=True):
-        if next(reader, None) is not None:
-            raise unmatched_line(other, path, read)
+        read += len(parts[0])
+    for partner in partners:
+        partner.finish()
+
+
+class _Partner:
+    """A file that runs beside a text. Either may have more blank lines at its end."""
+
+    def __init__(self, path: PathLike, text: PathLike, encoding: str) -> None:
+        self._path, self._text = path, text
+        self._lines, self._read = read_lines(path, encoding), 0
+
+    def beside(self, block: bytes) -> list[str]:
+        count = count_lines(block)
+        lines = list(itertools.islice(self._lines, count))
+        self._read += len(lines)
+        if len(lines) < count and block.split(b"\n", len(lines))[-1].strip():
+            raise unmatched_line(self._text, self._path, self._read)
+        return lines + [""] * (count - len(lines))
+
+    def finish(self) -> None:
+        if any(line.strip() for line in self._lines):
+            raise unmatched_line(self._path, self._text, self._read)
 
 
 def unmatched_line(longer: PathLike, shorter: PathLike, lines: int) -> InputError:

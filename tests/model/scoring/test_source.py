@@ -168,9 +168,14 @@ def test_the_command_reads_parallel_files(cli, reader, tmp_path):
         f"{links}, line 3: the link 2-0 is out"
         in cli(*command, "--alignments", links, status=1).err
     )
+    clean = cli(*command).lines
+    write_lines(source, [*SOURCES, "", " "])
+    assert cli(*command).lines == clean
     write_lines(source, SOURCES[:4])
+    assert cli(*command).lines[:4] == clean[:4]  # the text's last line is blank
+    write_lines(source, SOURCES[:3])
     assert (
-        f"{text}, line 5: has no partner, since {source} has only 4" in cli(*command, status=1).err
+        f"{text}, line 4: has no partner, since {source} has only 3" in cli(*command, status=1).err
     )
     write_lines(source, SOURCES * 2)
     assert f"{source}, line 6: has no partner" in cli(*command, status=1).err

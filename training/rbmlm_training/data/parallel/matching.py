@@ -28,17 +28,13 @@ def check_line_counts(
     sources: Sequence[PathLike],
     source: NumberedText,
 ) -> None:
-    """Refuse a source that has more or fewer lines than its corpus."""
-    counts = (map(len, text.filled_lines) for text in (target, source))
-    for path, source_path, lines, source_lines in zip(targets, sources, *counts, strict=True):
-        _check_same_length(path, lines, source_path, source_lines)
-
-
-def _check_same_length(path: PathLike, lines: int, other: PathLike, other_lines: int) -> None:
-    if lines > other_lines:
-        raise unmatched_line(path, other, other_lines)
-    if lines < other_lines:
-        raise unmatched_line(other, path, lines)
+    """Refuse a source that has more or fewer lines than its corpus, blank last ones apart."""
+    files = zip(targets, target.filled_lines, sources, source.filled_lines, strict=True)
+    for path, filled, source_path, source_filled in files:
+        if filled[len(source_filled) :].any():
+            raise unmatched_line(path, source_path, len(source_filled))
+        if source_filled[len(filled) :].any():
+            raise unmatched_line(source_path, path, len(filled))
 
 
 @dataclass(frozen=True)
@@ -59,7 +55,10 @@ class ParallelText:
         self, target: Corpus, target_text: NumberedText, source: Corpus, source_text: NumberedText
     ) -> None:
         self._target, self._source = target, source
-        has_source = np.concatenate(source_text.filled_lines)
+        files = zip(source_text.filled_lines, target_text.filled_lines, strict=True)
+        has_source = np.concatenate(
+            [np.pad(own, (0, len(other)))[: len(other)] for own, other in files]
+        )
         source_spans = np.zeros((len(has_source), 2), np.int64)
         source_spans[has_source] = _sentence_spans(source.tokens)
         spans, first_line = _sentence_spans(target.tokens), 0
@@ -97,10 +96,12 @@ class ParallelText:
                 first, part = read, list(itertools.islice(lines, chunk.lines[-1] + 1 - read))
                 read += len(part)
                 if read <= chunk.lines[-1]:
-                    break
+                    raise unmatched_line(target, path, read)
                 alignments = [part[line - first] for line in chunk.lines]
                 yield self._with_links(chunk, alignments, source_name(path))
-            _check_same_length(target, self._line_counts[file], path, read + sum(1 for _ in lines))
+            beyond = itertools.islice(lines, self._line_counts[file] - read, None)
+            if any(line.strip() for line in beyond):
+                raise unmatched_line(path, target, self._line_counts[file])
 
     def _with_links(self, chunk: Chunk, alignments: list[str], name: str) -> tuple[Pairs, Ints]:
         pairs = self.pairs(chunk)
