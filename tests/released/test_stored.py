@@ -42,7 +42,13 @@ def test_model_version_2():
     assert word_log_probabilities(model, SENTENCE).sum() == LOG_PROBABILITY
 
 
-def test_checkpoint_version_2(tmp_path):
+@pytest.fixture
+def one_rate_a_task(monkeypatch):
+    """Go on as the runs that wrote the stored models did."""
+    monkeypatch.setattr("rbmlm_training.objectives.likelihood._LEAST_RATES", 1)
+
+
+def test_checkpoint_version_2(tmp_path, one_rate_a_task):
     shutil.copy(STORED / "checkpoint-v2", tmp_path / "m.checkpoint")
     # The run that wrote model-v2 took the rate at a task's start, here twice that at its middle.
     train(STORED / "corpus.txt", tmp_path / "m", resume=True, threads=1, learning_rate=0.4)
@@ -70,7 +76,7 @@ def test_ensemble_version_1():
     assert member_scores(STORED / "ensemble-v1") == pytest.approx(MEMBERS, abs=1e-4)
 
 
-def test_checkpoint_version_3_in_an_ensembles_run(tmp_path):
+def test_checkpoint_version_3_in_an_ensembles_run(tmp_path, one_rate_a_task):
     (tmp_path / "unfinished").mkdir()
     shutil.copy(STORED / "ensemble-run-v1", tmp_path / "unfinished/run.json")
     shutil.copy(STORED / "checkpoint-v3", tmp_path / "unfinished/source.rbm.checkpoint")

@@ -15,9 +15,11 @@ def corpora(tmp_path):
 
 @pytest.mark.parametrize(("weights", "share"), [(None, 1 / 6), ([1, 5], 1 / 2), ([0.4, 1], 1 / 3)])
 def test_a_corpus_counts_by_its_weight(corpora, tmp_path, weights, share):
-    train(corpora, tmp_path / "m", objective="likelihood", corpus_weights=weights, **SMALL)
-    guesses = dict(rbmlm.load(tmp_path / "m").predict("the bank"))
-    assert guesses["floods"] == pytest.approx(share, abs=0.05)
+    settings, learned = SMALL | {"objective": "likelihood", "corpus_weights": weights}, []
+    for seed in range(1, 7):  # one run on so little text can be 0.06 off
+        train(corpora, tmp_path / "m", seed=seed, **settings)
+        learned.append(dict(rbmlm.load(tmp_path / "m").predict("the bank"))["floods"])
+    assert sum(learned) / len(learned) == pytest.approx(share, abs=0.04)
 
 
 @pytest.mark.parametrize(

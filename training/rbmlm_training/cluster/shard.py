@@ -102,7 +102,10 @@ class Shard:
         blocks = shuffled[round(span[0] * len(shuffled)) : round(span[1] * len(shuffled))]
         parts = self._corpus.tasks(blocks) if len(blocks) else []
         done = seed[1] - 1 + np.linspace(*span, 2 * len(parts) + 1)[1::2]
-        tasks = [Task(part, (*own, step, 1 + n), float(done[n])) for n, part in enumerate(parts)]
+        share = (span[1] - span[0]) / max(len(parts), 1)
+        tasks = [
+            Task(part, (*own, step, 1 + n), float(done[n]), share) for n, part in enumerate(parts)
+        ]
         outcome = Outcome.join(self._workers.run(self._weights, tasks, learn=True))
         changes = take_changes(self._weights, self._base, self._count)
         return [StepReport(outcome, self._chains, size_in_bytes(changes)), *changes]

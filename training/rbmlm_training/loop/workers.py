@@ -19,7 +19,8 @@ class Task(NamedTuple):
 
     blocks: Longs
     seed: tuple[int, ...]
-    epochs_done: float = 0.0  # at its middle, since a small corpus is a single task
+    epochs_done: float = 0.0  # at its middle
+    share: float = 0.0  # of an epoch
 
 
 class Outcome(NamedTuple):
@@ -78,7 +79,12 @@ class ThreadWorkers(Schedule):
         shuffled = np.random.default_rng(seed).permutation(self._corpus.training_blocks)
         parts = self._corpus.tasks(shuffled)
         tasks = [
-            Task(parts[step], (*seed, 1 + step), seed[1] - 1 + (step + 0.5) / len(parts))
+            Task(
+                parts[step],
+                (*seed, 1 + step),
+                seed[1] - 1 + (step + 0.5) / len(parts),
+                1 / len(parts),
+            )
             for step in steps
         ]
         return self.run(weights, tasks, learn=True, advance=advance, stop=stop)
@@ -101,7 +107,7 @@ class ThreadWorkers(Schedule):
             while not (stop and stop.is_set()) and (entry := next(waiting, None)):
                 number, task = entry
                 text = self._corpus.sentences(task.blocks, weights.order)
-                learner.set_progress(task.epochs_done)
+                learner.set_progress(task.epochs_done, task.share)
                 loss = step(weights, text, np.random.default_rng(task.seed))
                 outcomes[number] = Outcome(*loss, text.words)
                 advance(self._corpus.size(task.blocks))

@@ -40,8 +40,8 @@ class Learner(abc.ABC):
         rate, adagrad = float(options.rate), options.optimizer == "adagrad"
         self._optimizer = Optimizer(rate, float(options.l2), adagrad)
 
-    def set_progress(self, epochs_done: float) -> None:  # noqa: B027
-        """Note how far the run has come, if the learning rate depends on that."""
+    def set_progress(self, epochs_done: float, share: float = 0.0) -> None:  # noqa: B027
+        """Note the middle of the next text, and its share of an epoch, if the rate needs them."""
 
     @abc.abstractmethod
     def learn(self, weights: Weights, text: Sentences, generator: np.random.Generator) -> Loss:

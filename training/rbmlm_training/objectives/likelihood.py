@@ -40,6 +40,7 @@ _DIRECT_RATE = 0.09
 _CONTEXT_RATE = 0.05
 _WARMING_SHARE = 0.05  # full steps at once would switch many hidden units off for good
 _DECAYING_SHARE = 0.7  # the rate falls to 0 over this last part of a run
+_LEAST_RATES = 100  # steps of that curve, even if the corpus is a single task
 _CUT_CHANCE = 0.005  # of a word's history being made unknown
 _UNSEEN_SHARE = 0.1  # of the probability of a word seen once, for one never seen
 _CALIBRATION_WINDOWS = 1000
@@ -164,6 +165,10 @@ def _mean_log_z(model: Model, corpus: Corpus) -> float:
     )
 
 
+def _rate_share(done: float) -> float:
+    return min(1.0, 0.05 + done / _WARMING_SHARE, (1 - done) / _DECAYING_SHARE)
+
+
 def log_shares(counts: Longs) -> Doubles:
     """Return each word's log unigram, `</s>` included. An unseen word counts as seen once."""
     shares: Doubles = np.log(np.maximum(counts, 1) / counts.sum())
@@ -178,6 +183,7 @@ class LikelihoodLearner(Learner):
         count, order, width = options.negatives, weights.order, weights.width
         self.chance_loss = math.log(1 + count) + count * math.log1p(1 / count)
         self._options, self.cut_chance = options, _CUT_CHANCE
+        self._rates = [self._optimizer.rate]  # for equal parts of the next text
         self.settings = contrast.LikelihoodSettings(
             noise,
             count,
@@ -215,18 +221,28 @@ class LikelihoodLearner(Learner):
             dense_gradient=empty_dense_gradient(weights),
         )
 
-    def set_progress(self, epochs_done: float) -> None:
-        done = epochs_done / self._options.epochs
-        rate = self._options.rate * min(
-            1.0, 0.05 + done / _WARMING_SHARE, (1 - done) / _DECAYING_SHARE
+    def set_progress(self, epochs_done: float, share: float = 0.0) -> None:
+        options, parts = (
+            self._options,
+            max(1, math.ceil(_LEAST_RATES * share / self._options.epochs)),
         )
-        self._optimizer = self._optimizer._replace(rate=rate)
+        middles = (epochs_done + share * ((n + 0.5) / parts - 0.5) for n in range(parts))
+        self._rates = [options.rate * _rate_share(done / options.epochs) for done in middles]
 
     def learn(self, weights: Weights, text: Sentences, generator: np.random.Generator) -> Loss:
-        return self._run(weights, text, generator, self.settings, self._optimizer, self.cut_chance)
+        total, terms = 0.0, 0
+        shuffled = text.spans[generator.permutation(len(text.spans))]
+        for rate, spans in zip(
+            self._rates, np.array_split(shuffled, len(self._rates)), strict=True
+        ):
+            part, optimizer = text._replace(spans=spans), self._optimizer._replace(rate=rate)
+            loss = self._run(weights, part, generator, self.settings, optimizer, self.cut_chance)
+            total, terms = total + loss.total, terms + loss.terms
+        return Loss(total, terms)
 
     def measure(self, weights: Weights, text: Sentences, generator: np.random.Generator) -> Loss:
         settings = self.settings._replace(dropout=0.0, faint=0.0)
+        text = text._replace(spans=text.spans[generator.permutation(len(text.spans))])
         return self._run(
             weights, text, generator, settings, self._optimizer._replace(rate=0.0), 0.0
         )
@@ -240,7 +256,7 @@ class LikelihoodLearner(Learner):
         optimizer: Optimizer,
         cut_chance: float,
     ) -> Loss:
-        spans, stream = text.spans[generator.permutation(len(text.spans))], random_stream(generator)
+        spans, stream = text.spans, random_stream(generator)
         tokens, origins = np.zeros((2, 2 * len(text.padded)), np.int32)
         backward = self._options.backward
         size = lay_out(
