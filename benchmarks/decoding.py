@@ -1,117 +1,164 @@
-"""The feature inside real Moses: decoding time, and BLEU after tuning.
+"""The features inside real Moses: BLEU after tuning, decoding time, and their values.
 
 Needs a `moses` with the feature, and `mert-moses.pl`, `extractor`, `mert` and `kbmira`, on PATH.
+docs/moses.md names a fault in `kbmira` that must be mended first.
 """
 
 import resource
 import shutil
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from ensemble import PAIRS, trained
 from harness import RBMLM, parser_with_data, print_table, run, serving
 from rbmlm_rerank import Judge, NBestList
 from rbmlm_training import train
+from tasks import Bench
 from translation import SEEDS, describe_gain
 
 SMALL = {"order": 4, "hidden": 32, "classes": [50]}
-ITERATIONS = 6
+THREE = ("default", "forward", "source")
+PLANS = {"indomain": (SEEDS, 4), "kyoto": (SEEDS[:1], 3)}  # the seeds, and each tuning's iterations
+_START_WEIGHT = 0.05  # shared among the features that are added
 
 
-def configuration(folder: Path, path: Path, feature: str = "", weight: str = "") -> Path:
-    """Write indomain.ini with one more feature, and with paths that work from any folder."""
-    text = (folder / "moses/indomain.ini").read_text().replace("path=", f"path={folder}/moses/")
-    path.write_text(text.replace("\n[weight]\n", f"{feature}\n\n[weight]\n{weight}\n"))
-    return path
+class System:
+    """One Moses system. A finished tuning in the work folder is not run again."""
+
+    def __init__(self, name: str, data: Path, work: Path) -> None:
+        self.name, self.data, self.work = name, data, work
+        self.bench = Bench(name, data, work)
+        self.seeds, self.iterations = PLANS[name]
+
+    def files(self, part: str) -> tuple[Path, Path]:
+        """Return the source and the references of dev or test."""
+        patterns = PAIRS[self.name].sources, self.bench.task.references
+        return tuple(self.data / pattern.format(part) for pattern in patterns)
+
+    def configuration(self, rows_files: Mapping[str, Path]) -> str:
+        """Return its moses.ini with more features, and with paths that work from any folder."""
+        ini = self.data / self.bench.task.ini
+        text = ini.read_text().replace("path=", f"path={ini.parent}/")
+        if "lm.bin" in text:
+            text = text.replace(f"{ini.parent}/lm.bin", str(self.bench.model("KenLM")))
+        features = "".join(f"RBMLM name={name} path={path}\n" for name, path in rows_files.items())
+        weights = "".join(f"{name}= {_START_WEIGHT / len(rows_files):.3}\n" for name in rows_files)
+        return text.replace("\n[weight]\n", f"{features}\n[weight]\n{weights}")
+
+    def decode(self, ini: Path, *flags: object) -> tuple[bytes, float]:
+        """Return the test set's translation, and the CPU seconds that it took, loading included."""
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        output = run("moses", "-v", 0, "-f", ini, *flags, stdin=self.files("test")[0].read_bytes())
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return output, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+    def tuned(self, members: Sequence[str], seed: int) -> Path:
+        """Tune on dev with batch MIRA. Return the folder with moses.ini, and test's translation."""
+        folder = self.work / "-".join([self.name, *members, str(seed)])
+        if (folder / "test.out").exists():
+            return folder
+        folder.mkdir(exist_ok=True)
+        rows_files = {f"Moses{member.title()}0": folder / f"{member}.rows" for member in members}
+        for member, path in zip(members, rows_files.values(), strict=True):
+            model = trained(self.data, self.work, self.name, seed) / f"{member}.rbm"
+            run(*RBMLM, "export", model, "--rows", path)
+        (folder / "start.ini").write_text(self.configuration(rows_files))
+        run(
+            *("perl", Path(shutil.which("mert-moses.pl")).resolve(), *self.files("dev")),
+            *(shutil.which("moses"), folder / "start.ini", "--working-dir", folder),
+            *("--mertdir", Path(shutil.which("kbmira")).parent),
+            *("--batch-mira", "--batch-mira-args", f"-r {seed}"),
+            *("--maximum-iterations", self.iterations),
+            *("--no-filter-phrase-table", "--decoder-flags", "-v 0"),
+        )
+        (folder / "test.out").write_bytes(self.decode(folder / "moses.ini")[0])
+        return folder
+
+    def gains(self) -> Iterator[list[str]]:
+        """Compare the tuned systems' outputs, as the hypotheses of one list."""
+        rows = [(), THREE]
+        files = [self.tuned(members, seed) / "test.out" for members in rows for seed in self.seeds]
+        outputs = [enumerate(path.read_text().split("\n")[:-1]) for path in files]
+        lines = (f"{n} ||| {text} ||| F= 0\n" for output in outputs for n, text in output)
+        (self.work / "outputs").write_text("".join(lines))
+        judge = Judge(NBestList.read(self.work / "outputs"), self.files("test")[1])
+        choices = np.split(judge.first_choice() + np.arange(len(files))[:, None], len(rows))
+        for members, each in zip(rows, choices, strict=True):
+            scores = list(map(judge.score, each))
+            mean = describe_gain(judge, each, choices[0]) if members else f"{np.mean(scores):.2f}"
+            listed = ", ".join(f"{score:.2f}" for score in scores)
+            yield [self.name, ", ".join(members) or "none", listed, mean]
+
+    def times(self, inis: Mapping[str, Path], turns: int = 3) -> Iterator[list[str]]:
+        """Decode under each configuration in turn, and compare the medians with the first."""
+        times = [{name: self.decode(ini)[1] for name, ini in inis.items()} for _ in range(turns)]
+        medians = {name: statistics.median(each[name] for each in times) for name in inis}
+        for name, median in medians.items():
+            yield [name, f"{median:.1f}", f"{median / next(iter(medians.values())):.2f}"]
+
+    def added_times(self) -> Iterator[list[str]]:
+        """Time the first seed's tuned systems."""
+        folders = {", ".join(each) or "none": self.tuned(each, SEEDS[0]) for each in ((), THREE)}
+        return self.times({name: folder / "moses.ini" for name, folder in folders.items()})
+
+    def differences(self) -> Iterator[list[str]]:
+        """Compare each value in a 100-best list with the scorer's, under the same alignment."""
+        folder, models = self.tuned(THREE, SEEDS[0]), trained(self.data, self.work, self.name, 1)
+        flags = "-n-best-list", folder / "test.nbest", 100, "-print-alignment-info-in-n-best"
+        self.decode(folder / "moses.ini", *flags)
+        run(
+            *(*RBMLM, "nbest", "add", folder / "test.nbest", "-o", folder / "test.scored"),
+            *("--model", models, "--source", self.files("test")[0], "--list-alignments"),
+        )
+        columns = NBestList.read(folder / "test.scored").dense
+        for member in THREE:
+            errors = abs(columns[f"Moses{member.title()}0"] - columns[f"RBMLM{member.title()}0"])
+            yield [self.name, member, f"{len(errors):,}", f"{errors.max():.4f}"]
 
 
-def decode(folder: Path, ini: Path) -> tuple[bytes, float]:
-    """Return the test set's translation, and the CPU seconds that it took, loading included."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    output = run("moses", "-v", 0, "-f", ini, stdin=(folder / "test.de").read_bytes())
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return output, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-
-
-def speeds(folder: Path, work: Path) -> Iterator[list[str]]:
-    """Put each model in the place of the second KenLM, and take the median of three turns."""
+def replacing_times(system: System) -> Iterator[list[str]]:
+    """Put each model in the place of the second KenLM."""
+    folder, work = system.data / "multi30k", system.work
     train(folder / "train.en", work / "small.rbm", **SMALL)
-    train(folder / "train.en", work / "default.rbm")
+    default_model = trained(system.data, work, system.name, SEEDS[0]) / "default.rbm"
     run("build_binary", "probing", folder / "moses/indomain.arpa.gz", work / "kenlm.bin")
-    base = configuration(folder, work / "speed.ini").read_text()
+    base = system.configuration({})
     second = next(line for line in base.splitlines() if "name=LM1" in line)
-    with serving(work / "small.rbm") as (small, _), serving(work / "default.rbm") as (default, _):
+    with serving(work / "small.rbm") as (small, _), serving(default_model) as (default, _):
         features = {
             "KenLM 4-gram, probing binary": f"KENLM name=LM1 factor=0 path={work}/kenlm.bin",
             "rbmlm, N=4, H=32": f"RBMLM name=LM1 address={small}",
             "rbmlm, the default model": f"RBMLM name=LM1 address={default}",
         }
-        times: dict[str, list[float]] = {name: [] for name in features}
-        for name in list(features) * 3:
-            (work / "speed.ini").write_text(base.replace(second, features[name]))
-            times[name].append(decode(folder, work / "speed.ini")[1])
-    medians = {name: statistics.median(each) for name, each in times.items()}
-    for name, median in medians.items():
-        yield [name, f"{median:.1f}", f"{median / next(iter(medians.values())):.2f}"]
-
-
-def tuned_output(folder: Path, work: Path, seed: int, with_feature: bool) -> list[str]:
-    """Tune on dev with batch MIRA, and translate test. A finished tuning in `work` is reused."""
-    work = work / f"{'rbmlm' if with_feature else 'baseline'}-{seed}"
-    if not (work / "test.out").exists():
-        work.mkdir(exist_ok=True)
-        added = ()
-        if with_feature:
-            train(folder / "train.en", work / "model.rbm", seed=seed, threads=1)
-            run(*RBMLM, "export", work / "model.rbm", "--rows", work / "model.rows")
-            added = f"RBMLM name=RBMLM0 path={work}/model.rows", "RBMLM0= 0.05"
-        run(
-            *(
-                "perl",
-                Path(shutil.which("mert-moses.pl")).resolve(),
-                folder / "dev.de",
-                folder / "dev.en",
-            ),
-            *(shutil.which("moses"), configuration(folder, work / "start.ini", *added)),
-            *("--mertdir", Path(shutil.which("kbmira")).parent, "--working-dir", work / "tuning"),
-            *(
-                "--batch-mira",
-                "--batch-mira-args",
-                f"-r {seed}",
-                "--maximum-iterations",
-                ITERATIONS,
-            ),
-            *("--no-filter-phrase-table", "--decoder-flags", "-v 0"),
-        )
-        (work / "test.out").write_bytes(decode(folder, work / "tuning/moses.ini")[0])
-    return (work / "test.out").read_text().splitlines()
-
-
-def gains(folder: Path, work: Path) -> Iterator[list[str]]:
-    """Compare the tuned systems' outputs, as the hypotheses of one list."""
-    outputs = [tuned_output(folder, work, seed, added) for added in (False, True) for seed in SEEDS]
-    lines = (f"{n} ||| {text} ||| F= 0\n" for output in outputs for n, text in enumerate(output))
-    (work / "outputs").write_text("".join(lines))
-    judge = Judge(NBestList.read(work / "outputs"), folder / "test.en")
-    without, added = np.split(judge.first_choice() + np.arange(len(outputs))[:, None], 2)
-    each = [", ".join(f"{judge.score(choice):.2f}" for choice in side) for side in (without, added)]
-    yield ["`indomain.ini`, re-tuned", each[0], f"{np.mean(list(map(judge.score, without))):.2f}"]
-    yield ["with the default model", each[1], describe_gain(judge, added, without)]
+        inis = {name: work / f"speed{number}.ini" for number, name in enumerate(features)}
+        for name, ini in inis.items():
+            ini.write_text(base.replace(second, features[name]))
+        yield from system.times(inis)
 
 
 def main() -> None:
     parser = parser_with_data(__doc__)
-    parser.add_argument("work", type=Path, help="a folder for the tunings, which take an hour")
-    parser.add_argument("parts", nargs="+", choices=["speed", "bleu"])
+    parser.add_argument("work", type=Path, help="a folder for the tunings, which take hours")
+    parser.add_argument("parts", nargs="+", choices=["bleu", "values", "cost", "speed"])
+    parser.add_argument("--tasks", nargs="+", choices=PLANS, default=list(PLANS))
     arguments = parser.parse_args()
-    folder, work = arguments.data.resolve() / "multi30k", arguments.work.resolve()
+    data, work = arguments.data.resolve(), arguments.work.resolve()
     work.mkdir(exist_ok=True)
-    if "speed" in arguments.parts:
-        print_table(["second language model", "CPU seconds", "ratio"], speeds(folder, work))
+    systems = [System(name, data, work) for name in arguments.tasks]
     if "bleu" in arguments.parts:
-        print_table(["system", "test BLEU of each tuning", "mean, and gain"], gains(folder, work))
+        header = ["system", "features added", "test BLEU of each tuning", "mean, and gain"]
+        print_table(header, (row for system in systems for row in system.gains()))
+    if "values" in arguments.parts:
+        header = ["system", "feature", "lines", "largest difference"]
+        print_table(header, (row for system in systems for row in system.differences()))
+    indomain = System("indomain", data, work)
+    if "cost" in arguments.parts:
+        print_table(["features added", "CPU seconds", "ratio"], indomain.added_times())
+    if "speed" in arguments.parts:
+        print_table(["second language model", "CPU seconds", "ratio"], replacing_times(indomain))
 
 
 if __name__ == "__main__":

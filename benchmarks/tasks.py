@@ -56,6 +56,13 @@ TASKS = {
         "multi30k/{}.en",
         "multi30k/moses/indomain.ini",
     ),
+    "general": Task(
+        "multi30k/train.en",
+        "multi30k/dev.en",
+        "multi30k/nbest/general.{}.nbest.xz",
+        "multi30k/{}.en",
+        "multi30k/moses/general.ini",
+    ),
     "neural": Task(
         "multi30k/train.de",
         "multi30k/dev.de",
@@ -78,7 +85,8 @@ TASKS = {
         metric="wer",
     ),
 }
-_SMALL_TASKS = ("indomain", "neural")
+_FOUR_TASKS = ["indomain", "neural", "kyoto", "speech"]
+_SMALL_TASKS = ("indomain", "general", "neural")
 
 
 class Bench:
@@ -172,7 +180,7 @@ def costs(work: Path) -> Iterator[list[str]]:
 def main() -> None:
     parser = parser_with_data(__doc__)
     parser.add_argument("work", type=Path, help="a folder that keeps the models")
-    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=_FOUR_TASKS)
     parser.add_argument(
         "--skip", nargs="+", default=[], metavar="TASK.MODEL", help="leave these out"
     )
