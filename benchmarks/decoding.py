@@ -21,7 +21,8 @@ from translation import SEEDS, describe_gain
 
 SMALL = {"order": 4, "hidden": 32, "classes": [50]}
 THREE = ("default", "forward", "source")
-PLANS = {"indomain": (SEEDS, 4), "kyoto": (SEEDS[:1], 3)}  # the seeds, and each tuning's iterations
+SYSTEM_SEEDS = {"indomain": SEEDS, "kyoto": SEEDS[:1]}
+ITERATIONS = 4
 _START_WEIGHT = 0.05  # shared among the features that are added
 
 
@@ -31,7 +32,7 @@ class System:
     def __init__(self, name: str, data: Path, work: Path) -> None:
         self.name, self.data, self.work = name, data, work
         self.bench = Bench(name, data, work)
-        self.seeds, self.iterations = PLANS[name]
+        self.seeds = SYSTEM_SEEDS[name]
 
     def files(self, part: str) -> tuple[Path, Path]:
         """Return the source and the references of dev or test."""
@@ -71,7 +72,7 @@ class System:
             *(shutil.which("moses"), folder / "start.ini", "--working-dir", folder),
             *("--mertdir", Path(shutil.which("kbmira")).parent),
             *("--batch-mira", "--batch-mira-args", f"-r {seed}"),
-            *("--maximum-iterations", self.iterations),
+            *("--maximum-iterations", ITERATIONS),
             *("--no-filter-phrase-table", "--decoder-flags", "-v 0"),
         )
         (folder / "test.out").write_bytes(self.decode(folder / "moses.ini")[0])
@@ -143,7 +144,7 @@ def main() -> None:
     parser = parser_with_data(__doc__)
     parser.add_argument("work", type=Path, help="a folder for the tunings, which take hours")
     parser.add_argument("parts", nargs="+", choices=["bleu", "values", "cost", "speed"])
-    parser.add_argument("--tasks", nargs="+", choices=PLANS, default=list(PLANS))
+    parser.add_argument("--tasks", nargs="+", choices=SYSTEM_SEEDS, default=list(SYSTEM_SEEDS))
     arguments = parser.parse_args()
     data, work = arguments.data.resolve(), arguments.work.resolve()
     work.mkdir(exist_ok=True)
