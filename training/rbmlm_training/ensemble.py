@@ -13,12 +13,18 @@ from typing import Any
 from rbmlm.cores import usable_cores
 from rbmlm.errors import InputError, ModelError, RbmlmError
 from rbmlm.files import PathLike, atomic_write, copy_permissions
-from rbmlm.storage.ensemble_folder import LIST_NAME, UNFINISHED, member_path, write_members
+from rbmlm.storage.ensemble_folder import (
+    LIST_NAME,
+    UNFINISHED,
+    member_path,
+    member_paths,
+    write_members,
+)
 from rbmlm_training.data.inputs import InputFiles, Inputs, Paths
 from rbmlm_training.data.languages import with_language_rules
 from rbmlm_training.data.numbering import Reading, corpus_repeats
 from rbmlm_training.data.pieces import with_units
-from rbmlm_training.loop.checkpoint import checkpoint_path
+from rbmlm_training.loop.checkpoint import check_same_files, checkpoint_path, stopped_run_error
 from rbmlm_training.loop.continuing import (
     FREE_ON_RESUME,
     as_flags_give_them,
@@ -62,6 +68,7 @@ def train_ensemble(
 
     The other arguments are those of `train`, and each member is what that would make. An ensemble
     that is already in the folder stays whole until the new one is. Return the members' files.
+    Raise `InputError` if the folder holds a stopped run's work, unless `resume` is set.
     """
     files, settings = InputFiles.among(corpus, as_flags_give_them(settings))
     if fixed := {"objective", "backward"} & set(settings):
@@ -80,6 +87,7 @@ def train_ensemble(
     if before:
         settings = _resumed_settings(settings, before["settings"])
     else:
+        _check_no_other_models(folder, names)
         settings = with_units(with_language_rules(settings), files, encoding, skip_bad_bytes)
     text = split_settings(settings)[1]
     with _workshop(folder) as workshop:
@@ -94,12 +102,13 @@ def train_ensemble(
             skip_bad_bytes=skip_bad_bytes,
         )
         inputs = Inputs.read(files, reading)
-        _keep_plan(workshop, before, settings, _checksum(inputs))
+        plan = _checked_plan(workshop, before, settings, inputs)
+        _write_plan(workshop, plan)
         # The source member goes first, since a fault in its alignments would show only then.
         for number, name in enumerate(reversed(names), 1):
             path = member_path(workshop, name)
             _logger.info("member %d of %d: %s", number, len(names), name)
-            if path.exists():
+            if path.exists() or plan["trained"]:
                 continue
             own, goes_on = (
                 inputs.copy(with_source=name == _SOURCE_MEMBER),
@@ -115,13 +124,32 @@ def train_ensemble(
             run.learn(own, Engine(), _file_of(name, log), _file_of(name, plot))
             run.finish()
             del run, own  # or two models would be in memory at once
-        (folder / LIST_NAME).unlink(missing_ok=True)  # nobody may open old and new members as one
-        for name in names:
+        _write_plan(workshop, plan | {"trained": True})
+        _publish(folder, names)
+    return {name: member_path(folder, name) for name in names}
+
+
+def _publish(folder: Path, names: Sequence[str]) -> None:
+    """Move the members up into the folder. A stopped run may have moved some already."""
+    workshop = folder / UNFINISHED
+    (folder / LIST_NAME).unlink(missing_ok=True)  # nobody may open old and new members as one
+    for name in names:
+        if member_path(workshop, name).exists():
             copy_permissions(member_path(folder, name), member_path(workshop, name))
             os.replace(member_path(workshop, name), member_path(folder, name))
-        write_members(folder, names)
-        shutil.rmtree(workshop)
-    return {name: member_path(folder, name) for name in names}
+    write_members(folder, names)
+    shutil.rmtree(workshop)
+
+
+def _check_no_other_models(folder: Path, names: Sequence[str]) -> None:
+    """Refuse to replace a file that has a member's name, but is not in the folder's ensemble."""
+    members = member_paths(folder) if (folder / LIST_NAME).exists() else {}
+    for name in names:
+        if name not in members and (path := member_path(folder, name)).exists():
+            raise InputError(
+                f"{path}: is not a member of an ensemble, and would be replaced by one; move it, "
+                "or choose another output"
+            )
 
 
 def _settings_of(member: str, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -156,22 +184,34 @@ def _workshop(folder: Path) -> Iterator[Path]:
 def _earlier_plan(folder: Path, resume: bool) -> dict[str, Any] | None:
     """Return what the run to be resumed began with. One that stopped while reading has nothing."""
     path = folder / UNFINISHED / _PLAN_NAME
+    has_files = any(each != path for each in path.parent.glob("[!.]*"))
     if not os.path.exists(path):
+        if has_files:
+            raise InputError(
+                f"{path.parent}: has files, but no {_PLAN_NAME} to resume from, and the run would "
+                "remove it; move or delete it, or choose another output"
+            )
         if resume and (folder / LIST_NAME).exists() and not path.parent.exists():
             raise InputError(f"{folder}: is finished, so there is nothing to resume")
         return None
     if not resume:
-        _logger.warning(
-            "%s will be replaced; to go on from it, stop now and add --resume", path.parent
-        )
+        if has_files:
+            raise stopped_run_error(path.parent)
         return None
     try:
         plan = json.loads(path.read_bytes())
         if plan["version"] > _PLAN_VERSION:
             raise ModelError(f"{path}: is from a newer release; upgrade rbmlm")
-        return {"settings": dict(plan["settings"]), "checksum": plan["checksum"]}
+        return {
+            "settings": dict(plan["settings"]),
+            "checksum": plan["checksum"],
+            "file_checksums": dict(plan.get("file_checksums", {})),
+            "trained": bool(plan.get("trained")),
+        }
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise ModelError(f"{path}: is damaged ({error}); leave out --resume") from None
+        raise ModelError(
+            f"{path}: is damaged ({error}); to start afresh, delete {path.parent}"
+        ) from None
 
 
 def _resumed_settings(given: Mapping[str, Any], before: dict[str, Any]) -> dict[str, Any]:
@@ -185,18 +225,28 @@ def _resumed_settings(given: Mapping[str, Any], before: dict[str, Any]) -> dict[
     return ({"keep_tokens": False} if before.get("tokenize") else {}) | before | dict(given)
 
 
-def _keep_plan(
-    workshop: Path, before: dict[str, Any] | None, settings: Mapping[str, Any], checksum: int
-) -> None:
-    if before and before["checksum"] != checksum:
-        raise InputError(
-            f"{workshop}: was made from other text; give the same corpus, --source, --valid and "
-            "--corpus-weights, or leave out --resume"
-        )
-    for name in () if before else _MEMBERS:
-        member_path(workshop, name).unlink(missing_ok=True)
-        checkpoint_path(member_path(workshop, name)).unlink(missing_ok=True)
-    plan = {"version": _PLAN_VERSION, "settings": settings, "checksum": checksum}
+def _checked_plan(
+    workshop: Path, before: dict[str, Any] | None, settings: Mapping[str, Any], inputs: Inputs
+) -> dict[str, Any]:
+    """Return what a later run needs to resume this one. Refuse other inputs than `before` had."""
+    checksum = _checksum(inputs)
+    if before:
+        if before["checksum"] != checksum:
+            raise InputError(
+                f"{workshop}: was made from other text; give the same corpus, --source, --valid, "
+                "--corpus-weights, --field and --column. To start afresh, delete it"
+            )
+        check_same_files(workshop, before["file_checksums"], inputs.file_checksums)
+    return {
+        "version": _PLAN_VERSION,
+        "settings": settings,
+        "checksum": checksum,
+        "file_checksums": inputs.file_checksums,
+        "trained": bool(before and before["trained"]),  # only moving the members is left
+    }
+
+
+def _write_plan(workshop: Path, plan: Mapping[str, Any]) -> None:
     with atomic_write(workshop / _PLAN_NAME) as file:
         file.write(json.dumps(plan).encode())
 

@@ -1,7 +1,10 @@
 """The files that a run reads, and what it has from them. Several models can be made from that."""
 
 import dataclasses
+import functools
+import json
 import os
+import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,8 +14,9 @@ from typing import Any, TypeAlias
 from rbmlm.arrays import Ints
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike, check_output
+from rbmlm.text.reader import BLOCK_BYTES
 from rbmlm.text.settings import TextSettings
-from rbmlm.text.streams import check_readable
+from rbmlm.text.streams import check_readable, read_chunks
 from rbmlm_training.data.languages import with_language_rules
 from rbmlm_training.data.numbering import NumberedText, Reading, copy_text, number_text
 from rbmlm_training.data.parallel.matching import check_line_counts
@@ -168,6 +172,19 @@ class Inputs:
                 )
         return cls(files, reading, target, source, listed, class_maps)
 
+    @functools.cached_property
+    def file_checksums(self) -> dict[str, int]:
+        """For each flag that names files other than text, a checksum of them; 0 if none."""
+        links = 0
+        for path in self.files.alignments:
+            for chunk in read_chunks(path, BLOCK_BYTES):
+                links = zlib.crc32(chunk, links)
+        lists = {"--vocab": self.listed, "--class-file": self.class_maps}
+        return {"--alignments": links} | {
+            flag: zlib.crc32(json.dumps(content).encode()) if content else 0
+            for flag, content in lists.items()
+        }
+
     def copy(self, *, with_source: bool) -> "Inputs":
         """Return inputs for one model, which may use up their tokens. They share `induced`."""
         target = self.target.copy(self.reading.work_dir)
@@ -175,7 +192,7 @@ class Inputs:
             return dataclasses.replace(
                 self, target=target, source=self.source.copy(self.reading.work_dir)
             )
-        files = dataclasses.replace(self.files, source=())
+        files = dataclasses.replace(self.files, source=(), alignments=())
         return dataclasses.replace(self, files=files, target=target, source=None)
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,8 +55,30 @@ def stopped_before_checkpoint(output: PathLike) -> bool:
     return not (has_finished or checkpoint_path(output).exists())
 
 
+def stopped_run_error(path: Path) -> InputError:
+    """Return the error for a new run that would replace the checkpoint or folder at `path`."""
+    return InputError(
+        f"{path}: holds the work of a run that has not finished. To go on with it, add --resume "
+        "to that run's command. To start afresh, delete it, or choose another output"
+    )
+
+
+def check_same_files(path: Path, stored: Mapping[str, int], given: Mapping[str, int]) -> None:
+    """Raise `InputError` if `Inputs.file_checksums` differ from those stored at `path`."""
+    for flag, checksum in stored.items():
+        if given.get(flag) != checksum:
+            raise InputError(
+                f"{flag} cannot change: the run began with {'another' if checksum else 'none'}. "
+                f"To start afresh, delete {path}"
+            )
+
+
 def write_checkpoint(
-    path: Path, state: TrainingState, options: TrainingOptions, corpus: Corpus
+    path: Path,
+    state: TrainingState,
+    options: TrainingOptions,
+    corpus: Corpus,
+    file_checksums: Mapping[str, int],
 ) -> None:
     """Write atomically, so that a kill leaves the checkpoint before."""
     tensors = model_tensors(state.best) | {
@@ -74,6 +96,7 @@ def write_checkpoint(
         "options": dataclasses.asdict(options),
         "progress": dataclasses.asdict(state.progress),
         "corpus_checksum": corpus.checksum,
+        "file_checksums": file_checksums,
     }
     is_later = state.best.has_later_text_rules or state.best.order > MAX_SHORT_ORDER
     version = 4 if is_later else 3  # the oldest that holds it
@@ -108,12 +131,13 @@ class Checkpoint:
         except MALFORMED as error:
             raise CHECKPOINT_FILE.damaged(path, str(error)) from None
 
-    def restore(self, corpus: Corpus) -> TrainingState:
-        """Return the state, if this is the corpus that the run was on."""
+    def restore(self, corpus: Corpus, file_checksums: Mapping[str, int]) -> TrainingState:
+        """Return the state, if these are the corpus and the other files that the run was on."""
+        check_same_files(self.path, self._description.get("file_checksums", {}), file_checksums)
         if corpus.checksum != self._description["corpus_checksum"]:
             raise InputError(
-                f"{self.path}: was made from other text; give the same corpus and --valid files, "
-                "or leave out --resume"
+                f"{self.path}: was made from other text; give the same corpus, --valid, --field "
+                "and --column. To start afresh, delete it"
             )
         if self._restored is None:
             self._restored = self._unpacked(corpus)

@@ -23,6 +23,7 @@ from rbmlm_training.loop.checkpoint import (
     checkpoint_path,
     mark_path,
     stopped_before_checkpoint,
+    stopped_run_error,
     write_checkpoint,
 )
 from rbmlm_training.loop.continuing import inherited_settings, resumed_settings, split_settings
@@ -66,6 +67,8 @@ class Run:
         if resume and output and self._saving and stopped_before_checkpoint(output):
             _logger.warning("there is no checkpoint %s yet, so the run starts afresh", self._saving)
             resume = False
+        if self._saving and self._saving.exists() and not resume:
+            raise stopped_run_error(self._saving)
         if resume:
             settings = self._resume(files, settings)
         elif init:
@@ -80,10 +83,6 @@ class Run:
         if files.source and not objective.formula.is_probability:
             raise InputError(f"--source needs --objective {SOURCE_OBJECTIVE}, which it implies")
         objective.check()
-        if self._saving and self._saving.exists() and not resume:
-            _logger.warning(
-                "%s will be replaced; to go on from it, stop now and add --resume", self._saving
-            )
 
     def _resume(self, files: InputFiles, settings: Mapping[str, Any]) -> dict[str, Any]:
         if self._saving is None:
@@ -128,7 +127,7 @@ class Run:
 
         def save() -> None:
             if self._saving:
-                write_checkpoint(self._saving, state, options, corpus)
+                write_checkpoint(self._saving, state, options, corpus, inputs.file_checksums)
 
         recipe = Recipe.of(options, state.best, corpus, state.chains)
         local = ThreadWorkers(make_learners(reading.threads, recipe, state.weights), corpus)
@@ -164,7 +163,7 @@ class Run:
         if inputs.source:
             corpus, source = add_source(corpus, size, inputs, inputs.source, options, source)
         if checkpoint:
-            return corpus, checkpoint.restore(corpus)
+            return corpus, checkpoint.restore(corpus, inputs.file_checksums)
         if base:
             self._origin[LEVEL] = measure_level(base)
             start = grown_model(base, lexicons, corpus)
