@@ -1,21 +1,52 @@
+import collections
 import gc
+import logging
 import os
 from pathlib import Path
 from types import SimpleNamespace
 
 import grpc
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 import rbmlm
 from rbmlm_cli.main import main
 from rbmlm_proto.v1.scoring_pb2_grpc import ScoringServiceStub
 from support import ROOT, SMALL, build_cpp, toy_pairs, toy_sentences, write_lines
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+    database=None,
+    max_examples=60,
+)
 settings.register_profile("long", settings.get_profile("seeded"), max_examples=600)
 settings.load_profile("seeded")
 gc.set_threshold(100_000)  # compiling makes millions of objects that stay alive
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Give each reason for skipping once, with the number of its tests."""
+    skipped = terminalreporter.stats.get("skipped", [])
+    reasons = collections.Counter(each.longrepr[2].removeprefix("Skipped: ") for each in skipped)
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"{count:4} skipped: {reason}")
+
+
+@pytest.fixture(autouse=True)
+def _default_log_level():
+    """A command sets the level, which would decide what later tests find in `caplog`."""
+    logging.getLogger("rbmlm").setLevel(logging.NOTSET)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _constant_server_memory():
+    """A server in this process would count the tests' own memory against its budget."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("rbmlm_server.arrivals.private_memory", lambda: 0)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -282,17 +282,36 @@ def ngram_scores(model, sentence, bos=True, eos=True):
 
 
 def run(*arguments, inside=(), **options):
-    return subprocess.run(
-        [*inside, *COMMAND, *map(str, arguments)], capture_output=True, timeout=240, **options
-    )
+    return subprocess.run([*inside, *COMMAND, *map(str, arguments)], capture_output=True, **options)
+
+
+PAUSING = """
+import logging, re, signal, sys
+from rbmlm_cli.main import run
+
+def pause(record):
+    if re.match(pattern, record.getMessage()):
+        print("paused", flush=True)
+        sys.stdin.readline()
+    return True
+
+pattern = sys.argv.pop(1)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+logging.getLogger("rbmlm").addFilter(pause)
+run()
+"""
 
 
 @contextlib.contextmanager
-def started(*arguments, inside=(), **options):
-    """A command running in its own process, which is gone afterwards."""
+def started(*arguments, inside=(), pause_at=None, **options):
+    """A command running in its own process, which is gone afterwards.
+
+    Before it logs a message that matches `pause_at`, it prints "paused" and waits for a line.
+    """
+    command = [sys.executable, "-c", PAUSING, pause_at] if pause_at else COMMAND
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(
-        [*inside, *COMMAND, *map(str, arguments)], **(pipes | options)
+        [*inside, *command, *map(str, arguments)], **(pipes | options)
     ) as process:
         try:
             yield process
@@ -310,7 +329,7 @@ def serving(*arguments, listen="127.0.0.1:0", **options):
                 process.address = match[1].decode()
                 break
         else:
-            raise AssertionError("the server did not start")
+            raise AssertionError(f"the server did not start:\n{process.log}")
         yield process
 
 
@@ -322,7 +341,7 @@ def silent_address():
         yield f"127.0.0.1:{held.getsockname()[1]}"
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "timed out"

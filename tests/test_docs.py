@@ -8,7 +8,7 @@ import random
 import re
 import shlex
 import shutil
-import subprocess
+import urllib.request
 
 import numpy as np
 import pytest
@@ -28,11 +28,17 @@ PAGES = FIRST + sorted({f"docs/{path.name}" for path in ROOT.glob("docs/*.md")} 
 # These install, download or build, or need a cluster or Moses.
 NOT_RUN = {"python3", "pip", "uv", "git", "cp", "gunzip", "sudo", "cmake", "docker", "ray"}
 NOT_RUN |= {"mert-moses.pl"}
+# The blocks that import these have tests of their own, which skip if the module is missing.
+OPTIONAL_MODULES = {"pyctcdecode": "pyctcdecode", "flashlight": "flashlight-text"}
 GRPC, HTTP = "localhost:50051", "localhost:8080"
 
 
 def blocks_of(page):
     return re.findall(r"^```(sh|console|python)\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
+def imports(block, module):
+    return re.search(rf"^(from|import) [\w.]*\b{module}\b", block, re.M)
 
 
 def commands_in(language, block):
@@ -103,10 +109,11 @@ class Reader:
         else:
             self.cli(*map(self.own, words))
 
-    def curl(self, *words):
-        needs(shutil.which("curl"), "curl")
-        output = subprocess.check_output(["curl", "--noproxy", "*", "-sf", *map(self.own, words)])
-        assert json.loads(output)["scores"]
+    def curl(self, url, flag, body):
+        assert flag == "-d"
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"http://{self.own(url)}", body.encode()) as reply:
+            assert json.load(reply)["scores"]
 
     def grpcurl(self, *words):
         if "-d" in words:
@@ -118,26 +125,44 @@ class Reader:
                 assert getattr(ScoringServiceStub(channel), name)(request).scores
 
 
-def test_the_manual(cli, tmp_path, monkeypatch):
-    for module in ("pyctcdecode", "flashlight"):
-        needs(importlib.util.find_spec(module), module)
+@pytest.fixture
+def follow(cli, tmp_path, monkeypatch):
+    """Run some blocks of a page, in a folder of toy files."""
     monkeypatch.chdir(tmp_path)
     # The other tests have compiled their kernels for this order.
     monkeypatch.setitem(TrainingOptions.__init__.__kwdefaults__, "order", 3)
     monkeypatch.setattr("rbmlm_training.data.pieces.CHAR_ORDER", 3)
     write_inputs(tmp_path)
-    cli("demo", "train.en")
-    shutil.copy("rbmlm-demo/model.rbm", "vectors.rbm")
-    for page in PAGES:
+
+    def run(page, blocks):
         with contextlib.ExitStack() as held:
             reader = Reader(cli, monkeypatch, held)
             reader.folder = tmp_path
-            for language, block in blocks_of(page):
+            for language, block in blocks:
                 try:
                     reader.follow(language, block)
                 except Exception as error:
                     error.add_note(f"in {page}:\n{block}")
                     raise
+
+    return run
+
+
+def test_the_manual(cli, follow):
+    cli("demo", "train.en")
+    shutil.copy("rbmlm-demo/model.rbm", "vectors.rbm")
+    for page in PAGES:
+        blocks = blocks_of(page)
+        follow(page, [b for b in blocks if not any(imports(b[1], m) for m in OPTIONAL_MODULES)])
+
+
+@pytest.mark.parametrize("module", OPTIONAL_MODULES)
+def test_the_blocks_that_need_an_optional_module(follow, module):
+    needs(importlib.util.find_spec(module), OPTIONAL_MODULES[module])
+    pages = [page for page in PAGES if any(imports(block, module) for _, block in blocks_of(page))]
+    assert pages
+    for page in pages:
+        follow(page, [b for b in blocks_of(page) if b[0] != "python" or imports(b[1], module)])
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -70,7 +70,7 @@ def test_requests(raw_channel, method, data):
     kind = getattr(pb, method.input_type.name)
     valid = messages(method.input_type).map(lambda fields: kind(**fields).SerializeToString())
     request = data.draw(valid | mutated(valid, st.binary(max_size=4)))
-    call = raw_channel.stream_stream(f"/{SERVICE_NAME}/{method.name}")(iter([request]), timeout=60)
+    call = raw_channel.stream_stream(f"/{SERVICE_NAME}/{method.name}")(iter([request]))
     with contextlib.suppress(grpc.RpcError):
         list(call)
     assert call.code().name in {"OK", *ALLOWED}, call.details()

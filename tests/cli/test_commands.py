@@ -2,7 +2,6 @@ import json
 import os
 import pydoc
 import re
-import select
 import subprocess
 import sys
 
@@ -95,7 +94,6 @@ def test_a_pipe_is_answered_line_by_line(model_path, server, scorer, served):
     ) as process:
         for sentence in ["", "B", *toy_sentences(4)]:
             process.stdin.write(f"{sentence}\n".encode())
-            assert select.select([process.stdout], [], [], 60)[0]
             assert process.stdout.readline().decode() == f"{scorer.score(sentence):.6f}\n"
         process.stdin.close()
         assert process.wait() == 0

@@ -23,7 +23,7 @@ PERSIAN = "\u0645\u06cc\u200c\u0631\u0648\u0645"  # with a joiner, which is part
 def shell(line, folder):
     """Run a line in which `rbmlm` is the command, with Python's usual buffering."""
     script = f'unset PYTHONUNBUFFERED; rbmlm() {{ {shlex.join(COMMAND)} "$@"; }}; {line}'
-    return subprocess.run(["sh", "-c", script], cwd=folder, capture_output=True, timeout=240)
+    return subprocess.run(["sh", "-c", script], cwd=folder, capture_output=True)
 
 
 @pytest.fixture

@@ -13,9 +13,7 @@ from support import WORDS, build_cpp, likelihood_model, random_model, saved, sil
 
 
 def query(program, *options, text="", status=0):
-    result = subprocess.run(
-        [program, *options], input=text.encode(), capture_output=True, timeout=120
-    )
+    result = subprocess.run([program, *options], input=text.encode(), capture_output=True)
     assert result.returncode == status, result.stderr
     return (
         result.stderr.decode()
@@ -136,7 +134,7 @@ def test_a_late_server_is_waited_for(cpp_query, model_path, scorer, tmp_path):
     address, servers = f"unix:{tmp_path}/s", []
     starter = threading.Timer(1, lambda: servers.append(Server(model_path, address)))
     starter.start()
-    assert query(cpp_query, f"address={address}", text="a\n")[0][0] == pytest.approx(
+    assert query(cpp_query, f"address={address}", "wait=600", text="a\n")[0][0] == pytest.approx(
         scorer.score("a"), abs=1e-4
     )
     starter.join()

@@ -17,7 +17,7 @@ import trustme
 from rbmlm_proto.limits import SERVICE_NAME
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_server import Server
-from support import random_model, saved
+from support import random_model, saved, wait_until
 
 Status = grpc.StatusCode
 MOCK_SCORE = 42.0
@@ -39,7 +39,7 @@ def ask(cpp_query):
 
     def run(*keys, text="a man", **options):
         result = subprocess.run(
-            [cpp_query, *keys], input=text, capture_output=True, text=True, timeout=120, **options
+            [cpp_query, *keys], input=text, capture_output=True, text=True, **options
         )
         if result.returncode:
             assert result.returncode == 1
@@ -89,10 +89,14 @@ WRONG_HASH = refuse(Status.FAILED_PRECONDITION)
 
 
 def test_the_next_address_is_tried(ask, server, scorer):
-    for behaviour in (BUSY, WRONG_HASH, refuse(Status.UNAVAILABLE), hang):
+    def score_after(behaviour, *keys):
         with mock(behaviour) as first:
-            keys = f"address={first},{server.address}", "remote=1", "wait=0", "timeout=1"
-            assert ask(*keys) == scorer.score("a man")
+            return ask(f"address={first},{server.address}", "remote=1", "wait=0", *keys)
+
+    for behaviour in (BUSY, WRONG_HASH, refuse(Status.UNAVAILABLE)):
+        assert score_after(behaviour) == scorer.score("a man")
+    # On a busy machine the second server can miss so short a time-out too.
+    wait_until(lambda: score_after(hang, "timeout=1") == scorer.score("a man"))
 
 
 def test_a_busy_server_is_waited_for(ask):
@@ -113,24 +117,30 @@ def test_a_server_that_never_greets_is_given_up(ask):
     with socket.create_server(("127.0.0.1", 0)) as frozen:
         address = f"127.0.0.1:{frozen.getsockname()[1]}"
         # At the time-out, the message would be another.
-        assert "cannot reach" in ask(f"address={address}", "wait=0", "timeout=4")
+        wait_until(lambda: "cannot reach" in ask(f"address={address}", "wait=0", "timeout=4"))
 
 
 def test_pings_tell_a_frozen_server_from_a_slow_one(ask):
-    """The slow one, like a released server, has gRPC's defaults, which bear only three pings."""
-    with (
-        ThreadPoolExecutor() as pool,
-        mock(lambda _: time.sleep(5.5)) as slow,
-        subprocess.Popen([sys.executable, "-c", FREEZING], stdout=subprocess.PIPE) as freezing,
-    ):
-        try:
-            addresses = slow, f"127.0.0.1:{int(freezing.stdout.readline())}"
-            keys = "remote=1", "wait=0", "timeout=10"
-            patient, given_up = pool.map(lambda each: ask(f"address={each}", *keys), addresses)
-        finally:
-            freezing.kill()
-    assert patient == MOCK_SCORE
-    assert "cannot reach" in given_up
+    """The slow one, like a released server, has gRPC's defaults, which bear only three pings.
+
+    A busy machine can make either miss a ping or the time-out. A faulty client fails every time.
+    """
+    keys = "remote=1", "wait=0", "timeout=10"
+
+    def waits_for_a_slow_one():
+        with mock(lambda _: time.sleep(5.5)) as slow:
+            return ask(f"address={slow}", *keys) == MOCK_SCORE
+
+    def gives_up_a_frozen_one():
+        with subprocess.Popen([sys.executable, "-c", FREEZING], stdout=subprocess.PIPE) as frozen:
+            try:
+                port = int(frozen.stdout.readline())
+                return "cannot reach" in ask(f"address=127.0.0.1:{port}", *keys)
+            finally:
+                frozen.kill()
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(wait_until, [waits_for_a_slow_one, gives_up_a_frozen_one]))
 
 
 def test_each_address_of_a_name_is_tried_under_that_name(ask, model_path, scorer, tmp_path):

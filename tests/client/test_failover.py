@@ -15,7 +15,7 @@ import trustme
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 import rbmlm
-from rbmlm_client import AsyncClient, Client, Connection, ServerError
+from rbmlm_client import AsyncClient, Client, Connection, ServerError, pool
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_proto.v1 import scoring_pb2_grpc
 from support import serving, silent_address, wait_until
@@ -24,12 +24,21 @@ Status = grpc.StatusCode
 NAME = "servers.test"
 
 
+class CountingHealth(health.HealthServicer):
+    checks = 0
+
+    def Check(self, request, context):
+        self.checks += 1
+        return super().Check(request, context)
+
+
 class Scripted(scoring_pb2_grpc.ScoringServiceServicer):
     """A server that refuses as told and then scores 1."""
 
     def __init__(self, listen, refusals, model_hash, credentials):
-        self.refusals, self.model_hash, self.seconds, self.calls = list(refusals), model_hash, 0, []
-        self.health = health.HealthServicer()
+        self.refusals, self.model_hash, self.calls = list(refusals), model_hash, []
+        self.before_answering = lambda: None
+        self.health = CountingHealth()
         self.server = grpc.server(
             ThreadPoolExecutor(8), options=[("grpc.max_receive_message_length", -1)]
         )
@@ -45,7 +54,7 @@ class Scripted(scoring_pb2_grpc.ScoringServiceServicer):
 
     def Score(self, request, context):
         self.calls.append(time.monotonic())
-        time.sleep(self.seconds)
+        self.before_answering()
         if request.model.hash not in ("", self.model_hash):
             context.abort(Status.FAILED_PRECONDITION, "another model")
         if self.refusals:
@@ -54,6 +63,13 @@ class Scripted(scoring_pb2_grpc.ScoringServiceServicer):
                 context.set_trailing_metadata([("grpc-retry-pushback-ms", str(pushback))])
             context.abort(code, "".join(message) or "no")
         return pb.ScoreResponse(model_hash=self.model_hash, scores=[1], word_counts=[1])
+
+
+@pytest.fixture(autouse=True)
+def _frequent_and_patient_checks(monkeypatch):
+    """Check health often, but never take a server on a busy machine for a frozen one."""
+    monkeypatch.setattr(pool, "_PATIENCE_SECONDS", 15)
+    monkeypatch.setattr(pool, "_CHECKS_PER_PATIENCE", 300)
 
 
 @pytest.fixture
@@ -106,7 +122,7 @@ def behind_one_name(scripted, resolver, **second):
 
 
 def use_until(score, condition):
-    wait_until(lambda: score("a") and condition(), 30)
+    wait_until(lambda: score("a") and condition())
 
 
 @pytest.mark.quick
@@ -173,7 +189,7 @@ def test_a_stopping_server_behind_one_name_is_left_until_it_is_the_last(
     connect, scripted, resolver
 ):
     address, stopping, other = behind_one_name(scripted, resolver)
-    score = connect(address, timeout=2)
+    score = connect(address)
     use_until(score, lambda: stopping.calls and other.calls)
     stopping.health.set("", health_pb2.HealthCheckResponse.NOT_SERVING)
     use_until(score, lambda: len(other.calls) > 5 and other.calls[-5] > stopping.calls[-1])
@@ -186,28 +202,36 @@ def test_a_stopping_server_behind_one_name_is_left_until_it_is_the_last(
 
 
 def test_servers_that_come_and_go_behind_a_name(connect, scripted, resolver, monkeypatch):
-    monkeypatch.setattr("rbmlm_client.pool._LOOK_UP_SECONDS", 0)
+    monkeypatch.setattr(pool, "_LOOK_UP_SECONDS", 0)
     address, first, second = behind_one_name(scripted, resolver)
     resolver[:] = ["127.0.0.1"]
-    score = connect(address, timeout=2)
+    score = connect(address)
     assert score("a") == 1
     assert not second.calls
     resolver[:] = ["127.0.0.2"]
     use_until(score, lambda: second.calls)
     resolver.clear()  # the resolver fails, and the last answer stands
-    before, end = len(first.calls), time.monotonic() + 0.3
-    use_until(score, lambda: time.monotonic() > end)
+    before, look_up, failed = len(first.calls), socket.getaddrinfo, []
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *a, **k: failed.append(a) or look_up(*a, **k))
+    use_until(score, lambda: len(failed) > 2)
     assert len(first.calls) == before
 
 
-def test_a_failure_has_the_name_looked_up_again(connect, scripted, resolver):
+def test_a_failure_has_the_name_looked_up_again(connect, scripted, resolver, monkeypatch):
+    monkeypatch.setattr(pool, "_LOOK_UP_SECONDS", 3600)
+    monkeypatch.setattr(pool, "_LOOK_UP_SECONDS_AFTER_FAILURE", 0)
     address, first, second = behind_one_name(scripted, resolver)
     resolver[:] = ["127.0.0.1"]
     score = connect(address)
     score("a")
     resolver[:] = ["127.0.0.2"]
     first.server.stop(0).wait()
-    assert score("a") == 1
+
+    def is_answered():
+        with contextlib.suppress(ServerError):  # the look-up may outlast the retries of one call
+            return score("a") == 1
+
+    wait_until(is_answered)
     assert second.calls
 
 
@@ -221,7 +245,7 @@ def test_a_slow_resolver_does_not_block_the_event_loop(scripted, resolver, monke
     address, *_ = behind_one_name(scripted, resolver)
     look_up, loop_ran = socket.getaddrinfo, threading.Event()
     monkeypatch.setattr(
-        socket, "getaddrinfo", lambda *a, **k: look_up(*a, **k) if loop_ran.wait(20) else []
+        socket, "getaddrinfo", lambda *a, **k: look_up(*a, **k) if loop_ran.wait(50) else []
     )
 
     async def use():
@@ -251,45 +275,48 @@ def process(model_path):
 
 
 @pytest.mark.parametrize("size", [1, 12 << 20], ids=["small", "over the socket's buffer"])
-def test_a_frozen_server_is_left_until_it_thaws(connect, scripted, process, size):
-    other = scripted()
-    score = connect(f"{process.address},{other.address}", timeout=4)
-    wait_until(lambda: score("a") != 1 and score("a") == 1, 30)  # so the real one is next
+def test_a_frozen_server_is_left_until_it_thaws(connect, scripted, process, size, monkeypatch):
+    def check(peer, patience):
+        real_check(peer, 0.3 if peer.address == process.address else patience)
+
+    other, real_check = scripted(), pool.Peer.check
+    monkeypatch.setattr(pool.Peer, "check", check)
+    score = connect(f"{process.address},{other.address}")
+    wait_until(lambda: score("a") != 1 and score("a") == 1)  # so the real one is next
     process.send_signal(signal.SIGSTOP)
     os.waitpid(process.pid, os.WUNTRACED)  # its threads run on for a moment after the signal
     try:
         assert [score("a" * size), *map(score, "a" * 20)] == [1] * 21
     finally:
         process.send_signal(signal.SIGCONT)
-    wait_until(lambda: score("a") != 1, 30)
+    wait_until(lambda: score("a") != 1)
 
 
-def test_a_server_that_never_answers_is_never_chosen(connect, scripted, monkeypatch):
-    monkeypatch.setattr("rbmlm_client.pool._PATIENCE_SECONDS", 1000)
+def test_a_server_that_never_answers_is_never_chosen(connect, scripted):
     with socket.create_server(("127.0.0.1", 0)) as mute, silent_address() as dead:
         score = connect(f"127.0.0.1:{mute.getsockname()[1]},{dead},{scripted().address}", retries=0)
         assert [score("a") for _ in range(6)] == [1] * 6
 
 
-def test_a_long_call_is_not_moved(connect, scripted, monkeypatch):
-    monkeypatch.setattr("rbmlm_client.pool._PATIENCE_SECONDS", 0.5)
+def test_a_long_call_is_not_moved(connect, scripted):
     servers = scripted(), scripted()
     for each in servers:
-        each.seconds = 1.2
+        each.before_answering = lambda own=each.health: wait_until(lambda: own.checks > 8)
     assert connect(",".join(each.address for each in servers))("a") == 1
     assert sum(len(each.calls) for each in servers) == 1
 
 
 def test_closing_ends_calls_and_the_watching_thread(scripted):
     slow, before = scripted(), set(threading.enumerate())
-    slow.seconds = 0.5
-    with silent_address() as dead, ThreadPoolExecutor(1) as pool:
+    slow.before_answering = (closed := threading.Event()).wait
+    with silent_address() as dead, ThreadPoolExecutor(1) as thread, contextlib.ExitStack() as held:
+        held.callback(closed.set)
         with Client(f"{slow.address},{dead}") as client:
-            call = pool.submit(client.score, "a")
+            call = thread.submit(client.score, "a")
             wait_until(lambda: slow.calls)
         with pytest.raises(ValueError, match="closed"):
             call.result()
-    wait_until(lambda: not any("_watch" in t.name for t in set(threading.enumerate()) - before), 30)
+    wait_until(lambda: not any("_watch" in t.name for t in set(threading.enumerate()) - before))
 
 
 def test_a_connection_still_opens_a_plain_channel(server, scorer):

@@ -44,7 +44,7 @@ def test_an_unpinned_client_follows_a_swap(tmp_path, grace):
         new = swap(server, NEW, path)
         for name, method in METHODS.items():
             np.testing.assert_equal(method(clients[name]), method(new))
-        wait_until(lambda: clients["info"].info == new.info, 30)
+        wait_until(lambda: clients["info"].info == new.info)
         for each in clients.values():
             each.close()
 

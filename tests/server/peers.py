@@ -28,6 +28,13 @@ def metrics_of(server):
     }
 
 
+def skip_time(server, seconds):
+    """Move the clock of a server in this process, which ends the waits that it then has."""
+    loop, now = server._loop, server._loop.time
+    loop.time = lambda: now() + seconds
+    loop.call_soon_threadsafe(lambda: None)
+
+
 class Relay(contextlib.ExitStack):
     """Passes connections on, counts them, and drops what each uploads beyond a limit."""
 

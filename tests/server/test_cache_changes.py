@@ -66,7 +66,7 @@ def first_answer(client):
             answers.append(client.score("a cat"))
         return answers
 
-    wait_until(answered, 30)
+    wait_until(answered)
     return answers[0]
 
 
@@ -133,7 +133,7 @@ def test_with_no_lease_a_retired_model_is_given_up(no_lease, path, spoil, tmp_pa
                 pinned.score("a cat")
             return "not the pinned" in str(refusal.value)
 
-        wait_until(is_gone, 30)
+        wait_until(is_gone)
         assert free.score("a cat") == score_of(OTHER)
     assert f"takes the file with hash {old_hash}" in caplog.text
 
@@ -154,7 +154,7 @@ def test_calls_are_refused_until_the_models_file_is_back(
             with contextlib.suppress(RebuildingError):
                 return models.find("m", "")
 
-        wait_until(found, 30)
+        wait_until(found)
         assert found()[1].score("a cat") == score_of(OURS)
 
 

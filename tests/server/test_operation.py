@@ -16,6 +16,7 @@ from rbmlm_client import AsyncClient, Client, ServerError
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_proto.v1.scoring_pb2_grpc import ScoringServiceStub
 from rbmlm_server import Server
+from rbmlm_server.work import Cores
 from server.peers import metrics_of, plain_channel
 from support import (
     ngram_scores,
@@ -87,7 +88,7 @@ def test_the_grace_period_ends_and_frees_the_old_model(cli, tmp_path):
         wait_until(lambda: server.hashes["m"] != old_hash)
         with pytest.raises(ServerError, match="not the pinned"):
             client.score("a")
-        wait_until(lambda: "idle" in cli("cache", "--cache-dir", cache).out, 10)
+        wait_until(lambda: "idle" in cli("cache", "--cache-dir", cache).out)
         assert "removed" not in cli("cache", "--cache-dir", cache, "--prune").out
         (cache / "notes.v1.lmdb").write_text("not ours")
         report = cli("cache", "--cache-dir", cache, "--prune", "--days", 0).lines
@@ -146,7 +147,10 @@ def test_a_bad_variable_is_wrong_usage(cli, model_path, monkeypatch):
 
 
 def test_sigterm_turns_health_finishes_calls_and_exits_0(cli, tmp_path):
-    with serving(saved(OLD, tmp_path / "m")) as process, plain_channel(process.address) as channel:
+    with (
+        serving(saved(OLD, tmp_path / "m"), "--stop-timeout", 600) as process,
+        plain_channel(process.address) as channel,
+    ):
         watch = health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest())
         assert next(watch).status == health_pb2.HealthCheckResponse.SERVING
         assert cli("health", "--server", process.address).out == "SERVING\n"
@@ -155,34 +159,43 @@ def test_sigterm_turns_health_finishes_calls_and_exits_0(cli, tmp_path):
             process.terminate()
             assert next(watch).status == health_pb2.HealthCheckResponse.NOT_SERVING
             assert "NOT_SERVING" in cli("health", "--server", process.address, status=1).err
-            time.sleep(0.5)
+            time.sleep(0.5)  # a server that did not wait would be gone by now
             assert stream() == score_of(OLD)
-        assert process.wait(20) == 0
+        assert process.wait() == 0
 
 
-@pytest.mark.parametrize("timeout", [None, 1], ids=["cancelled", "expired"])
+@pytest.mark.parametrize("timeout", [None, 0.5], ids=["cancelled", "expired"])
 def test_an_abandoned_call_stops_and_small_calls_pass_it(model_path, monkeypatch, timeout):
-    slices, score = [], rbmlm.LocalScorer.score_encoded
+    slices, real_map = [], Cores.map
 
-    def slow(self, encoded, *options):
-        if len(encoded.lengths) > 1:
-            slices.append(time.sleep(0.2))
-        return score(self, encoded, *options)
+    def held_map(cores, call, items, is_active):
+        def until_abandoned(item):
+            slices.append(item)
+            wait_until(lambda: not is_active())
+            return call(item)
 
-    monkeypatch.setattr(rbmlm.LocalScorer, "score_encoded", slow)
-    request = pb.ScoreRequest(lines=(b"a " * 1000 + b"\n") * 6500)  # a hundred slices
+        return real_map(cores, until_abandoned, items, is_active)
+
+    monkeypatch.setattr(Cores, "map", held_map)
+    request = pb.ScoreRequest(lines=(b"a " * 1000 + b"\n") * 1000)  # many slices
     with (
-        Server(model_path, LOOPBACK, threads=1, metrics_listen=LOOPBACK) as server,
+        Server(model_path, LOOPBACK, threads=1) as server,
         plain_channel(server.address) as channel,
     ):
-        stub = ScoringServiceStub(channel)
-        call = stub.Score.future(request, timeout)
-        wait_until(lambda: slices or call.done())
+        stub, calls = ScoringServiceStub(channel), []
+
+        def has_begun():
+            """On a busy machine a call can expire before its first slice. Send a longer one."""
+            if not (calls and not calls[-1].done()) and not slices:
+                calls.append(stub.Score.future(request, timeout and timeout * 2 ** len(calls)))
+            return slices
+
+        wait_until(has_begun)
         assert stub.Score(pb.ScoreRequest(lines=b"a")).scores
         if timeout is None:
-            assert call.cancel()
-        wait_until(lambda: ("rbmlm_calls_total", "CANCELLED", "Score") in metrics_of(server), 15)
-    assert len(slices) < 50
+            assert calls[-1].cancel()
+        assert calls[-1].code().name == ("DEADLINE_EXCEEDED" if timeout else "CANCELLED")
+    assert 1 <= len(slices) <= len(calls)
 
 
 @pytest.mark.quick

@@ -2,6 +2,8 @@ import os
 import pickle
 import socket
 import threading
+import time
+from types import SimpleNamespace
 
 import grpc
 import numpy as np
@@ -164,7 +166,7 @@ def test_the_client_splits_any_amount_of_input_and_keeps_order(client, scorer):
 
 
 def test_calls_overlap_but_reading_ahead_is_bounded():
-    together, read = threading.Barrier(3, timeout=30), []
+    together, read = threading.Barrier(3, timeout=300), []
 
     def call(item):
         together.wait()
@@ -202,13 +204,20 @@ def test_a_server_that_never_answers_hits_the_deadline():
         client.score("a")
 
 
-def test_a_call_is_retried_while_the_server_starts(model_path, scorer, tmp_path):
+def test_a_call_is_retried_while_the_server_starts(model_path, scorer, tmp_path, monkeypatch):
     address, servers = f"unix:{tmp_path}/s", []
-    starter = threading.Timer(0.2, lambda: servers.append(Server(model_path, address)))
-    with Client(address) as client:
-        starter.start()
+
+    def pause(seconds):
+        """The server starts during the client's first pause, however long that takes."""
+        if not servers:
+            servers.append(Server(model_path, address))
+        time.sleep(seconds)
+
+    monkeypatch.setattr(
+        "rbmlm_client.client.time", SimpleNamespace(**vars(time) | {"sleep": pause})
+    )
+    with Client(address, timeout=600) as client:
         assert client.score("a") == scorer.score("a")
-    starter.join()
     servers[0].stop()
 
 

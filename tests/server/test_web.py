@@ -12,7 +12,7 @@ import trustme
 from rbmlm_proto.addresses import split_address
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_server import Server
-from server.peers import metrics_of
+from server.peers import metrics_of, skip_time
 from support import wait_until
 
 LOOPBACK = "127.0.0.1:0"
@@ -22,7 +22,7 @@ TOKEN = {"Authorization": "Bearer s3cret"}
 @pytest.fixture(scope="module")
 def web(model_path, tmp_path_factory):
     (token := tmp_path_factory.mktemp("web") / "token").write_text("s3cret")
-    limits = {"memory_budget": 32, "idle_timeout": 2, "metrics_listen": LOOPBACK}
+    limits = {"memory_budget": 32, "idle_timeout": 3600, "metrics_listen": LOOPBACK}
     with Server(model_path, LOOPBACK, http_listen=LOOPBACK, token_file=token, **limits) as server:
         yield server
 
@@ -31,7 +31,7 @@ def ask(server, body, path="/v1/score", headers=TOKEN, tls=None):
     kind, extra = (
         (http.client.HTTPSConnection, {"context": tls}) if tls else (http.client.HTTPConnection, {})
     )
-    with contextlib.closing(kind(server.http_address, timeout=60, **extra)) as connection:
+    with contextlib.closing(kind(server.http_address, **extra)) as connection:
         content = json.dumps(body) if isinstance(body, dict) else body
         connection.request("GET" if body is None else "POST", path, content, headers)
         response = connection.getresponse()
@@ -41,6 +41,8 @@ def ask(server, body, path="/v1/score", headers=TOKEN, tls=None):
 @pytest.mark.quick
 def test_scores_are_the_scorers_and_count_in_the_metrics(web, scorer):
     sentences = ["a café", "", "the zebra"] * 20_000
+    counter = "rbmlm_calls_total", "OK", "Score"
+    before = metrics_of(web).get(counter, 0)
     status, reply = ask(web, {"sentences": sentences, "want_counts": True})
     assert (status, reply["model_hash"]) == (200, scorer.info.hash)
     assert reply["scores"] == scorer.score_batch(sentences)
@@ -48,7 +50,7 @@ def test_scores_are_the_scorers_and_count_in_the_metrics(web, scorer):
     assert ask(web, {"sentences": []})[1]["scores"] == []
     assert ask(web, None, "/v1/info")[1]["order"] == 3
     assert ask(web, None, "/health", {}) == (200, {"status": "SERVING"})
-    wait_until(lambda: metrics_of(web).get(("rbmlm_calls_total", "OK", "Score")) == 2, 10)
+    wait_until(lambda: metrics_of(web).get(counter, 0) >= before + 2)
 
 
 @pytest.mark.parametrize(
@@ -80,10 +82,13 @@ def test_silent_callers_are_refused_or_ended(web):
     starts = [b"", head, head + b"\r\n", head + b"Authorization: Bearer s3cret\r\n\r\n{"]
     with contextlib.ExitStack() as held:
         address = split_address(web.http_address)
-        callers = [held.enter_context(socket.create_connection(address, 30)) for _ in starts]
+        callers = [held.enter_context(socket.create_connection(address)) for _ in starts]
         for caller, start in zip(callers, starts, strict=True):
             caller.sendall(start)
-        assert [caller.recv(12)[-3:] for caller in callers] == [b"", b"", b"401", b"408"]
+        assert callers.pop(2).recv(12).endswith(b"401")
+        wait_until(lambda: metrics_of(web)["rbmlm_claimed_bytes",] == 2)  # for the body's "{"
+        skip_time(web, 3600)
+        assert [caller.recv(12)[-3:] for caller in callers] == [b"", b"", b"408"]
     assert not metrics_of(web)["rbmlm_claimed_bytes",]
 
 

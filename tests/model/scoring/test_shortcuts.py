@@ -1,7 +1,8 @@
 """Shared windows and the short way give exactly what scoring each line by itself does."""
 
 import random
-import tracemalloc
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -15,6 +16,22 @@ from support import WORDS, likelihood_model, ngram_scores, random_model, saved
 
 TOKENS = [*WORDS, "zebra", "<s>", "</s>", "<unk>", "a|NN", "CAT", "e\u0301", "\ufeffb", "12", "\0"]
 TEXTS = st.lists(st.sampled_from([*TOKENS, " ", " ", " ", "\t", "\n", "\r"])).map("".join)
+# Prints the peak of many short calls. tracemalloc counts all threads, so it gets its own process.
+PEAK_MEMORY = """
+import sys, tracemalloc, rbmlm
+scorer = rbmlm.load(sys.argv[1])
+decoder, sentence = scorer.decoder(), "a man " * 300
+
+def use():
+    for _ in range(200):
+        scorer.score(sentence if "man" in scorer else "")
+        decoder.step(decoder.begin(), "man")
+
+use()
+tracemalloc.start()
+use()
+print(tracemalloc.get_traced_memory()[1])
+"""
 
 
 @pytest.fixture(scope="module", params=["plain", "folding", "factored", "likelihood"])
@@ -71,19 +88,8 @@ def test_wrong_input_is_named(scorer):
             decoder.step(state, "a")
 
 
-def test_the_short_way_makes_no_array_and_leaks_nothing(scorer):
-    decoder = scorer.decoder()
-
-    def use():
-        for _ in range(200):
-            scorer.score("a man " * 300 if "man" in scorer else "")
-            decoder.step(decoder.begin(), "man")
-
-    use()
-    tracemalloc.start()
-    use()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+def test_the_short_way_makes_no_array_and_leaks_nothing(model_path):
+    peak = int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, model_path]))
     assert peak < 2400  # what the ids of that sentence alone would take
 
 

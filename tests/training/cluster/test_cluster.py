@@ -24,7 +24,6 @@ from support import (
     silent_address,
     started,
     toy_sentences,
-    wait_until,
     write_lines,
 )
 
@@ -162,12 +161,13 @@ def test_killed_workers_and_drivers_change_nothing(cluster, cli, tmp_path):
     assert json.loads((tmp_path / "log").read_text().splitlines()[0])["bytes_sent"] > 0
 
     arguments += ["-o", tmp_path / "m"]
-    with started("train", *cluster[0], *arguments, **cluster[1]) as driver:
+    with started("train", *cluster[0], *arguments, pause_at="epoch [13]:", **cluster[1]) as driver:
         worker = announced_worker(driver)
-        wait_until((tmp_path / "m.checkpoint").exists)
+        assert b"paused\n" in driver.stdout
         os.kill(worker, signal.SIGKILL)
+        os.write(driver.stdin.fileno(), b"\n")
         assert any(b"worker 1 died" in line for line in driver.stderr)
-        assert any(b"epoch 3" in line for line in driver.stderr)
+        assert b"paused\n" in driver.stdout
     assert not (tmp_path / "m").exists()
     checkpoint = (tmp_path / "m.checkpoint").read_bytes()
     assert "epoch 2" not in trained(cluster, *arguments, "--resume")
@@ -198,7 +198,7 @@ def train_twice(_ray, corpus, tmp_path):
                     [*inside, "sh", "-c", f"PATH=$PATH:/usr/sbin; {network}"], check=True
                 )
                 command = [*inside, sys.executable, "-c", before + TWICE, *map(str, flags)]
-                return subprocess.run(command, capture_output=True, text=True, timeout=240)
+                return subprocess.run(command, capture_output=True, text=True)
         except NoNamespaceError as error:
             needs(False, f"a network namespace: {error}")
 

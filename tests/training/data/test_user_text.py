@@ -141,7 +141,7 @@ def test_tokenising_on_two_cores_from_a_script_with_no_guard(tmp_path):
         "print(*train('corpus', tokenize='en', threads=2, order=3, hidden=16).vocabularies[0][3:])",
     ]
     command = [sys.executable, write_lines(tmp_path / "script.py", script)]
-    assert subprocess.check_output(command, cwd=tmp_path, timeout=200) == b"It 's here .\n"
+    assert subprocess.check_output(command, cwd=tmp_path) == b"It 's here .\n"
 
 
 def test_bad_bytes_are_skipped_on_request(trained):

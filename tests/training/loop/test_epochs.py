@@ -12,7 +12,6 @@ from support import (
     SMALL_FLAGS,
     started,
     toy_sentences,
-    wait_until,
     write_lines,
 )
 
@@ -72,9 +71,10 @@ def test_a_stopped_run_resumes_to_the_very_same_model(cli, tmp_path, stop, objec
         objective,
     ]
     cli("train", corpus, "-o", tmp_path / "whole", *flags)
-    with started("train", corpus, "-o", tmp_path / "m", *flags) as process:
-        wait_until((tmp_path / "m.checkpoint").exists)
+    with started("train", corpus, "-o", tmp_path / "m", *flags, pause_at="epoch 2:") as process:
+        assert process.stdout.readline() == b"paused\n"
         process.send_signal(stop)
+        process.stdin.close()
         assert process.wait() != 0
         assert b"Traceback" not in process.stderr.read()
     assert not (tmp_path / "m").exists()
