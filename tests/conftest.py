@@ -103,8 +103,21 @@ def scorer(model_path):
 def server(model_path):
     from rbmlm_server import Server
 
-    with Server(model_path, "127.0.0.1:0") as running:
+    unwatched = SimpleNamespace(note_text=lambda *_: None)
+    with pytest.MonkeyPatch.context() as patch:
+        # Many tests share it, and its warning about one test's text would be in another's log.
+        patch.setattr("rbmlm_server.service.TextWatch", lambda _: unwatched)
+        running = Server(model_path, "127.0.0.1:0")
+    with running:
         yield running
+
+
+@pytest.fixture
+def open_umask():
+    """New files are open to everybody, unless their maker sees to it."""
+    before = os.umask(0)
+    yield
+    os.umask(before)
 
 
 @pytest.fixture

@@ -142,7 +142,9 @@ class Pool:
                 name.refresh(_LOOK_UP_SECONDS_AFTER_FAILURE, self._names_changed)
 
     def close(self) -> None:
-        """Close every channel."""
+        """Close every channel. A forked child has none of its own, and its lock may be held."""
+        if os.getpid() != self._process:
+            return
         with self._lock:
             self._closed.set()
             peers, self._peers = self._peers, {}

@@ -3,10 +3,11 @@
 import lazy_loader
 
 from rbmlm.compat.aliases import install_aliases, released_names
+from rbmlm.forking import without_fork
 
 __version__ = "0.1.0"
 
 # __init__.pyi lists the exports. Each loads on first use, so that this import loads no numba.
 _export, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-__getattr__ = released_names(__name__, _export)
+__getattr__ = released_names(__name__, without_fork(_export))
 install_aliases()

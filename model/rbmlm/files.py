@@ -1,12 +1,15 @@
 """Where files go, and how they are written without ever being seen half done."""
 
 import contextlib
+import contextvars
+import functools
 import glob
 import io
 import os
 import re
 import shutil
 import signal
+import stat
 import threading
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -16,6 +19,7 @@ import platformdirs
 
 from rbmlm.compat.aliases import released_names
 from rbmlm.errors import InputError, RbmlmError
+from rbmlm.forking import NO_FORK
 
 __getattr__ = released_names(__name__)
 
@@ -25,6 +29,7 @@ _DESCRIPTOR = re.compile(r"(?:/dev|(?P<process>/proc/\w+)(?:/task/\d+)?)/fd/(?P<
 _MAX_LINKS = 40  # as many as Linux follows
 
 _own_partials: set[Path] = set()
+_input_statuses = contextvars.ContextVar[tuple[os.stat_result, ...]]("inputs", default=())
 
 
 def default_cache_dir() -> Path:
@@ -96,10 +101,35 @@ class _Unseekable(io.FileIO):
 
 
 @contextlib.contextmanager
+def derived_from(*inputs: PathLike | None) -> Iterator[None]:
+    """Keep what `atomic_write` writes in this block from users who cannot read all the inputs.
+
+    Inputs that are not regular files, such as pipes, restrict nothing.
+    """
+    statuses = [os.stat(path) for path in inputs if path and os.path.isfile(path)]
+    before = _input_statuses.set((*_input_statuses.get(), *statuses))
+    try:
+        yield
+    finally:
+        _input_statuses.reset(before)
+
+
+def _hidden_bits(group: int | None) -> int:
+    """Return the mode bits that an output must lack, if it belongs to `group`."""
+    bits = 0
+    for status in _input_statuses.get():
+        if not status.st_mode & stat.S_IROTH:
+            is_for_group = status.st_mode & stat.S_IRGRP and status.st_gid == group
+            bits |= stat.S_IRWXO | (0 if is_for_group else stat.S_IRWXG)
+    return bits
+
+
+@contextlib.contextmanager
 def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     """Yield a file that replaces `path` only once it is whole and on disk.
 
-    It keeps the old file's permissions. A stream is added to instead, and cannot seek.
+    It keeps the old file's permissions, less those that `derived_from` takes away. A stream is
+    added to instead, and cannot seek.
     """
     try:
         with _open_stream(path) if is_stream(path) else _replacement(path) as file:
@@ -118,16 +148,20 @@ def _open_stream(path: PathLike) -> BinaryIO:
 @contextlib.contextmanager
 def _replacement(path: PathLike) -> Iterator[BinaryIO]:
     """A writer locks its partial file, so one that is not locked was left by a killed process."""
-    import portalocker  # slow to import, and most commands write no file
+    with NO_FORK:
+        import portalocker  # slow to import, and most commands write no file
 
     target, flags = Path(os.path.realpath(path)), portalocker.LockFlags
     for left in target.parent.glob(f".{glob.escape(target.name)}.{'[0-9a-f]' * 8}.partial"):
         with contextlib.suppress(OSError, portalocker.LockException), open(left, "rb") as held:
             portalocker.lock(held, flags.SHARED | flags.NON_BLOCKING)
             left.unlink()
+    # Whoever opens the file before it has its last mode could read all that follows.
+    mode = 0o600 if target.exists() else 0o666 & ~_hidden_bits(_new_files_group(target.parent))
+    opener = functools.partial(os.open, mode=mode)
     while True:
         partial = target.with_name(f".{target.name}.{os.urandom(4).hex()}.partial")
-        with _removed_afterwards(partial), open(partial, "xb") as file:
+        with _removed_afterwards(partial), open(partial, "xb", opener=opener) as file:
             with contextlib.suppress(OSError, portalocker.LockException):  # a disk may lack locks
                 portalocker.lock(file, flags.EXCLUSIVE)
             if not partial.exists():  # another writer removed it just before it was locked
@@ -140,8 +174,18 @@ def _replacement(path: PathLike) -> Iterator[BinaryIO]:
             return
 
 
+def _new_files_group(folder: Path) -> int | None:
+    """Return the group that a new file will get, or None where systems differ."""
+    status = folder.stat()
+    is_certain = status.st_mode & stat.S_ISGID or status.st_gid == os.getegid()
+    return status.st_gid if is_certain else None
+
+
 def copy_permissions(old: PathLike, new: PathLike) -> None:
-    """Give a file the group, owner, mode and access lists of the one it replaces, where allowed."""
+    """Give a file the group, owner, mode and access lists of the one it replaces, where allowed.
+
+    It gets no permission that `derived_from` takes away.
+    """
     if not os.path.exists(old):
         return
     status = os.stat(old)
@@ -149,7 +193,10 @@ def copy_permissions(old: PathLike, new: PathLike) -> None:
         os.chown(new, -1, status.st_gid)
         os.chown(new, status.st_uid, -1)
     with contextlib.suppress(OSError):
-        shutil.copystat(old, new)
+        if hidden := status.st_mode & _hidden_bits(os.stat(new).st_gid):
+            os.chmod(new, stat.S_IMODE(status.st_mode) & ~hidden)
+        else:
+            shutil.copystat(old, new)
     os.utime(new)  # `copystat` brought the old file's times too
 
 

@@ -8,16 +8,19 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from rbmlm.errors import InputError, RbmlmError
-from rbmlm.files import PathLike
+from rbmlm.files import PathLike, default_cache_dir
 from rbmlm.scoring.local_scorer import LocalScorer, load
 from rbmlm.scoring.warm_up import warm_up
 from rbmlm.storage.ensemble_folder import member_paths
+from rbmlm.storage.pruning import tidy_caches
 
 _logger = logging.getLogger("rbmlm")
 
 _CACHE_POLL_SECONDS = 0.5  # whatever `poll` is, since a cache's writer is held up only so long
+_TIDY_SECONDS = 2.0  # a replaced model's cache is free only when its last call has ended
 _REBUILD_PAUSE_SECONDS = 2.0  # after a rebuild that failed
 _COPIES_IN_LOADING = 4  # of a file's size: its arrays, the folded rows and the cache's pages
 _COMPILER_BYTES = 64 << 20  # a new shape needs new kernels
@@ -80,13 +83,15 @@ def _member_files(
 class Registry:
     """The first model is the default. A thread looks for changed files every `poll` seconds.
 
-    It also moves a model off a cache file that someone writes to, where it can before they do.
+    It also moves a model off a cache file that someone writes to, where it can before they do,
+    and removes the caches of replaced models.
     """
 
     def __init__(
         self, models: Mapping[str, PathLike], cache_dir: PathLike | None, grace: float, poll: float
     ) -> None:
-        self._cache_dir, self._grace, self._poll = cache_dir, grace, poll
+        self._cache_dir = Path(os.path.abspath(cache_dir or default_cache_dir()))
+        self._grace, self._poll = grace, poll
         self.loading_bytes = 0  # the memory that reading a model may take just now
         files, self._members = _member_files(models)
         self._entries = {
@@ -156,7 +161,7 @@ class Registry:
         self._wake.set()
 
     def _watch(self) -> None:
-        next_look = time.monotonic() + self._poll
+        next_look, next_tidy = time.monotonic() + self._poll, time.monotonic() + _TIDY_SECONDS
         while True:
             woken = self._wake.wait(min(self._poll or math.inf, _CACHE_POLL_SECONDS))
             self._wake.clear()
@@ -169,6 +174,9 @@ class Registry:
                 if forced or (look and _stamp(entry.path) != entry.stamp):
                     self._refresh(name, entry)
                 self._tend_caches(name, entry)
+            if time.monotonic() >= next_tidy:
+                next_tidy = time.monotonic() + _TIDY_SECONDS
+                tidy_caches(self._cache_dir)
 
     def _tend_caches(self, name: str, entry: _Entry) -> None:
         """Replace caches that are written to. Drop the retired models that are expired or lost."""

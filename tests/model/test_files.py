@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 import rbmlm
-from rbmlm.files import atomic_write, check_output
+from rbmlm.files import atomic_write, check_output, derived_from
+from rbmlm.storage.ensemble_folder import write_members
+from support import random_model, saved
 
 # Writes its second argument to its first, and finishes when its input ends.
 WRITER = """
@@ -96,6 +98,39 @@ def test_a_replaced_file_keeps_its_permissions(tmp_path, mode):
     new = path.stat()
     assert (new.st_mode, new.st_uid, new.st_gid) == (old.st_mode, old.st_uid, old.st_gid)
     assert (new.st_size, new.st_mtime > 0, link.is_symlink()) == (0, True, True)
+
+
+@pytest.mark.parametrize(
+    ("source", "old", "expected"),
+    [
+        (0o600, None, 0o600),
+        (0o400, 0o644, 0o600),
+        (0o640, None, 0o660),
+        (0o640, 0o600, 0o600),
+        (0o444, None, 0o666),
+        (0o644, 0o640, 0o640),
+    ],
+)
+def test_an_output_is_no_more_readable_than_its_inputs(tmp_path, open_umask, source, old, expected):
+    (tmp_path / "in").touch(source)
+    if old:
+        (tmp_path / "out").touch(old)
+    with derived_from(os.devnull, None, tmp_path / "in"), atomic_write(tmp_path / "out") as file:
+        assert stat.S_IMODE(os.fstat(file.fileno()).st_mode) == expected
+    write(tmp_path / "later", b"")
+    assert stat.S_IMODE((tmp_path / "later").stat().st_mode) == 0o666
+
+
+def test_copies_of_a_private_model_are_private(cli, tmp_path, open_umask):
+    (folder := tmp_path / "ensemble").mkdir(0o700)
+    (model := saved(random_model(), folder / "default.rbm")).chmod(0o600)
+    write_members(folder, ["default"])
+    (out := tmp_path / "out").mkdir()
+    cli("quantize", model, "-o", out / "small")
+    cli("quantize", folder, "-o", out / "folder")
+    cli("export", model, "--npz", out / "npz", "--rows", out / "rows", "--word2vec", out / "vec")
+    private = {path.name for path in out.rglob("*") if not path.stat().st_mode & 0o077}
+    assert private == {"small", "folder", "default.rbm", "npz", "rows", "vec"}
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])

@@ -77,25 +77,21 @@ def test_a_changed_file_is_swapped_in_and_pinned_jobs_finish_on_the_old(tmp_path
 
 
 @pytest.mark.quick
-def test_the_grace_period_ends_and_frees_the_old_model(cli, tmp_path):
+def test_the_grace_period_ends_and_the_old_cache_goes(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("rbmlm_server.registry._TIDY_SECONDS", 0)
     path, cache = saved(OLD, tmp_path / "m"), tmp_path / "cache"
     with (
         Server(path, LOOPBACK, poll=0.02, grace=0, cache_dir=cache) as server,
         Client(server.address) as client,
     ):
         old_hash = client.pin()
+        (cache / "notes.v1.lmdb").write_text("not ours")
         saved(NEW, path)
         wait_until(lambda: server.hashes["m"] != old_hash)
         with pytest.raises(ServerError, match="not the pinned"):
             client.score("a")
-        wait_until(lambda: "idle" in cli("cache", "--cache-dir", cache).out)
-        assert "removed" not in cli("cache", "--cache-dir", cache, "--prune").out
-        (cache / "notes.v1.lmdb").write_text("not ours")
-        report = cli("cache", "--cache-dir", cache, "--prune", "--days", 0).lines
-    assert {line[:16]: "removed" in line for line in report[:-1]} == {
-        old_hash[:16]: True,
-        server.hashes["m"][:16]: False,
-    }
+        wait_until(lambda: not list(cache.glob(f"{old_hash}.*")))
+        assert "in use" in cli("cache", "--cache-dir", cache, "--prune", "--days", 0).out
     assert {file.name.split(".")[0] for file in cache.iterdir()} == {server.hashes["m"], "notes"}
 
 

@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rbmlm.files import default_cache_dir
-from rbmlm.kernels.compiler.disk_cache import kernel_dirs
+from rbmlm.kernels.compiler.disk_cache import chosen_kernel_dirs
+from rbmlm.permissions import with_user_folders
 from rbmlm_cli.arguments import Arguments, Commands, add_cache_dir, add_command, whole_number
 from rbmlm_cli.terminal import show
 
@@ -45,7 +46,8 @@ def cache(arguments: Arguments) -> None:
     total = 0
     for entry in list_caches(folder):
         total += _show_or_prune(arguments, entry, entry.in_use, entry.model_hash[:16], entry.model)
-    for root in [folder / "kernels"] if arguments.cache_dir else dict.fromkeys(kernel_dirs()):
+    chosen = [] if arguments.cache_dir else chosen_kernel_dirs()
+    for root in dict.fromkeys([*chosen, *(each / "kernels" for each in with_user_folders(folder))]):
         for kernels in list_old_kernels(root):
             total += _show_or_prune(arguments, kernels, False, "old kernels", str(kernels.path))
     show(f"{total / 1e6:,.1f} MB in {folder}")

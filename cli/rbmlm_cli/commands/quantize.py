@@ -1,10 +1,11 @@
 """`rbmlm quantize`."""
 
+import stat
 import sys
 from pathlib import Path
 
 from rbmlm.errors import InputError
-from rbmlm.files import atomic_write, check_output, is_stream
+from rbmlm.files import atomic_write, check_output, derived_from, is_stream
 from rbmlm.storage.ensemble_folder import LIST_NAME, member_path, member_paths, write_members
 from rbmlm_cli.arguments import Arguments, Commands, add_command
 from rbmlm_cli.outputs import check_outputs
@@ -43,7 +44,7 @@ def quantize(arguments: Arguments) -> None:
     for path in members.values():  # before an older ensemble in `output` is touched
         if (bits := read_info(path).bits) < 32:
             raise InputError(f"{path}: has {bits} bits already; quantise the trained ensemble")
-    output.mkdir(exist_ok=True)
+    output.mkdir(stat.S_IMODE(model.stat().st_mode) | stat.S_IRWXU, exist_ok=True)
     outputs = [*(member_path(output, name) for name in members), output / LIST_NAME]
     check_outputs(arguments, outputs, [*members.values(), model / LIST_NAME])
     if (output / LIST_NAME).exists():
@@ -66,7 +67,8 @@ def _quantize_file(arguments: Arguments, path: Path, output: Path) -> None:
         small = quantizing.quantize(model, arguments.bits, keep_direct=arguments.keep_direct)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    write_model(small, output)
+    with derived_from(path):
+        write_model(small, output)
     errors, (sentences, words) = quantizing.score_errors(model, small), quantizing.SAMPLE
     streamed = is_stream(output)
     sizes = (

@@ -22,7 +22,7 @@ from rbmlm.files import PathLike, default_cache_dir
 from rbmlm.limits import UNK
 from rbmlm.scoring.local_decoder import LocalDecoder
 from rbmlm.scoring.short_way import DECLINED, ShortWay
-from rbmlm.storage.cache_folder import cached_arrays, replace_with_copy
+from rbmlm.storage.cache_folder import cached_arrays, replaced_by_copy
 from rbmlm.storage.ensemble_folder import member_paths
 from rbmlm.storage.lmdb_file import MappedArrays
 from rbmlm.storage.model_file import read_info, read_model_and_hash
@@ -73,8 +73,8 @@ class LocalScorer(Scorer):
     def renew_cache(self) -> None:
         """Move to a new cache file. Calls that are under way finish on the old one."""
         if self.cache_file:
-            replace_with_copy(self.cache_dir, self._info.hash, self.cache_file, self.path)
-            self._map()
+            with replaced_by_copy(self.cache_dir, self._info.hash, self.cache_file, self.path):
+                self._map()
 
     def _fold(self) -> Tensors:
         model, model_hash = read_model_and_hash(self.path)

@@ -1,8 +1,8 @@
 """The kernels for one sentence, decoder step or word, bound to a model when first used."""
 
-import functools
 from collections.abc import Callable
 
+from rbmlm.forking import on_first_use
 from rbmlm.kernels import single
 from rbmlm.kernels.compiler.boundary import bind
 from rbmlm.kernels.scoring import empty_memo
@@ -27,17 +27,17 @@ class ShortWay:
             raise single.DeclinedError
         return self._text.normalize_sentence(sentence)
 
-    @functools.cached_property
+    @on_first_use
     def is_known(self) -> Callable[[str], bool]:
         """`single.is_known`."""
         return bind(single.is_known, self._lookup, str)
 
-    @functools.cached_property
+    @on_first_use
     def score(self) -> Callable[[str, bool, bool], tuple[float, int, int]]:
         """`single.score_text`."""
         return bind(single.score_text, self._model, str, bool, bool)
 
-    @functools.cached_property
+    @on_first_use
     def extend(self) -> Callable[[bytes, str, bool, bool], tuple[float, bytes, int]]:
         """`single.extend_text`."""
         return bind(single.extend_text, self._model, bytes, str, bool, bool)

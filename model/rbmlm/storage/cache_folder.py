@@ -1,34 +1,73 @@
-"""The folder of caches: one for each model hash, built once and shared by every process."""
+"""The folder of caches: one for each model hash, built once and shared by a user's processes.
+
+Beside each cache is a lock file. Its builder locks it, and it names the model's file and, by its
+time, the last use.
+"""
 
 import contextlib
 import logging
 import os
+import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import lmdb
 import portalocker
 
 from rbmlm.arrays import Tensors
-from rbmlm.storage.lmdb_file import CACHE_VERSION, MappedFile, open_arrays, write_arrays
+from rbmlm.forking import NO_FORK
+from rbmlm.permissions import own_folder
+from rbmlm.storage.lmdb_file import (
+    CACHE_VERSION,
+    MappedFile,
+    open_arrays,
+    open_private,
+    write_arrays,
+)
+from rbmlm.storage.pruning import tidy_caches
 
 _logger = logging.getLogger("rbmlm")
 
+_build_locks = weakref.WeakSet[BinaryIO]()
+
+
+def _close_build_locks() -> None:
+    """A forked child's copy of the descriptor would keep the lock after the build has ended."""
+    for lock in _build_locks:
+        lock.close()
+
+
+os.register_at_fork(after_in_child=_close_build_locks)
+
 
 def cache_path(folder: Path, model_hash: str) -> Path:
-    """Return where a model's cache is."""
+    """Return where a model's cache is, in a folder that `own_folder` gave."""
     return folder / f"{model_hash}.v{CACHE_VERSION}.lmdb"
 
 
 @contextlib.contextmanager
 def _building(path: Path, source: Path) -> Iterator[None]:
     """Let one process build at a time. The system frees the lock of one that is killed."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with open(path.with_suffix(".lock"), "ab", buffering=0) as lock:
-        portalocker.lock(lock, portalocker.LockFlags.EXCLUSIVE)
-        lock.truncate(0)
-        lock.write(os.fsencode(source))  # for `rbmlm cache` to show
-        yield
+    while True:
+        with contextlib.ExitStack() as held:
+            with NO_FORK:
+                _build_locks.add(lock := held.enter_context(_open_lock(path)))
+            portalocker.lock(lock, portalocker.LockFlags.EXCLUSIVE)
+            if os.fstat(lock.fileno()).st_nlink:  # or it was pruned while this process waited
+                _note_use(lock, source)
+                yield
+                return
+
+
+def _open_lock(path: Path) -> BinaryIO:
+    descriptor = open_private(str(path.with_suffix(".lock")), os.O_WRONLY | os.O_CREAT)
+    return open(descriptor, "wb", buffering=0)
+
+
+def _note_use(lock: BinaryIO, source: Path) -> None:
+    """On the cache itself, a new time would look like a write."""
+    lock.truncate(lock.write(os.fsencode(source)))
 
 
 @contextlib.contextmanager
@@ -43,38 +82,49 @@ def _replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def replace_with_copy(folder: Path, model_hash: str, mapped: MappedFile, source: Path) -> None:
+@contextlib.contextmanager
+def replaced_by_copy(
+    folder: Path, model_hash: str, mapped: MappedFile, source: Path
+) -> Iterator[Tensors | None]:
     """Leave a file to its writer, and put a copy in its place, unless another process has.
 
-    A copy that came too late is damaged, and `cached_arrays` builds it again.
+    Yield the copy's arrays, which keep it from being pruned. A copy that came too late is damaged,
+    and `cached_arrays` builds it again.
     """
-    path = cache_path(folder, model_hash)
-    with contextlib.suppress(OSError, portalocker.LockException), _building(path, source):
-        if mapped.is_at(path):
-            with _replacing(path) as partial:
-                mapped.copy_to(partial)
+    copy = None
+    with contextlib.suppress(OSError, portalocker.LockException), own_folder(folder) as own:
+        path = cache_path(own, model_hash)
+        with _building(path, source):
+            if mapped.is_at(path):
+                with _replacing(path) as partial:
+                    mapped.copy_to(partial)
+            copy = open_arrays(path, model_hash)
+    yield copy
 
 
 def cached_arrays(
     folder: Path, model_hash: str, build: Callable[[], Tensors], source: Path
 ) -> Tensors:
-    """Map a model's cache, building it if need be. Without a usable disk, build it in memory."""
-    path = cache_path(folder, model_hash)
-    if mapped := open_arrays(path, model_hash):
-        # `rbmlm cache` reads the last use here. On the cache itself it would look like a write.
-        with contextlib.suppress(OSError):
-            path.with_suffix(".lock").touch()
-        return mapped
+    """Map a model's cache, building it if need be. Without a usable disk, build it in memory.
+
+    `source` is the model's file. Caches that are no longer needed are removed.
+    """
     built = None
     try:
-        with _building(path, source):
+        with own_folder(folder) as own:
+            path = cache_path(own, model_hash)
             if mapped := open_arrays(path, model_hash):
+                with contextlib.suppress(OSError), _open_lock(path) as lock:
+                    _note_use(lock, source)
                 return mapped
-            _logger.debug("building the cache %s", path)
-            built = build()
-            with _replacing(path) as partial:
-                write_arrays(partial, model_hash, built)
-        return open_arrays(path, model_hash) or built
+            with _building(path, source):
+                if mapped := open_arrays(path, model_hash):
+                    return mapped
+                _logger.debug("building the cache of %s in %s", source, folder)
+                built = build()
+                with _replacing(path) as partial:
+                    write_arrays(partial, model_hash, built)
+                return open_arrays(path, model_hash) or built
     except (OSError, lmdb.Error, portalocker.LockException) as error:
         _logger.warning(
             "cannot write a cache in %s (%s), so this process keeps its own copy in memory; "
@@ -83,3 +133,5 @@ def cached_arrays(
             getattr(error, "strerror", None) or error,
         )
         return built or build()
+    finally:
+        tidy_caches(folder)

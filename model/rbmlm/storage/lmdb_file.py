@@ -11,7 +11,6 @@ import shutil
 import signal
 import struct
 import sys
-import threading
 import weakref
 import zlib
 from pathlib import Path
@@ -22,11 +21,14 @@ import numpy as np
 import portalocker
 
 from rbmlm.arrays import ALIGNMENT, Tensors
+from rbmlm.forking import NO_FORK
+from rbmlm.permissions import is_trusted
 
 if sys.platform == "linux":
     import fcntl
 
 CACHE_VERSION = 1
+CACHE_MODE = 0o400  # a cache holds the vocabulary and the weights of what may be a private model
 _TRAILER = struct.Struct("<I64sQI")  # version, model hash, bytes before the trailer, their CRC-32
 _LARGE_VALUE = 1 << 16  # at least a page, so LMDB gives the value pages of its own
 _LAYOUT_KEY = b"layout"
@@ -43,11 +45,9 @@ class MappedFile:
         self._file = os.fdopen(os.dup(checked.fileno()), "rb")
         weakref.finalize(self, self._file.close)
         self._guarded = False
-        # A shared lock tells `rbmlm cache` that the file is in use.
+        # A shared lock tells pruning that the file is in use. Pruning holds its own for a moment.
         with contextlib.suppress(OSError, portalocker.LockException):
-            portalocker.lock(
-                self._file, portalocker.LockFlags.SHARED | portalocker.LockFlags.NON_BLOCKING
-            )
+            portalocker.lock(self._file, portalocker.LockFlags.SHARED)
         self._environment = lmdb.open(str(path), subdir=False, readonly=True, lock=False)
         if not self.is_at(path):
             raise OSError("the file was replaced after it was checked")
@@ -97,7 +97,7 @@ class MappedFile:
 
     def copy_to(self, path: Path) -> None:
         """Write what the file holds now to a new one. If that is damaged, its trailer will tell."""
-        with open(path, "xb") as copy:
+        with open(path, "xb", opener=open_private) as copy:
             self._file.seek(0)
             shutil.copyfileobj(self._file, copy)
             _seal(copy)
@@ -122,7 +122,6 @@ class _MappedArray:
 
 # LMDB lets a process open a file only once, so scorers of one model share a mapping.
 _open_files = weakref.WeakValueDictionary[tuple[int, int], MappedFile]()
-_opening = threading.Lock()
 
 
 def _address(buffer: Any) -> int:
@@ -133,16 +132,15 @@ def _stamp(status: os.stat_result) -> object:
     return status.st_size, status.st_mtime_ns
 
 
-def _make_read_only(file: BinaryIO) -> None:
-    if (mode := os.fstat(file.fileno()).st_mode) & 0o222:
-        with contextlib.suppress(OSError):  # another user's file, or a disk that has no modes
-            os.chmod(file.name, mode & 0o444)
+def open_private(path: str, flags: int) -> int:
+    """An `opener` for `open`: it follows no link, and a new file is for its owner alone."""
+    return os.open(path, flags | os.O_NOFOLLOW, 0o600)
 
 
 def _seal(file: BinaryIO) -> None:
     file.flush()
     os.fsync(file.fileno())
-    _make_read_only(file)
+    os.fchmod(file.fileno(), CACHE_MODE)
 
 
 def _trailer(file: BinaryIO, size: int, model_hash: str) -> bytes:
@@ -153,15 +151,16 @@ def _trailer(file: BinaryIO, size: int, model_hash: str) -> bytes:
 
 
 def open_arrays(path: Path, model_hash: str) -> Tensors | None:
-    """Map a cache file; return None if it is missing, damaged or another model's."""
+    """Map a cache file; return None if it is missing, damaged, another model's or untrusted."""
     try:
         with open(path, "rb") as file:
             status = os.fstat(file.fileno())
+            if not is_trusted(status, {os.geteuid()}):
+                return None
             size = status.st_size - _TRAILER.size
             if size <= 0 or (trailer := _trailer(file, size, model_hash)) != file.read():
                 return None
-            _make_read_only(file)  # earlier releases left it writable
-            with _opening:
+            with NO_FORK:
                 identity, stamp = (status.st_dev, status.st_ino), _stamp(status)
                 mapped = _open_files.get(identity) or MappedFile(path, file, trailer, stamp)
                 if mapped.trailer != trailer or mapped.has_writer():
@@ -173,9 +172,9 @@ def open_arrays(path: Path, model_hash: str) -> Tensors | None:
 
 
 def write_arrays(path: Path, model_hash: str, arrays: Tensors) -> None:
-    """Write a new, read-only cache file. Raises OSError or lmdb.Error."""
+    """Write a new, private and read-only cache file. Raises OSError or lmdb.Error."""
     room = sum(array.nbytes + 4 * _LARGE_VALUE for array in arrays.values()) + (16 << 20)
-    environment = lmdb.open(str(path), subdir=False, lock=False, map_size=room, mode=0o644)
+    environment = lmdb.open(str(path), subdir=False, lock=False, map_size=room, mode=0o600)
     with environment:
         # Where a large value starts in its page depends on the engine's version, so ask it.
         with environment.begin(write=True) as transaction:

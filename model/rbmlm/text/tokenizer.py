@@ -4,6 +4,7 @@ import functools
 import html
 import re
 
+from rbmlm.forking import without_fork
 from rbmlm.limits import BOS, RESERVED_WORDS, UNKNOWN_SPELLINGS
 
 _RESERVED = re.compile(r"(?<!\S)(" + "|".join(RESERVED_WORDS) + r")(?!\S)")
@@ -85,4 +86,4 @@ class _Tokenizer:
         return _STAND_IN.sub(lambda _: next(parts), tokens)
 
 
-_tokenizer = functools.cache(_Tokenizer)
+_tokenizer = functools.cache(without_fork(_Tokenizer))

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable
 
 from rbmlm.errors import InputError
+from rbmlm.forking import without_fork
 from rbmlm.limits import NOT_WORDS
 
 WORD, CHAR, SENTENCEPIECE = UNITS = ("word", "char", "sentencepiece")
@@ -34,6 +35,7 @@ def _characters(words: str) -> str:
 
 
 @functools.lru_cache(16)
+@without_fork
 def _piece_cutter(pieces: str) -> Callable[[str], str]:
     import sentencepiece  # few models need it
 

@@ -76,6 +76,38 @@ def test_a_read_only_root(probe, tmp_path):
     assert [probe(factor=3, inside=inside) for _ in range(2)] == [(21, True), (21, False)]
 
 
+@pytest.mark.parametrize("part", ["kernels", "kernels/*", "kernels/*/*", "kernels/*/*/*.nbc"])
+def test_code_that_another_user_could_have_written_is_not_loaded(probe, tmp_path, capfd, part):
+    probe()
+    (path,) = tmp_path.glob(part)
+    path.chmod(path.stat().st_mode | 0o020)
+    assert probe() == (14, True)
+    assert capfd.readouterr().err.count("other users can write") == 1
+    assert list(tmp_path.glob("cache/kernels/*/*/*.nbc"))
+
+
+def test_another_users_code_is_not_loaded(probe, tmp_path):
+    if os.geteuid():
+        pytest.skip("needs root, to give a file to another user")
+    probe()
+    os.chown(next(tmp_path.glob("kernels/*/*/*.nbi")), 1234, -1)
+    assert probe() == (14, True)
+
+
+def test_others_can_only_read_kernels_whatever_the_umask(probe, tmp_path, open_umask):
+    assert [probe(), probe()] == [(14, True), (14, False)]
+    modes = {path.stat().st_mode & 0o777 for path in (tmp_path / "kernels").rglob("*")}
+    assert modes == {0o755, 0o644}
+
+
+def test_a_shared_cache_folder_keeps_each_users_kernels(probe, tmp_path):
+    for name in ("kernels", "cache"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name).chmod(0o777)
+    assert [probe(), probe()] == [(14, True), (14, False)]
+    assert os.listdir(tmp_path / "cache") == [f"user-{os.geteuid()}"]
+
+
 def test_prune_removes_only_the_old_kernels_of_other_versions(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("RBMLM_KERNEL_DIR", str(tmp_path))
     current, recent, old = source_version("rbmlm"), f"rbmlm-{'0' * 16}", f"rbmlm-{'1' * 16}"

@@ -1,14 +1,21 @@
 import gc
 import os
 import resource
+import shutil
 import signal
+import stat
 import subprocess
 import sys
+import time
 
 import pytest
 
 import rbmlm
+from rbmlm.storage.cache_folder import cache_path
+from rbmlm.storage.lmdb_file import write_arrays
+from rbmlm.storage.model_file import read_info
 from rbmlm.storage.pruning import list_caches
+from rbmlm.tables.building import fold
 from support import ngram_scores, random_model, run, saved
 
 SENTENCE = "a cat b café"
@@ -85,6 +92,7 @@ def test_a_truncated_or_altered_cache_is_rebuilt(path, tmp_path, expected):
         for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]):
             cache.unlink()
             cache.write_bytes(damaged)
+            cache.chmod(0o400)
             assert rbmlm.load(path, tmp_path).score(SENTENCE) == expected
             assert cache.read_bytes() != damaged
 
@@ -111,17 +119,110 @@ def test_a_cache_that_another_models_was_copied_over(path, tmp_path, expected, m
     assert [scorer.cache_file.has_changed() for scorer in earlier] == [True] * mapped
 
 
-def test_caches_are_read_only_and_their_use_is_noted_elsewhere(path, tmp_path):
+def test_a_caches_use_is_noted_elsewhere_and_old_ones_are_pruned(cli, path, tmp_path):
     rbmlm.load(path, tmp_path)
     (cache,) = tmp_path.glob("*.lmdb")
-    assert not cache.stat().st_mode & 0o222
-    cache.chmod(0o644)  # as earlier releases left it
     for file in (cache, cache.with_suffix(".lock")):
         os.utime(file, (0, 0))
     assert next(list_caches(tmp_path)).idle_days > 1
     rbmlm.load(path, tmp_path)
     assert next(list_caches(tmp_path)).idle_days < 1
-    assert (cache.stat().st_mode & 0o222, cache.stat().st_mtime) == (0, 0)
+    assert cache.stat().st_mtime == 0
+    assert "idle 0 days" in cli("cache", "--cache-dir", tmp_path, "--prune").out
+    assert "removed" in cli("cache", "--cache-dir", tmp_path, "--prune", "--days", 0).out
+    assert os.listdir(tmp_path) == [path.name]
+
+
+def modes_in(folder):
+    return {(file.suffix, stat.S_IMODE(file.stat().st_mode)) for file in folder.rglob("*")}
+
+
+def cached_hashes(folder):
+    return {file.name.split(".")[0] for file in folder.iterdir()}
+
+
+def test_caches_are_private_whatever_the_umask(path, tmp_path, open_umask, monkeypatch):
+    def write_and_look(partial, *arguments):
+        write_arrays(partial, *arguments)
+        seen.update(modes_in(tmp_path / "new"))
+
+    seen = set()
+    monkeypatch.setattr("rbmlm.storage.cache_folder.write_arrays", write_and_look)
+    rbmlm.load(path, tmp_path / "new").renew_cache()
+    assert seen == {(".partial", 0o400), (".lock", 0o600)}
+    assert modes_in(tmp_path / "new") == {(".lmdb", 0o400), (".lock", 0o600)}
+    assert stat.S_IMODE((tmp_path / "new").stat().st_mode) == 0o700
+
+
+def test_caches_that_an_earlier_release_left_readable_become_private(path, tmp_path):
+    rbmlm.load(saved(random_model(seed=1), tmp_path / "other"), folder := tmp_path / "c")
+    for file in folder.iterdir():
+        file.chmod(0o644)
+    rbmlm.load(path, folder)
+    assert len(cached_hashes(folder)) == 2
+    assert modes_in(folder) == {(".lmdb", 0o400), (".lock", 0o600)}
+
+
+@pytest.mark.parametrize("how", ["writable file", "another's file", "shared folder", "link"])
+def test_a_cache_that_another_user_could_have_planted_is_not_used(path, tmp_path, expected, how):
+    (folder := tmp_path / "c").mkdir(0o700)
+    model_hash = read_info(path).hash
+    write_arrays(planted := cache_path(folder, model_hash), model_hash, fold(random_model(seed=1)))
+    assert rbmlm.load(path, folder).score(SENTENCE) != expected  # it would pass every other check
+    if how == "another's file":
+        if os.geteuid():
+            pytest.skip("needs root, to give a file to another user")
+        os.chown(planted, 1234, -1)
+    elif how == "writable file":
+        planted.chmod(0o666)
+    else:
+        folder.chmod(0o777)
+    if how == "link":
+        (tmp_path / "open").mkdir()
+        (tmp_path / "open").chmod(0o777)
+        shutil.copy(planted, tmp_path / "open")
+        (folder / f"user-{os.geteuid()}").symlink_to(tmp_path / "open")
+    scorers = [rbmlm.load(path, folder) for _ in range(2)]
+    assert [each.score(SENTENCE) for each in scorers] == [expected] * 2
+    assert bool(scorers[0].cache_file) == (how != "link")
+
+
+def test_only_the_caches_in_use_and_the_newest_of_each_file_stay(path, tmp_path, expected):
+    held = rbmlm.load(path, folder := tmp_path / "c")
+    rbmlm.load(gone := saved(random_model(seed=9), tmp_path / "gone"), folder)
+    gone.unlink()
+    (folder / f"{'0' * 64}.v1.lock").touch()  # of a build that failed
+    for seed in range(1, 4):
+        newest = rbmlm.write_model(random_model(seed=seed), path)
+        make_older(folder)
+        rbmlm.load(path, folder)
+        assert cached_hashes(folder) == {held.info.hash, newest}
+    assert held.score(SENTENCE) == expected
+
+
+def test_of_many_models_the_last_used_stay(tmp_path, monkeypatch):
+    monkeypatch.setattr("rbmlm.storage.pruning.MAX_KEPT_CACHES", 3)
+    (folder := tmp_path / "c").mkdir(0o700)
+    hashes = [rbmlm.write_model(random_model(seed=n), tmp_path / f"m{n}") for n in range(5)]
+    for number in (0, 1, 2, 0, 3, 4):
+        make_older(folder)
+        rbmlm.load(tmp_path / f"m{number}", folder)
+    assert cached_hashes(folder) == {hashes[0], hashes[3], hashes[4]}
+
+
+def make_older(folder):
+    for lock in folder.glob("*.lock"):
+        for file in filter(os.path.exists, (lock, lock.with_suffix(".lmdb"))):
+            os.utime(file, (file.stat().st_mtime - 60,) * 2)
+
+
+def test_other_versions_kernels_go_after_a_month(path, tmp_path):
+    (kernels := tmp_path / "kernels").mkdir(0o700)
+    for digit, days in (("0", 29), ("1", 31)):
+        (folder := kernels / f"rbmlm-{digit * 16}").mkdir()
+        os.utime(folder, (time.time() - days * 86_400,) * 2)
+    rbmlm.load(path, tmp_path)
+    assert os.listdir(kernels) == [f"rbmlm-{'0' * 16}"]
 
 
 def test_a_folder_that_cannot_be_written(path, expected, caplog):
@@ -138,4 +239,4 @@ def test_a_full_disk(path, tmp_path, expected):
     )
     assert float(result.stdout) == expected
     assert b"cannot write a cache" in result.stderr
-    assert [file.suffix for file in (tmp_path / "c").iterdir()] == [".lock"]
+    assert not os.listdir(tmp_path / "c")

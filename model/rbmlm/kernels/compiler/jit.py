@@ -1,12 +1,11 @@
 """Mark functions for numba, and keep what it compiles in its own cache."""
 
+import contextlib
 import functools
 import hashlib
 import os
 import pickle
-import shutil
 import sys
-import threading
 from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar, cast
@@ -17,14 +16,14 @@ import numpy as np
 from numba.extending import overload, overload_method
 
 from rbmlm.errors import RbmlmError
+from rbmlm.forking import NO_FORK
 from rbmlm.kernels.compiler import intrinsics
-from rbmlm.kernels.compiler.disk_cache import kernel_folder
+from rbmlm.kernels.compiler.disk_cache import kernel_folder, source_version
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INLINED = {**_OPTIONS, "forceinline": True}
-_compiling = threading.Lock()
 
 
 def kernel(function: Function) -> Function:
@@ -50,7 +49,8 @@ def inlined(function: Function) -> Function:
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        return from_python(*arguments, **keywords)
+        with NO_FORK:  # it may compile
+            return from_python(*arguments, **keywords)
 
     _stand_for(function, call)
     return cast(Function, call)
@@ -110,7 +110,7 @@ class _Kernel:
     def variant_for(self, arguments: tuple[Any, ...]) -> Callable[..., Any]:
         key = _types_of(arguments)
         if key not in self._variants:
-            with _compiling:
+            with NO_FORK:
                 if key not in self._variants:
                     self._variants[key] = _compile(
                         self._function, (numba.typeof(arguments),), _OPTIONS
@@ -121,7 +121,7 @@ class _Kernel:
 @functools.cache
 def compiled_with_gil(function: Callable[..., Any], signature: tuple[Any, ...]) -> Any:
     """Compile a function for one signature, to be called with no look at its arguments' types."""
-    with _compiling:
+    with NO_FORK:
         return _compile(function, signature, _OPTIONS | {"nogil": False})
 
 
@@ -133,13 +133,19 @@ def _compile(
             "NUMBA_DISABLE_JIT is set, but rbmlm's kernels use vector instructions that exist "
             "only in compiled code; unset it"
         )
-    package = function.__module__.partition(".")[0]
-    if folder := kernel_folder(package, _variant_name(function, signature)):
-        try:
-            return _cached_in(folder, function, options).compile(signature)
-        except (OSError, EOFError, pickle.UnpicklingError):  # a full disk, or a damaged file
-            shutil.rmtree(folder, ignore_errors=True)
+    with kernel_folder(_package_of(function), _variant_name(function, signature)) as folder:
+        if folder:
+            try:
+                return _cached_in(folder, function, options).compile(signature)
+            except (OSError, EOFError, pickle.UnpicklingError):  # a full disk, or a damaged file
+                with contextlib.suppress(OSError):
+                    for file in folder.iterdir():
+                        file.unlink()
     return numba.njit(**options)(function).compile(signature)
+
+
+def _package_of(function: Callable[..., Any]) -> str:
+    return function.__module__.partition(".")[0]
 
 
 def _types_of(value: Any) -> Hashable:
@@ -170,25 +176,24 @@ class FolderLocator:
 
     next_folder: ClassVar[Path]
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, version: str) -> None:
+        self._folder, self._version = folder, version
 
     @classmethod
-    def from_function(cls, *_: object) -> "FolderLocator":
+    def from_function(cls, function: Callable[..., Any], *_: object) -> "FolderLocator":
         """numba calls this when a function is marked with `cache=True`."""
-        return cls(cls.next_folder)
+        return cls(cls.next_folder, source_version(_package_of(function)))
 
     def get_cache_path(self) -> str:
         """Return the folder."""
         return str(self._folder)
 
     def ensure_cache_path(self) -> None:
-        """Make the folder again, if it was pruned during the compilation."""
-        self._folder.mkdir(parents=True, exist_ok=True)
+        """Do nothing: `kernel_folder` has made and checked the folder."""
 
     def get_source_stamp(self) -> str:
         """Return what changes with the source. File times would not survive a container's build."""
-        return self._folder.parent.name
+        return self._version
 
     def get_disambiguator(self) -> str:
         """Return a part of the files' names."""
