@@ -12,6 +12,8 @@ RUN /opt/rbmlm/bin/pip install --no-cache-dir --constraint /src/requirements.loc
 FROM ${BASE}
 COPY --from=build /opt/rbmlm /opt/rbmlm
 RUN install -d -o 10001 -g 0 -m 0775 /cache
+# It listens beyond loopback, so it starts only with RBMLM_TOKEN_FILE, RBMLM_TLS_CLIENT_CA or
+# RBMLM_NO_AUTH=1.
 ENV PATH=/opt/rbmlm/bin:$PATH \
     RBMLM_KERNEL_DIR=/opt/rbmlm/kernels \
     RBMLM_CACHE_DIR=/cache \

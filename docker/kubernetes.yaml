@@ -1,4 +1,5 @@
-# Set the image, and provide the claim `rbmlm-models` with model.rbm in it.
+# Set the image, and provide the claim `rbmlm-models` with model.rbm in it. Make the token:
+#   kubectl create secret generic rbmlm-token --from-file=token=secrets/token
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -25,6 +26,7 @@ spec:
           imagePullPolicy: IfNotPresent
           env:
             - {name: RBMLM_METRICS_LISTEN, value: "0.0.0.0:9090"}
+            - {name: RBMLM_TOKEN_FILE, value: /secrets/token}
             - {name: RBMLM_THREADS, value: "2"}
             - {name: RBMLM_DRAIN, value: "5"}  # until the service has dropped this pod
           ports:
@@ -53,11 +55,14 @@ spec:
           volumeMounts:
             - {name: models, mountPath: /models, readOnly: true}
             - {name: cache, mountPath: /cache}
+            - {name: token, mountPath: /secrets, readOnly: true}
       volumes:
         - name: models
           persistentVolumeClaim: {claimName: rbmlm-models, readOnly: true}
         - name: cache
           emptyDir: {}
+        - name: token
+          secret: {secretName: rbmlm-token, defaultMode: 0440}
 ---
 # Headless, so that clients see every pod and balance their calls over them.
 apiVersion: v1

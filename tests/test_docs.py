@@ -27,7 +27,7 @@ FIRST = ["README.md", "docs/training.md", "docs/sources.md", "docs/serving.md"]
 PAGES = FIRST + sorted({f"docs/{path.name}" for path in ROOT.glob("docs/*.md")} - set(FIRST))
 # These install, download or build, or need a cluster or Moses.
 NOT_RUN = {"python3", "pip", "uv", "git", "cp", "gunzip", "sudo", "cmake", "docker", "ray"}
-NOT_RUN |= {"mert-moses.pl"}
+NOT_RUN |= {"mert-moses.pl", "mkdir", "openssl", "chmod"}
 # The blocks that import these have tests of their own, which skip if the module is missing.
 OPTIONAL_MODULES = {"pyctcdecode": "pyctcdecode", "flashlight": "flashlight-text"}
 GRPC, HTTP = "localhost:50051", "localhost:8080"

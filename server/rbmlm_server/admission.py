@@ -27,11 +27,11 @@ class Gate:
 
     def accept(self, authorizations: Iterable[str]) -> None:
         """Set the `authorization` headers that pass. With none, every caller does."""
-        self._authorizations = [each.encode() for each in authorizations]
+        self._authorizations = list(map(_canonical, authorizations))
 
     def check_token(self, authorization: str) -> None:
         """Raise TokenError unless the header passes."""
-        accepted, given = self._authorizations, authorization.encode(errors="replace")
+        accepted, given = self._authorizations, _canonical(authorization)
         if accepted and not any(hmac.compare_digest(given, each) for each in accepted):
             raise TokenError("the bearer token is missing or wrong")
 
@@ -82,6 +82,12 @@ class Gate:
         with self._lock:
             self._open = False
             self._idle.wait_for(lambda: not self.in_flight, timeout)
+
+
+def _canonical(authorization: str) -> bytes:
+    """The scheme's case, and the number of spaces after it, mean nothing (RFC 9110, 11.1)."""
+    scheme, _, token = authorization.encode(errors="surrogatepass").partition(b" ")
+    return scheme.lower() + b" " + token.strip()
 
 
 def authorization_in(metadata: Iterable[tuple[str, str | bytes]] | None) -> str:

@@ -41,6 +41,22 @@ class Credentials:
             raise InputError(str(error)) from None
         self._tls, self._http_tls = tls, http_tls
 
+    def check_exposed(self, address: str, no_auth: bool) -> None:
+        """Raise InputError if anyone could call an address beyond loopback, unless `no_auth`."""
+        if not (self.token_file or self.tls_client_ca or no_auth):
+            raise InputError(
+                f"{address} is beyond loopback, so anyone who reaches it could download the "
+                "model; give --token-file (RBMLM_TOKEN_FILE) or --tls-client-ca, or allow that "
+                "with --no-auth (RBMLM_NO_AUTH=1; in Python, no_auth=True)"
+            )
+        if not self.tls_cert:
+            _logger.warning(
+                "%s is beyond loopback and has no TLS: %s in the clear",
+                address,
+                "the token and all text travel" if self.token_file else "all text travels",
+                extra={"event": "insecure"},
+            )
+
     def _read_tls(self) -> grpc.ServerCertificateConfiguration | None:
         if not (self.tls_cert or self.tls_key or self.tls_client_ca):
             return None

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import importlib.util
-import logging
 import os
 import threading
 import time
@@ -42,7 +41,6 @@ from rbmlm_server.work import Cores
 if TYPE_CHECKING:
     from rbmlm_server.web import Web
 
-_logger = logging.getLogger("rbmlm")
 Result = TypeVar("Result")
 
 _LAST_WORDS_SECONDS = 0.3  # for NOT_SERVING to reach health watchers, whose calls never end
@@ -68,6 +66,9 @@ class Server:
 
     `models` is one file or ensemble's folder, named after its stem, or names with their paths. The
     first is the default.
+
+    Raises InputError for an address beyond loopback, unless there is a `token_file`, a
+    `tls_client_ca` or `no_auth`.
     """
 
     def __init__(
@@ -89,6 +90,7 @@ class Server:
         idle_timeout: float = DEFAULT_IDLE_SECONDS,
         connection_age: float = DEFAULT_CONNECTION_SECONDS,
         http_listen: str | None = None,
+        no_auth: bool = False,
     ) -> None:
         if isinstance(models, str | os.PathLike):
             models = {Path(models).stem: models}
@@ -103,8 +105,8 @@ class Server:
         with contextlib.ExitStack() as held:
             for address in [listen, http_listen] if http_listen else [listen]:
                 claim(address, held)
-                if not tls_cert:
-                    _warn_if_exposed(address, bool(token_file))
+                if not is_local(address):
+                    self._credentials.check_exposed(address, no_auth)
             self._models = Registry(models, cache_dir, grace, poll)
             held.callback(self._models.close)
             metrics, cores = Metrics(self._models, self._gate, budget), Cores(threads)
@@ -199,19 +201,6 @@ def _start_loop(held: contextlib.ExitStack) -> asyncio.AbstractEventLoop:
     held.callback(thread.join)
     held.callback(loop.call_soon_threadsafe, loop.stop)
     return loop
-
-
-def _warn_if_exposed(address: str, has_token: bool) -> None:
-    if is_local(address):
-        return
-    risk = (
-        "the token and all text travel in the clear"
-        if has_token
-        else "anyone who can reach it can call it"
-    )
-    _logger.warning(
-        "%s is beyond loopback and has no TLS: %s", address, risk, extra={"event": "insecure"}
-    )
 
 
 def _serve_metrics(metrics: Metrics, address: str, held: contextlib.ExitStack) -> str:

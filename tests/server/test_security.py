@@ -53,6 +53,15 @@ def guarded(model_path, files):
         yield process.address
 
 
+@pytest.fixture(scope="module")
+def with_token(model_path, files):
+    with (
+        Server(model_path, "127.0.0.1:0", token_file=files.token) as server,
+        plain_channel(server.address) as channel,
+    ):
+        yield ScoringServiceStub(channel)
+
+
 RIGHT = {"tls_ca": "ca", "tls_cert": "client_cert", "tls_key": "client_key", "token_file": "token"}
 WRONG = {
     "no TLS": {"token_file": "token"},
@@ -194,11 +203,59 @@ def test_two_tokens_overlap_and_a_withdrawn_one_ends_its_stream(model_path, tmp_
         assert "man" in client
 
 
-def test_a_warning_beyond_loopback(model_path, caplog, monkeypatch):
-    addresses = ["127.0.0.1:1", "localhost:1", "[::1]:1", "unix:s", "0.0.0.0:1", "[::]:1"]
-    assert list(map(listening.is_local, addresses)) == [True] * 4 + [False] * 2
-    Server(model_path, "127.0.0.1:0").stop()
-    assert "beyond loopback" not in caplog.text
+def test_which_addresses_are_local():
+    addresses = ["127.0.0.1:1", "localhost:1", "[::1]:1", "unix:s", "0.0.0.0:1", "[::]:1", "0:1"]
+    assert list(map(listening.is_local, addresses)) == [True] * 4 + [False] * 3
+
+
+@pytest.mark.parametrize("option", ["listen", "http_listen"])
+@pytest.mark.parametrize("names", [{}, {"tls_cert": "server_cert", "tls_key": "server_key"}])
+def test_an_open_server_beyond_loopback_does_not_start(model_path, files, option, names):
+    addresses = {"listen": "127.0.0.1:0", option: "0.0.0.0:0"}
+    with pytest.raises(rbmlm.InputError, match=r"0\.0\.0\.0:0 is beyond loopback.*--no-auth"):
+        Server(model_path, **addresses, **paths(files, names))
+
+
+@pytest.fixture
+def exposed(monkeypatch):
+    """Loopback counts as any other network, so that no test has to listen on one."""
     monkeypatch.setattr("rbmlm_server.server.is_local", lambda _: False)
-    Server(model_path, "127.0.0.1:0").stop()
-    assert "beyond loopback" in caplog.text
+
+
+def test_a_token_or_a_client_authority_allows_it(exposed, model_path, files, caplog):
+    mutual = {"tls_cert": "server_cert", "tls_key": "server_key", "tls_client_ca": "ca"}
+    Server(model_path, "127.0.0.1:0", **paths(files, mutual)).stop()
+    assert "beyond loopback" not in caplog.text
+    with (
+        Server(model_path, "127.0.0.1:0", token_file=files.token, no_auth=True) as server,
+        Client(server.address) as client,
+        pytest.raises(ServerError, match="token is missing"),  # no_auth turns no guard off
+    ):
+        client.vocabulary()
+    assert "the token and all text travel in the clear" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("flags", "variable", "starts"),
+    [([], "", False), ([], "0", False), ([], "1", True), (["--no-auth"], "", True)],
+)
+def test_no_auth_allows_it(exposed, cli, tmp_path, monkeypatch, flags, variable, starts):
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    monkeypatch.setenv("RBMLM_NO_AUTH", variable)
+    error = cli("serve", tmp_path / "missing", "--listen", "127.0.0.1:0", *flags, status=1).err
+    assert ("--no-auth" not in error, "missing" in error) == (starts, starts)
+
+
+@pytest.mark.parametrize(
+    ("header", "code"),
+    [
+        ("bearer s3cret", "OK"),
+        ("BEARER  s3cret", "OK"),
+        ("Bearer S3CRET", "UNAUTHENTICATED"),
+        ("Basic s3cret", "UNAUTHENTICATED"),
+        ("s3cret", "UNAUTHENTICATED"),
+    ],
+)
+def test_the_scheme_has_any_case_and_the_token_only_its_own(with_token, header, code):
+    call = with_token.Score.future(pb.ScoreRequest(), metadata=[("authorization", header)])
+    assert call.code().name == code

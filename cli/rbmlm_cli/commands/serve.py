@@ -45,6 +45,7 @@ _SERVER_OPTIONS = (
     "tls_key",
     "tls_client_ca",
     "token_file",
+    "no_auth",
     "metrics_listen",
     "http_listen",
     "memory_budget",
@@ -105,6 +106,11 @@ def register(commands: Commands) -> None:
     add("--tls-key", metavar="FILE", help="its key")
     add("--tls-client-ca", metavar="FILE", help="require client certificates from this authority")
     add("--token-file", metavar="FILE", help="require one of these bearer tokens, one on a line")
+    add(
+        "--no-auth",
+        action="store_true",
+        help="listen beyond loopback with no token or client CA, so anyone can download the model",
+    )
     add("--metrics-listen", metavar="HOST:PORT", help="serve Prometheus metrics over HTTP")
     add("--log-format", choices=list(FORMATTERS), default="text")
     from_environment(parser, actions)
