@@ -2,9 +2,11 @@
 
 import json
 import re
+from collections.abc import Iterable
+from typing import Any
 
 from google.protobuf import json_format
-from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.descriptor import Descriptor, MethodDescriptor
 
 from rbmlm.errors import InputError, LimitError
 from rbmlm_proto.limits import MAX_BATCH_ITEMS
@@ -15,24 +17,66 @@ from rbmlm_server.wire import MAX_FIELDS
 
 # The closing quote is optional, so that an open string is passed only once.
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
+_BASE64 = re.compile(r"[A-Za-z0-9+/_\r\n-]*=?=?\s*")
+_QUERY_FIELDS = {"model": "name", "model_hash": "hash"}  # and the fields of `model` that they set
 _MAX_CONTAINERS = 100
 _NUMBER_COPIES = 2  # a number takes twice as much as a float and as digits
 
 
-def request_from_json(method: MethodDescriptor, body: bytes, claim: Claim) -> bytes:
-    """Return the request that a body stands for, serialised."""
+def request_from_json(
+    method: MethodDescriptor, body: bytes, claim: Claim, query: Iterable[tuple[str, str]] = ()
+) -> bytes:
+    """Return the request that a body and its URL's parameters stand for, serialised.
+
+    Raises InputError for any part of either that would otherwise be ignored.
+    """
     if len(body) > LARGE_REQUEST:
         claim.add(ITEM_BYTES * _count_values(body))
     try:
-        fields = json.loads(body or b"{}")
-        if not isinstance(fields, dict):
-            raise InputError('the body must be a JSON object, such as {"sentences": ["a man"]}')
-        request = json_format.ParseDict(fields, getattr(pb, method.input_type.name)())
+        fields = json.loads(body or b"{}", object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
         raise InputError(f"the body is not JSON in UTF-8: {error}") from None
-    except json_format.ParseError as error:
+    if not isinstance(fields, dict):
+        raise InputError('the body must be a JSON object, such as {"sentences": ["a man"]}')
+    _check_base64(fields, method.input_type)
+    try:
+        request = json_format.ParseDict(fields, getattr(pb, method.input_type.name)())
+    except Exception as error:  # protobuf raises many kinds, and the body is its only input
         raise InputError(" ".join(str(error).split())[:500]) from None
+    for name, value in query:
+        _set_model_field(request.model, name, value)
     return bytes(request.SerializeToString())
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = {}
+    for name, value in pairs:
+        name.encode()  # a lone surrogate raises a ValueError that says so
+        if name in fields:
+            raise InputError(f"the body has {name[:100]!r} twice")
+        fields[name] = value
+    return fields
+
+
+def _check_base64(fields: dict[str, Any], message: Descriptor) -> None:
+    """protobuf would skip the characters that are not base64, and score what is left."""
+    for name, value in fields.items():
+        field: Any = message.fields_by_name.get(name) or message.fields_by_camelcase_name.get(name)
+        if field and field.message_type and isinstance(value, dict):
+            _check_base64(value, field.message_type)
+        elif field and field.type == field.TYPE_BYTES and not _BASE64.fullmatch(str(value)):
+            raise InputError(f"{name} takes base64; give plain text as a list, such as `sentences`")
+
+
+def _set_model_field(model: pb.ModelSpec, name: str, value: str) -> None:
+    if name not in _QUERY_FIELDS:
+        raise InputError(
+            f"the URL has the parameter {name[:100]!r}, but takes only model and model_hash; "
+            "give other fields in the body"
+        )
+    if getattr(model, _QUERY_FIELDS[name]) not in ("", value):
+        raise InputError(f"the request gives two different values for {name}")
+    setattr(model, _QUERY_FIELDS[name], value.encode(errors="replace").decode())
 
 
 def _count_values(body: bytes) -> int:

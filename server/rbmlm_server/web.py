@@ -6,10 +6,10 @@ import logging
 import time
 from collections.abc import Callable
 
-from aiohttp import web
+from aiohttp import http, web
 from google.protobuf.descriptor import MethodDescriptor
 
-from rbmlm.errors import LimitError
+from rbmlm.errors import InputError, LimitError
 from rbmlm_proto.addresses import split_address, unix_path
 from rbmlm_server.as_json import reply_as_json, request_from_json
 from rbmlm_server.budget import Claim
@@ -41,6 +41,34 @@ _FOR_EVER = 1e9
 _silence = logging.Logger("aiohttp", logging.CRITICAL + 1)
 
 
+class _Connection(web.RequestHandler):
+    """Gives aiohttp's own errors, as for a wrong route or malformed HTTP, the form of ours."""
+
+    async def finish_response(
+        self, request: web.BaseRequest, resp: web.StreamResponse, start_time: float | None
+    ) -> tuple[web.StreamResponse, bool]:
+        if resp.status >= 400 and resp.content_type != "application/json":
+            resp = _as_json_error(resp)
+        return await super().finish_response(request, resp, start_time)
+
+
+def _as_json_error(plain: web.StreamResponse) -> web.Response:
+    status, message, headers = Status.INVALID_ARGUMENT, f"malformed HTTP: {plain.reason}", {}
+    if plain.status == 404:
+        routes = ", ".join([*_ROUTES.values(), "/health"])
+        status, message = Status.UNIMPLEMENTED, f"there is no such route; this server has {routes}"
+    elif allowed := plain.headers.get("Allow"):
+        status, message = Status.UNIMPLEMENTED, f"this route takes only {allowed}"
+        headers["Allow"] = allowed
+    elif plain.status >= 500:
+        status, message = Status.INTERNAL, plain.reason
+    body = {"error": message, "code": status.name}
+    response = web.json_response(body, status=plain.status, headers=headers)
+    if plain.keep_alive is False:
+        response.force_close()
+    return response
+
+
 class Web:
     """Use it on the event loop of `calls`."""
 
@@ -61,11 +89,7 @@ class Web:
         app.on_response_prepare.append(self._note_request)
         self._runner = web.AppRunner(
             app,
-            access_log=None,
-            logger=_silence,
             handler_cancellation=True,
-            auto_decompress=False,
-            keepalive_timeout=self._idle_seconds,
             shutdown_timeout=0.1,  # the gate has already waited for the calls in flight
         )
         await self._runner.setup()
@@ -84,9 +108,16 @@ class Web:
     def _connect(self) -> web.RequestHandler:
         """aiohttp's own time limit starts only after a connection's first request."""
         assert self._runner.server
-        connection = self._runner.server()
+        loop = asyncio.get_running_loop()
+        connection = _Connection(
+            self._runner.server,
+            loop=loop,
+            access_log=_silence,
+            logger=_silence,
+            auto_decompress=False,
+            keepalive_timeout=self._idle_seconds,
+        )
         if self._idle_seconds < _FOR_EVER:
-            loop = asyncio.get_running_loop()
             self._silent[connection] = loop.call_later(self._idle_seconds, self._drop, connection)
         return connection
 
@@ -110,7 +141,8 @@ class Web:
         try:
             with calls.service.gate.call(request.headers.get("Authorization", "")):
                 body = await self._read(request, claim)
-                reply = await calls.answer(method, body, claim, request_from_json, reply_as_json)
+                parse = functools.partial(request_from_json, query=list(request.query.items()))
+                reply = await calls.answer(method, body, claim, parse, reply_as_json)
                 del body
                 response = web.Response(body=reply, content_type="application/json")
                 await self._send(request, response)
@@ -139,6 +171,8 @@ class Web:
                     body += chunk
         except TimeoutError:
             raise IdleError(f"no request came within {self._idle_seconds:g} s") from None
+        except (web.RequestPayloadError, http.HttpProcessingError):
+            raise InputError("malformed HTTP: the body's chunks cannot be read") from None
         raise LimitError(f"the body is over the limit of {limit >> 20} MiB")
 
     async def _send(self, request: web.Request, response: web.Response) -> None:

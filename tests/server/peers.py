@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import json
 import socket
 import threading
 
@@ -9,6 +10,8 @@ import grpc
 from prometheus_client.parser import text_string_to_metric_families
 
 from rbmlm_proto.addresses import split_address
+
+TOKEN = {"Authorization": "Bearer s3cret"}
 
 
 def plain_channel(address, options=None):
@@ -26,6 +29,18 @@ def metrics_of(server):
         for family in families
         for sample in family.samples
     }
+
+
+def ask(server, body, path="/v1/score", headers=TOKEN, tls=None):
+    """Call a route over HTTP, and return the status and the JSON."""
+    kind, extra = (
+        (http.client.HTTPSConnection, {"context": tls}) if tls else (http.client.HTTPConnection, {})
+    )
+    with contextlib.closing(kind(server.http_address, **extra)) as connection:
+        content = json.dumps(body) if isinstance(body, dict) else body
+        connection.request("GET" if body is None else "POST", path, content, headers)
+        response = connection.getresponse()
+        return response.status, json.load(response)
 
 
 def skip_time(server, seconds):

@@ -9,14 +9,14 @@ import ssl
 import pytest
 import trustme
 
+import rbmlm
 from rbmlm_proto.addresses import split_address
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_server import Server
-from server.peers import metrics_of, skip_time
-from support import wait_until
+from server.peers import ask, metrics_of, skip_time
+from support import random_model, saved, wait_until
 
 LOOPBACK = "127.0.0.1:0"
-TOKEN = {"Authorization": "Bearer s3cret"}
 
 
 @pytest.fixture(scope="module")
@@ -25,17 +25,6 @@ def web(model_path, tmp_path_factory):
     limits = {"memory_budget": 32, "idle_timeout": 3600, "metrics_listen": LOOPBACK}
     with Server(model_path, LOOPBACK, http_listen=LOOPBACK, token_file=token, **limits) as server:
         yield server
-
-
-def ask(server, body, path="/v1/score", headers=TOKEN, tls=None):
-    kind, extra = (
-        (http.client.HTTPSConnection, {"context": tls}) if tls else (http.client.HTTPConnection, {})
-    )
-    with contextlib.closing(kind(server.http_address, **extra)) as connection:
-        content = json.dumps(body) if isinstance(body, dict) else body
-        connection.request("GET" if body is None else "POST", path, content, headers)
-        response = connection.getresponse()
-        return response.status, json.load(response)
 
 
 @pytest.mark.quick
@@ -59,6 +48,13 @@ def test_scores_are_the_scorers_and_count_in_the_metrics(web, scorer):
         (b"a man", 400, "not JSON"),
         (b'{"sentences": ["\xff"]}', 400, "UTF-8"),
         (b'{"sentences": ["\\ud800"]}', 400, "surrogate"),
+        (b'{"\\ud800": 1}', 400, "surrogate"),
+        (b'{"model": {"\\udfff": 1}}', 400, "surrogate"),
+        (b'{"model": {"name": "\\ud800"}}', 400, "surrogate"),
+        (b'{"sentences": ["a"], "sentences": ["b"]}', 400, "'sentences' twice"),
+        (b'{"source_numbers": [1e999]}', 400, "source_numbers"),
+        ({"lines": "日本 語"}, 400, "base64"),
+        ({"wordIds": {"ids": "3, 4"}}, 400, "base64"),
         (b'["a man"]', 400, "JSON object"),
         (b"[" * 100_000, 400, "not JSON"),
         ({"sentences": "a man"}, 400, "sentences"),
@@ -75,6 +71,58 @@ def test_bad_requests_get_a_status_and_the_cause(web, body, status, cause):
     answer = ask(web, body)
     assert answer[0] == status
     assert cause in answer[1]["error"]
+
+
+def test_the_url_chooses_the_model(model_path, scorer, tmp_path):
+    other = rbmlm.load(saved(random_model(), tmp_path / "m"))
+    models, body = {"toy": model_path, "other": other.path}, {"sentences": ["a cat"]}
+    with Server(models, LOOPBACK, http_listen=LOOPBACK) as server:
+        for query, model in (("", scorer), ("?model=other", other), ("?model=toy", scorer)):
+            assert ask(server, body, f"/v1/score{query}")[1]["scores"] == [model.score("a cat")]
+            assert ask(server, None, f"/v1/info{query}")[1]["model_hash"] == model.info.hash
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "cause"),
+    [
+        ("/v1/score?model=other", {}, 404, "no model is named 'other'"),
+        ("/v1/score?model=%FF", {}, 404, "no model is named"),
+        ("/v1/info?model_hash=0", None, 412, "pinned"),
+        ("/v1/score?model=toy", {"model": {"name": "other"}}, 400, "two different"),
+        ("/v1/score?model=other&model=toy", {}, 400, "two different"),
+        ("/v1/score?omit_bos=true", {}, 400, "'omit_bos'"),
+        ("/v1/scores", {}, 404, "/v1/score, "),
+        ("/", None, 404, "no such route"),
+        ("/v1/score", None, 405, "only POST"),
+        ("/health", {}, 405, "only GET"),
+    ],
+)
+def test_bad_urls_get_a_status_and_the_cause(web, path, body, status, cause):
+    answer = ask(web, body, path)
+    assert answer[0] == status
+    assert cause in answer[1]["error"]
+
+
+@pytest.mark.parametrize(
+    ("rest", "status"),
+    [
+        (b"no colon\r\n\r\n", 400),
+        (b"Expect: much\r\n\r\n", 417),
+        (b"Authorization: Bearer s3cret\r\nTransfer-Encoding: chunked\r\n\r\nzz\r\n", 400),
+        (b"Authorization: Bearer \xff\r\n\r\n", 401),
+    ],
+)
+def test_malformed_http_gets_json_too(web, rest, status):
+    with socket.create_connection(split_address(web.http_address)) as caller:
+        caller.sendall(b"POST /v1/score HTTP/1.1\r\nHost: x\r\n" + rest)
+        with http.client.HTTPResponse(caller) as response:
+            response.begin()
+            assert (response.status, json.load(response).keys()) == (status, {"error", "code"})
+
+
+def test_a_lower_case_bearer_and_base64_lines(web, scorer):
+    reply = ask(web, {"lines": "YSBtYW4="}, headers={"authorization": "bearer s3cret"})[1]
+    assert reply["scores"] == [scorer.score("a man")]
 
 
 def test_silent_callers_are_refused_or_ended(web):
