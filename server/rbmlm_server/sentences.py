@@ -30,6 +30,8 @@ def score_reply(work: Work, request: pb.ScoreRequest) -> pb.ScoreResponse:
         encoded = work.encode(lines, scorer.encode_lines)
     bos, eos, details = not request.omit_bos, not request.omit_eos, request.want_ngrams
     sources = checked_sources(request, len(encoded.lengths)) if scorer.info.source else None
+    if sources:
+        work.text_watch.note_sources(work.name, scorer, request.sources)
     edge = scorer.folded.order - 1
     if details:
         work.claim.add_reply(

@@ -18,6 +18,7 @@ from rbmlm_server.memory import return_free_memory
 from rbmlm_server.metrics import Metrics
 from rbmlm_server.refusals import Status, refusal_for
 from rbmlm_server.registry import Registry
+from rbmlm_server.text_watch import TextWatch
 from rbmlm_server.wire import count_items
 from rbmlm_server.work import Cores, Work, unlimited_claim
 
@@ -59,6 +60,9 @@ class ScoringService:
     cores: Cores
     metrics: Metrics
 
+    def __post_init__(self) -> None:
+        self._text_watch = TextWatch(self.cores.pool)
+
     def replies(
         self, method: MethodDescriptor, content: bytes, is_active: Callable[[], bool], claim: Claim
     ) -> Iterator[bytes]:
@@ -73,6 +77,7 @@ class ScoringService:
             *self.models.find(spec.name, spec.hash),
             self.cores,
             is_active,
+            self._text_watch,
             members=self.models.members(spec.name),
             claim=claim,
         )

@@ -15,6 +15,7 @@ from rbmlm.text.lines import count_lines
 from rbmlm.text.settings import decode_lines
 from rbmlm_server.budget import Budget, Claim
 from rbmlm_server.refusals import AbandonedError
+from rbmlm_server.text_watch import TextWatch
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -55,6 +56,7 @@ class Work:
     scorer: LocalScorer
     cores: Cores
     is_active: Callable[[], bool]
+    text_watch: TextWatch
     ngrams: int = 0
     words: int = 0
     unknown_words: int = 0
@@ -64,11 +66,14 @@ class Work:
     def encode(self, lines: bytes, encoder: Callable[[bytes], Encoded]) -> Encoded:
         """Apply an encoder to text."""
         if len(lines) <= BATCH_BYTES:
-            return encoder(lines)
-        if not lines.isascii():
-            _check_utf8(lines)
-        parts = self.cores.map(encoder, split_lines(lines), self.is_active)
-        return Encoded._make(map(np.concatenate, zip(*parts, strict=True)))
+            encoded = encoder(lines)
+        else:
+            if not lines.isascii():
+                _check_utf8(lines)
+            parts = self.cores.map(encoder, split_lines(lines), self.is_active)
+            encoded = Encoded._make(map(np.concatenate, zip(*parts, strict=True)))
+        self.text_watch.note_text(self.name, self.scorer, lines, encoded)
+        return encoded
 
     def map(
         self, encoded: Encoded, call: Callable[[Encoded, slice], Result], padding: int

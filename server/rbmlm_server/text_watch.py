@@ -1,0 +1,68 @@
+"""Log when callers' text is prepared unlike the model's. The log gives a cause, never the text."""
+
+import functools
+import threading
+import time
+from collections.abc import Sequence
+from concurrent.futures import Executor
+
+from rbmlm.scoring.local_scorer import LocalScorer
+from rbmlm.tables.folded_model import Encoded
+from rbmlm.tables.translations import encode_sources
+from rbmlm.text.lines import join_lines
+from rbmlm.text.mismatch import MismatchWatch
+
+_PERIOD_SECONDS = 600.0
+# Sources are encoded a second time for the watch, so it takes only a sample of them.
+_SOURCES_PER_CALL, _SOURCE_CHARACTERS, _SOURCE_WORDS_PER_PERIOD = 100, 1000, 5000
+
+
+class TextWatch:
+    """Watches each model afresh in each period, and warns of it at most once in one.
+
+    So a caller that comes after days of good text is noticed too. Checks run in `pool`, one at a
+    time, and no call waits for them.
+    """
+
+    def __init__(self, pool: Executor) -> None:
+        self._pool, self._checking = pool, threading.Lock()
+        self._watches: dict[tuple[str, str], MismatchWatch] = {}
+        self._period_end = 0.0
+
+    def note_text(self, name: str, scorer: LocalScorer, lines: bytes, encoded: Encoded) -> None:
+        """Note lines that were sent to the model `name`, and what it made of them."""
+        watch = self._watch_of(scorer, f"words sent to {name}")
+        unknown = sum(encoded.unknown_counts.tolist())
+        if watch.is_due(lines, len(encoded.ids) // scorer.folded.factors, unknown):
+            self._check(watch, scorer, is_source=False)
+
+    def note_sources(self, name: str, scorer: LocalScorer, sources: Sequence[str]) -> None:
+        """Note source sentences that were sent to the model `name`."""
+        watch = self._watch_of(scorer, f"source words sent to {name}")
+        if watch.words < _SOURCE_WORDS_PER_PERIOD:
+            lines = join_lines([each[:_SOURCE_CHARACTERS] for each in sources[:_SOURCES_PER_CALL]])
+            if watch.is_due(lines, *_count(scorer, True, lines)):
+                self._check(watch, scorer, is_source=True)
+
+    def _watch_of(self, scorer: LocalScorer, what: str) -> MismatchWatch:
+        if (now := time.monotonic()) >= self._period_end:
+            self._watches, self._period_end = {}, now + _PERIOD_SECONDS
+        key, watches = (scorer.info.hash, what), self._watches
+        return watches.get(key) or watches.setdefault(key, MismatchWatch(what))
+
+    def _check(self, watch: MismatchWatch, scorer: LocalScorer, *, is_source: bool) -> None:
+        if self._checking.acquire(blocking=False):
+            settings = scorer.info.source_text if is_source else scorer.info.text
+            count = functools.partial(_count, scorer, is_source)
+            check = self._pool.submit(watch.check, count, settings)
+            check.add_done_callback(lambda _: self._checking.release())
+
+
+def _count(scorer: LocalScorer, is_source: bool, lines: bytes) -> tuple[int, int]:
+    """Return the number of words in some lines, and of unknown ones."""
+    encoded = (
+        encode_sources(scorer.folded, scorer.info.source_text, lines)
+        if is_source
+        else scorer.encode_lines(lines)
+    )
+    return int(encoded.lengths.sum()), int(encoded.unknown_counts.sum())
