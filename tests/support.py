@@ -130,8 +130,12 @@ def random_model(
 
 
 def likelihood_model(order=3, hidden=5, scale=1.0, *, backward=False, direct_order=3, **kind):
-    """A random model, in whose direct table many n-grams of its words have an entry."""
+    """A random model, in whose direct table many n-grams of its words have an entry.
+
+    Few of its scores reach the cap of 0, which would hide their value from a test.
+    """
     model = random_model(order, hidden, scale, **kind)
+    model.offsets[0][:, -1] -= 3 + scale * hidden**0.5
     model.formula, model.direct_order = BACKWARD if backward else FORWARD, min(direct_order, order)
     if direct_order:
         generator, size = np.random.default_rng(1), len(model.vocabularies[0])
@@ -186,7 +190,9 @@ def direct_entries(model, ngram):
             yield (key + last) % len(model.direct), key >> 49 | 1
 
 
-def word_log_probabilities(model, sentence, bos=True, eos=True, source="", alignment=""):
+def word_log_probabilities(
+    model, sentence, bos=True, eos=True, source="", alignment="", *, capped=True
+):
     """Each word's term from left to right, and then the boundary's, in float64."""
     tokens = [token for token in re.split("[ \t\r]", sentence) if token]
     if model.formula.backward:
@@ -217,7 +223,7 @@ def word_log_probabilities(model, sentence, bos=True, eos=True, source="", align
         terms.append(visible + (np.logaddexp(0, c + x[-1]) - np.logaddexp(0, c)).sum() + direct)
     if model.formula.backward:
         terms[: len(tokens)] = terms[: len(tokens)][::-1]
-    return np.array(terms)
+    return np.minimum(terms, 0 if capped else np.inf)
 
 
 def token_words(model):

@@ -28,13 +28,16 @@ class LanguageModel(AbstractLanguageModel):  # type: ignore[misc]
         self._words = WordModel(model_path)
         self.alpha, self.beta = alpha, beta
         self.unk_score_offset, self.score_boundary = unk_score_offset, score_boundary
-        text = self._words.scorer.info.text
-        self._fold = text.fold  # so that a --lowercase model serves labels in capitals
+        self._text = text = self._words.scorer.info.text
         if unigrams is None and text.has_whole_words:
             unigrams = self._words.scorer.vocabulary()[len(RESERVED_WORDS) :]
         # With none, as for a model of characters, any word may be spelled.
         self._unigrams = frozenset(map(self._fold, unigrams or ()))
         self._sorted_unigrams = sorted(self._unigrams)
+
+    def _fold(self, word: str) -> str:
+        """Spell a word, or its start, as the model does: the labels may be in another case."""
+        return self._text.recase(self._text.fold(word))
 
     @property
     def order(self) -> int:

@@ -9,11 +9,13 @@ from rbmlm.api.decoder import State
 from rbmlm.errors import ModelError
 from rbmlm.files import PathLike
 from rbmlm.formulas import FORWARD
-from rbmlm.limits import BOS, EOS, RESERVED_WORDS, UNK
+from rbmlm.limits import BOS, EOS, NOT_WORDS, RESERVED_WORDS, UNK
 from rbmlm.scoring.local_scorer import load
+from rbmlm.text.units import WORD_START, is_unit
 
 LOG10_E = math.log10(math.e)
 UNKNOWN, BEGIN, END = RESERVED_WORDS
+_IN_UNITS = b"\1"  # ends a state whose sentence is being given unit by unit
 
 
 class LoadError(ModelError, OSError):
@@ -41,7 +43,7 @@ class WordModel:
             other = shlex.quote(f"{os.path.splitext(name)[0]}.forward.rbm")
             raise LoadError(f"{name}: this model {fault}; train one with: {remedy(other)}")
         self._decoder = scorer.decoder()
-        self._step = self._decoder.step
+        self._step = self._decoder.step if info.text.has_whole_words else self._step_in_units
         self.begin = self._decoder.begin()
         self._ids = struct.Struct(f"<{len(self.begin) // 4}I")
         # A likelihood model has learned that `</s>` in a history means "not known".
@@ -51,14 +53,31 @@ class WordModel:
     def step(self, state: State, word: str) -> tuple[float, State, int]:
         """Return a word's score, the state after it, and 0 if the word is known."""
         if word == END:
-            return self._decoder.end([state])[0], self.no_context, 0
+            return self._decoder.end([state[: self._ids.size]])[0], self.no_context, 0
         if word == BEGIN:
             return 0.0, self.begin, 0
         return self._step(state, word if word and " " not in word else UNKNOWN)
 
+    def _step_in_units(self, state: State, token: str) -> tuple[float, State, int]:
+        """Take a word, or a unit of text that the caller has cut.
+
+        By itself, a unit such as `ing` looks like a word. So the state remembers that a unit with
+        the mark of a word's start came before it.
+        """
+        ids, text = state[: self._ids.size], self.scorer.info.text
+        if token.startswith(WORD_START) or (token in NOT_WORDS and state != ids):
+            score, ids, unknown = self._decoder.step(ids, token)
+        elif state == ids:
+            return self._decoder.step(ids, token)
+        else:
+            token = text.recase(text.fold(token))
+            units = token if is_unit(token, text.pieces) else " ".join(token)
+            score, ids, unknown = self.scorer.short_way.extend(ids, units, True, False)
+        return score, ids + _IN_UNITS, unknown
+
     def context_length(self, state: State) -> int:
         """Return how many words a state knows, of which `<s>` is one."""
-        ids = self._ids.unpack(state)[:: self.scorer.folded.factors]
+        ids = self._ids.unpack_from(state)[:: self.scorer.folded.factors]
         return sum(each == UNK or each > EOS for each in ids) + (BOS in ids)
 
     def __contains__(self, word: str) -> bool:

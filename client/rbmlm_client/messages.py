@@ -11,6 +11,7 @@ from rbmlm.api.batches import BATCH_BYTES, check_lengths, split_ids, split_lines
 from rbmlm.api.sources import Sources
 from rbmlm.api.values import Guess, ModelInfo, Scores, SourceInfo, as_whole_numbers
 from rbmlm.formulas import FREE_ENERGY
+from rbmlm.text.case import LetterCase
 from rbmlm.text.lines import batch_lines, join_lines
 from rbmlm.text.settings import TextSettings
 from rbmlm_proto.v1 import scoring_pb2 as pb
@@ -146,4 +147,7 @@ def _read_text(text: pb.TextSettings) -> TextSettings:
         keep_tokens=text.keep_tokens,
         units=text.units or TextSettings.units,
         pieces=text.pieces,
+        letter_cases=tuple(
+            LetterCase(each.case, each.turkic, tuple(each.exceptions)) for each in text.letter_cases
+        ),
     )

@@ -143,6 +143,10 @@ class Model:
             self.source and self.source.window.text.has_later_rules
         )
 
+    def reading_settings(self) -> TextSettings:
+        """Return `text`, with the letter case in which the model reads."""
+        return self.text.for_vocabularies(self.vocabularies)
+
     @property
     def step_sizes(self) -> Doubles | float:
         """What the stored weights are multiplied by."""

@@ -20,7 +20,7 @@ REFERENCES = [line.removesuffix(" .") for line in toy_sentences(12, seed=7)]
 def path(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("ctc") / "m"
     sentences = (line.removesuffix(" .") for line in toy_sentences(4000))
-    train(sentences=sentences, output=path, objective=request.param, lowercase=True, **SMALL)
+    train(sentences=sentences, output=path, objective=request.param, **SMALL)
     return path
 
 

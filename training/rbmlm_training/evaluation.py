@@ -1,12 +1,12 @@
 """Evaluate a model on a text, exactly: each word against the whole vocabulary."""
 
 import dataclasses
+import functools
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -24,23 +24,28 @@ from rbmlm.storage.model_file import read_model
 from rbmlm.tables.folded_model import Encoded, FoldedModel
 from rbmlm.tables.translations import read_translations
 from rbmlm.text.reader import read_blocks
+from rbmlm.text.settings import TextSettings
 from rbmlm.text.streams import source_name
 from rbmlm_training.data.vocabulary import Lexicon
 from rbmlm_training.kernels.cloze import guess_words
 
-Result = TypeVar("Result")
-
 _MISSING = -1
 _WORDS_PER_TASK = 16
 _LIKELIHOOD_CLOZE_WORDS = 1000
+# An unknown word is one of so many that share the probability of `<unk>`. The number is the same
+# for every model, so a model cannot gain by leaving a word out of its vocabulary.
+_UNKNOWN_WORDS = 10_000_000
 
 
 @dataclass(frozen=True)
 class Evaluation:
     """Pseudo-perplexity is exp of the mean negative log probability of a word given the rest.
 
-    The last three are for likelihood models. Z is the sum of the model's own probabilities for the
-    next word, so log Z is 0 where they sum to 1. `perplexity` is after dividing by Z.
+    `perplexity` and the figures after it are for likelihood models. Z is the sum of the model's own
+    probabilities for the next word, so log Z is 0 where they sum to 1. Perplexities are normalised.
+
+    Unknown words are skipped, except in the figures `including_oov`. Only those compare models
+    with different vocabularies.
     """
 
     cloze_accuracy: float | None  # these two are None for a model that reads the source
@@ -52,6 +57,27 @@ class Evaluation:
     perplexity: float | None = None
     log_z_mean: float | None = None
     log_z_std: float | None = None
+    perplexity_including_oov: float | None = None
+    pseudo_perplexity_including_oov: float | None = None  # in its place, for any other model
+
+
+@dataclass
+class _Mean:
+    """The mean of values that come in batches."""
+
+    total: float = 0.0
+    count: int = 0
+
+    def add(self, values: Doubles) -> None:
+        self.total += float(values.sum())
+        self.count += len(values)
+
+    def mean(self) -> float:
+        return self.total / self.count
+
+    def perplexity(self) -> float | None:
+        """Take the values as negative log probabilities."""
+        return math.exp(min(self.mean(), 700)) if self.count else None
 
 
 def evaluate(
@@ -66,7 +92,7 @@ def evaluate(
 ) -> Evaluation:
     """Evaluate a model, or a model's file, on a text file.
 
-    Unknown words are skipped, but a literal `<unk>` is guessed.
+    A literal `<unk>` is not an unknown word: it is guessed, as "some rare word".
     Only the first `cloze_words` known words are guessed from both sides: by default all, or 1,000
     under a likelihood model. A model that reads the `source` guesses none.
     """
@@ -82,40 +108,54 @@ def evaluate(
     else:
         blocks = ((block, None) for block in read_blocks(path, encoding))
         folded.check_needs_no_source()
-    words = skipped = guessed = right = 0
-    surprise, sums, unknown_word = 0.0, np.zeros(4), _unknown_word(model)
+    words = skipped = 0
+    hits, cloze, cloze_with_oov = _Mean(), _Mean(), _Mean()
+    losses, losses_with_oov, log_z, log_z_squared = _Mean(), _Mean(), _Mean(), _Mean()
+    unknown_word, settings = _unknown_word(model), model.reading_settings()
+    source_settings = model.source.window.reading_settings() if model.source else settings
+    guess = functools.partial(_guess, folded)
+    predict = functools.partial(_predict, folded, _unseen_words_boost(model))
     with ThreadPoolExecutor(threads or usable_cores()) as pool:
         for block, sources in blocks:
-            lines = unknown_word.sub(b"<unk>", model.text.normalize(block))
+            lines = unknown_word.sub(b"<unk>", settings.normalize(block))
             ids, lengths, _ = encoded = folded.encode(lines, missing=_MISSING)
             sentences = np.split(ids.reshape(-1, folded.factors), np.cumsum(lengths)[:-1])
             words += int(lengths.sum())
             skipped += int(np.count_nonzero(ids[:: folded.factors] == _MISSING))
-            if guessed < to_guess:
-                places = _known(
-                    folded, folded.windows_from(sentences, 2 * folded.order - 1, ends=False)
-                )
-                places = places[: int(min(len(places), to_guess - guessed))]
-                guessed += len(places)
-                for hits, loss in _in_tasks(pool, _guess, folded, places):
-                    right, surprise = right + hits, surprise + loss
+            if cloze.count < to_guess:
+                places = folded.windows_from(sentences, 2 * folded.order - 1, ends=False)
+                known = places[:, _nth_id(folded)] != _MISSING
+                wanted = (np.cumsum(known) <= to_guess - cloze.count) & (known | (not likelihood))
+                known, (right, loss) = known[wanted], _in_tasks(pool, guess, places[wanted], 2)
+                hits.add(right[known])
+                cloze.add(loss[known])
+                cloze_with_oov.add(loss + ~known * math.log(_UNKNOWN_WORDS))
             if likelihood:
-                beside = _source_windows(folded, model, encoded, sources)
-                windows = _known(folded, next_word_windows(folded, sentences, beside))
-                sums += sum(_in_tasks(pool, _predict, folded, windows))
+                beside = _source_windows(folded, source_settings, encoded, sources)
+                windows = next_word_windows(folded, sentences, beside)
+                known = windows[:, _nth_id(folded)] != _MISSING
+                loss, open_loss, sums = _in_tasks(pool, predict, windows, 3)
+                losses.add(loss[known])
+                losses_with_oov.add(open_loss + ~known * math.log(_UNKNOWN_WORDS))
+                log_z.add(sums[known])
+                log_z_squared.add(sums[known] ** 2)
     if words == skipped:
         cause = "none of its words is in the model's vocabulary" if words else "it is empty"
         raise InputError(f"{source_name(path)}: nothing to evaluate: {cause}")
-    accuracy, pseudo = (right / guessed, _exp(surprise / guessed)) if guessed else (None, None)
-    result = Evaluation(accuracy, pseudo, skipped / words, words, skipped, guessed)
-    if not likelihood:
-        return result
-    _, log_probability, mean, square = (sums / sums[0]).tolist()
-    result = dataclasses.replace(result, perplexity=_exp(-log_probability))
-    if folded.factors > 1:  # the sum over one field is the probability of the others, and not 1
-        return result
-    return dataclasses.replace(
-        result, log_z_mean=mean, log_z_std=math.sqrt(max(square - mean**2, 0))
+    # With several factors, the sum over one field is the probability of the others, and not 1.
+    has_log_z = likelihood and folded.factors == 1
+    return Evaluation(
+        cloze_accuracy=hits.mean() if hits.count else None,
+        pseudo_perplexity=cloze.perplexity(),
+        oov_rate=skipped / words,
+        words=words,
+        skipped_words=skipped,
+        cloze_words=cloze.count,
+        perplexity=losses.perplexity(),
+        log_z_mean=log_z.mean() if has_log_z else None,
+        log_z_std=max(log_z_squared.mean() - log_z.mean() ** 2, 0) ** 0.5 if has_log_z else None,
+        perplexity_including_oov=losses_with_oov.perplexity(),
+        pseudo_perplexity_including_oov=None if likelihood else cloze_with_oov.perplexity(),
     )
 
 
@@ -129,10 +169,7 @@ def _with_unk_as_one_event(model: Model) -> Model:
     """Here `<unk>` is the event "some rare word", so it does not pay for which word that is."""
     if model.formula.is_probability:
         offsets = [part.copy() for part in model.offsets]
-        if count := model.counts[0][UNK]:
-            offsets[0][UNK, -1] = offsets[0][EOS, -1] + math.log(
-                count / max(model.counts[0][EOS], 1)
-            )
+        offsets[0][UNK, -1] = _unk_offset(model, model.counts[0][UNK])
     else:
         offsets = [np.zeros_like(part) for part in model.offsets]
         # Words that share <unk>'s weights are each one rare word, and still pay.
@@ -142,52 +179,64 @@ def _with_unk_as_one_event(model: Model) -> Model:
     return dataclasses.replace(model, offsets=offsets)
 
 
+def _unseen_words_boost(model: Model) -> float:
+    """Return what to add to the score of the event `<unk>`, so that it covers unseen words too.
+
+    By Good-Turing, new text has as many of those as the training text had words that it saw once.
+    """
+    counts = model.counts[0]
+    outside = counts[UNK] + np.count_nonzero(counts[EOS + 1 :] == 1)
+    return _unk_offset(model, max(outside, 1)) - _unk_offset(model, counts[UNK])
+
+
+def _unk_offset(model: Model, count: int) -> float:
+    """Return a likelihood model's offset for `<unk>` as a word of this count, or with 0 its own."""
+    offsets = model.offsets[0][:, -1]
+    if not count:
+        return float(offsets[UNK])
+    return float(offsets[EOS] + math.log(count / max(model.counts[0][EOS], 1)))
+
+
 def _source_windows(
-    folded: FoldedModel, model: Model, encoded: Encoded, sources: Sources | None
+    folded: FoldedModel, settings: TextSettings, encoded: Encoded, sources: Sources | None
 ) -> Ints | None:
-    if not (sources and model.source):
+    if not (sources and folded.source):
         return None
     encoded = encoded._replace(ids=np.maximum(encoded.ids, UNK))
-    return read_translations(folded, model.source.window.text, encoded, sources).windows(
-        model.source.ahead
-    )
-
-
-def _known(folded: FoldedModel, windows: Ints) -> Ints:
-    """Keep the windows of known words. Unknown neighbours become `<unk>`."""
-    known: Ints = np.maximum(windows[windows[:, _nth_id(folded)] != _MISSING], UNK)
-    return known
+    return read_translations(folded, settings, encoded, sources).windows(folded.source.ahead)
 
 
 def _in_tasks(
-    pool: ThreadPoolExecutor,
-    work: Callable[[FoldedModel, Ints], Result],
-    folded: FoldedModel,
-    places: Ints,
-) -> Iterator[Result]:
-    """Share out words rather than sentences, so that even one long line keeps all cores busy."""
-    starts = range(0, len(places), _WORDS_PER_TASK)
-    return pool.map(lambda start: work(folded, places[start : start + _WORDS_PER_TASK]), starts)
+    pool: ThreadPoolExecutor, work: Callable[[Ints], Doubles], windows: Ints, figures: int
+) -> Doubles:
+    """Return the figures of each window, [figures, windows]. Unknown words become `<unk>`.
+
+    It shares out words rather than sentences, so that even one long line keeps all cores busy.
+    """
+    starts = range(_WORDS_PER_TASK, len(windows), _WORDS_PER_TASK)
+    tasks = np.split(np.maximum(windows, UNK), starts) if len(windows) else []
+    return np.hstack([np.empty((figures, 0)), *pool.map(work, tasks)])
 
 
-def _guess(folded: FoldedModel, places: Ints) -> tuple[int, float]:
-    """Return the right guesses of the middle words, and their Σ −log p."""
+def _guess(folded: FoldedModel, places: Ints) -> Doubles:
+    """Return whether each middle word is guessed right, and its −log p."""
     scratch, middle = (*folded.gap_scratch(), np.empty(folded.first_rows[1])), _nth_id(folded)
     results = [guess_words(folded.tables, each, each[middle:][:1], *scratch) for each in places]
-    return sum(hits for hits, _ in results), sum(loss for _, loss in results)
+    return np.array(results, np.float64).T
 
 
-def _predict(folded: FoldedModel, windows: Ints) -> Doubles:
-    """Return the number of windows, and their sums of log p, log Z and its square."""
+def _predict(folded: FoldedModel, unseen_boost: float, windows: Ints) -> Doubles:
+    """Return each last word's −log p; the same where `<unk>` covers unseen words; and log Z."""
     scores = next_word_scores(folded, windows)
-    log_z = log_sums(scores)
-    true_scores = scores[np.arange(len(windows)), windows[:, _nth_id(folded)]]
-    return np.array([len(windows), (true_scores - log_z).sum(), log_z.sum(), (log_z**2).sum()])
+    truths = np.arange(len(windows)), windows[:, _nth_id(folded)]
+    unk = scores[:, UNK].astype(np.float64)
+    true_scores, log_z = scores[truths], log_sums(np.minimum(scores, 0))
+    scores[:, UNK] = -np.inf
+    others = log_sums(scores)
+    loss = np.logaddexp(others, unk) - true_scores
+    boosted = true_scores + unseen_boost * (truths[1] == UNK)
+    return np.array([loss, np.logaddexp(others, unk + unseen_boost) - boosted, log_z])
 
 
 def _nth_id(folded: FoldedModel) -> int:
     return (folded.order - 1) * folded.factors
-
-
-def _exp(mean_surprise: float) -> float:
-    return math.exp(min(mean_surprise, 700))

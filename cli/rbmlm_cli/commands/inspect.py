@@ -114,6 +114,8 @@ def _summary(member: str, model: "ModelInfo") -> Iterator[tuple[str, object]]:
             name if value is True else f"{name}={value}" for name, value in text.items() if value
         ),
     )
+    if cases := model.text.letter_cases:
+        yield "reads case as", " + ".join(each.case or "written" for each in cases)
     training = model.training
     with contextlib.suppress(KeyError, TypeError, ValueError):  # the record is free-form
         yield (
@@ -170,5 +172,6 @@ def evaluate(arguments: Arguments) -> None:
     if arguments.json:
         print(json.dumps(figures))
     else:
+        width = max(map(len, figures)) + 2
         for name, value in figures.items():
-            print(f"{name:<19}{round(value, 4)}")
+            print(f"{name:<{width}}{round(value, 4)}")

@@ -146,11 +146,14 @@ def _with_words(
     marker, marked = ("<s>", bos) if formula.backward else ("</s>", eos)
     unscored = 0 if bos or formula.is_probability else info.order - 1
     ngram_scores, flags = iter(scores.ngram_scores.tolist()), iter(scores.unknown_flags.tolist())
-    for record, line in zip(records, info.text.normalize(lines).decode().split("\n"), strict=False):
+    texts = info.text.normalize(lines).decode().split("\n")
+    for record, line, total in zip(records, texts, scores.totals.tolist(), strict=False):
         words = split_words(line)
         ends = range(len(words) + formula.extra_windows(info.order, True, True) * marked)
         values = [next(ngram_scores) if end >= unscored else 0.0 for end in ends]
         unknown = [next(flags) for _ in words]
+        if 0 < len(values) <= unscored:  # too short for an n-gram, so it has an estimate
+            values[-1] = total
         if marked:
             values[len(words) :] = [sum(values[len(words) :])]
             words, unknown = [*words, marker], [*unknown, False]

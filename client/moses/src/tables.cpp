@@ -69,15 +69,20 @@ void Tables::AddWord(std::size_t factor, const std::string& word, const void* bi
   Vocabulary& vocabulary = vocabularies[factor];
   const Word row = AddRow(biases, weights);
   ids[row] = vocabulary.size++;
-  if (vocabulary.reserved.size() < 3)
+  if (vocabulary.reserved.size() < 3) {
     vocabulary.reserved.push_back(row);  // not looked up: in a phrase these are unknown words
-  else
+  } else {
     vocabulary.words.emplace(word, row);
+    vocabulary.letter_case.Count(word);
+  }
 }
 
 Word Tables::Index(const std::string& word, std::size_t factor) const {
   const Vocabulary& vocabulary = vocabularies[factor];
-  const auto found = vocabulary.words.find(Normalize(word, text));
+  const std::string normalized = Normalize(word, text);
+  auto found = vocabulary.words.find(normalized);
+  if (found == vocabulary.words.end() && !text.lowercase)
+    found = vocabulary.words.find(vocabulary.letter_case.Convert(normalized));
   return found == vocabulary.words.end() ? vocabulary.reserved[kUnknown] : found->second;
 }
 

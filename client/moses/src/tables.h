@@ -69,6 +69,7 @@ struct Tables : Header {
   struct Vocabulary {
     std::unordered_map<std::string, Word> words;
     std::vector<Word> reserved;  // <unk>, <s>, </s>
+    LetterCase letter_case;
     Word mean = 0;
     std::uint32_t size = 0;
   };

@@ -38,7 +38,39 @@ icu::UnicodeString Decomposed(const icu::UnicodeString& text) {
   return icu::UnicodeString::fromUTF32(points.data(), points.size());
 }
 
+void ToLower(icu::UnicodeString& text, bool turkic) {
+  if (turkic) {
+    text.findAndReplace(u"I\u0307", u"i").findAndReplace(u"\u0130", u"i");
+    text.findAndReplace(u"I", u"\u0131");
+  }
+  text.toLower(icu::Locale::getRoot());
+}
+
 }  // namespace
+
+void LetterCase::Count(const std::string& word) {
+  const icu::UnicodeString text = icu::UnicodeString::fromUTF8(word);
+  const bool not_lower = text != icu::UnicodeString(text).toLower(icu::Locale::getRoot());
+  const bool not_upper = text != icu::UnicodeString(text).toUpper(icu::Locale::getRoot());
+  cased_ += not_lower || not_upper;
+  not_lower_ += not_lower;
+  not_upper_ += not_upper;
+  small_dotless_i_ += text.indexOf(u'\u0131') >= 0;
+  capital_dotted_i_ += text.indexOf(u'\u0130') >= 0;
+}
+
+std::string LetterCase::Convert(const std::string& word) const {
+  const double rare = 0.01 * cased_;
+  icu::UnicodeString text = icu::UnicodeString::fromUTF8(word);
+  if (not_lower_ < rare) {
+    ToLower(text, small_dotless_i_ >= rare);
+  } else if (not_upper_ < rare) {
+    if (capital_dotted_i_ >= rare) text.findAndReplace(u"i", u"\u0130");
+    text.toUpper(icu::Locale::getRoot());
+  }
+  std::string converted;
+  return text.toUTF8String(converted);
+}
 
 void CheckApplicable(const TextSettings& settings) {
   if (settings.tokenize)
@@ -57,11 +89,7 @@ std::string Normalize(std::string word, const TextSettings& settings) {
     icu::UnicodeString text = icu::UnicodeString::fromUTF8(word);
     text.findAndReplace(u"\uFEFF", u"");
     if (!settings.no_normal_form) text = Composer()->normalize(Decomposed(text), status);
-    if (turkic) {
-      text.findAndReplace(u"I\u0307", u"i").findAndReplace(u"\u0130", u"i");
-      text.findAndReplace(u"I", u"\u0131");
-    }
-    if (settings.lowercase) text.toLower(icu::Locale::getRoot());
+    if (settings.lowercase) ToLower(text, turkic);
     word.clear();
     text.toUTF8String(word);
   } else if (settings.lowercase) {

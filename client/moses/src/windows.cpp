@@ -1,5 +1,5 @@
 // Score windows of words. A likelihood model takes off the hidden units' sum without the last word,
-// and adds direct weights.
+// adds direct weights, and caps each window's log probability at 0.
 #include "rows.h"
 
 #if defined(__x86_64__) && defined(__GLIBC__)
@@ -58,12 +58,12 @@ class DirectWeights {
   std::size_t size_ = 0;
 };
 
+// Free energies have no cap, so all their windows share one sum of hidden units, and one log.
 template <class Rows>
-[[gnu::always_inline]] inline double SumWith(Rows& after, const Tables& tables, const Word* tokens,
+[[gnu::always_inline]] inline double SumWith(Rows& shared, const Tables& tables, const Word* tokens,
                                              std::size_t count, const Context* const* contexts) {
   const std::size_t history = (tables.order - 1) * tables.factors;
   const bool conditional = tables.formula != kFreeEnergy;
-  Rows before;
   double total = 0;
   for (; count; --count, tokens += tables.factors) {
     const DirectWeights direct(tables, tokens + history);
@@ -71,34 +71,39 @@ template <class Rows>
     const Context* context = contexts ? *contexts++ : nullptr;
     const Block* start = context ? context->units : tables.start.data();
     double reach = tables.bias_reach + (context ? context->side.reach : 0);
-    if (context) total += context->side.bias;
+    double score = context ? context->side.bias : 0;
     for (std::size_t position = 0; position < tables.order; ++position) {
       for (std::size_t factor = 0; factor < tables.factors; ++factor, ++span) {
         cells[span] = tokens[span] * tables.order + position;
         for (std::size_t at = 0; at < tables.row_bytes; at += sizeof(Block))
           __builtin_prefetch(tables.Row(cells[span]) + at);
-        total += tables.sides[cells[span]].bias;
+        score += tables.sides[cells[span]].bias;
         reach += tables.sides[cells[span]].reach;
       }
     }
     if (reach > Rows::kMaxReach) {
-      total += SafeSoftplusSum<Rows>(tables, cells, span, context) + direct.Sum();
-      if (conditional) total -= SafeSoftplusSum<Rows>(tables, cells, history, context);
-      continue;
-    }
-    const std::size_t first = conditional ? history : 0;
-    for (std::size_t block = 0; block < tables.blocks; ++block) {
-      Block units;
-      if (conditional) {
+      score += SafeSoftplusSum<Rows>(tables, cells, span, context);
+      if (conditional) score -= SafeSoftplusSum<Rows>(tables, cells, history, context);
+    } else if (conditional) {
+      Rows before, after;
+      for (std::size_t block = 0; block < tables.blocks; ++block) {
+        Block units;
         Rows::Apply(tables, cells, history, block, start[block], units);
         before.Add(units);
+        Rows::Apply(tables, cells + history, span - history, block, units, units);
+        after.Add(units);
       }
-      Rows::Apply(tables, cells + first, span - first, block, conditional ? units : start[block], units);
-      after.Add(units);
+      score += after.Total() - before.Total();
+    } else {
+      for (std::size_t block = 0; block < tables.blocks; ++block) {
+        Block units;
+        Rows::Apply(tables, cells, span, block, start[block], units);
+        shared.Add(units);
+      }
     }
-    total += direct.Sum();
+    total += conditional ? std::min(score + direct.Sum(), 0.0) : score;
   }
-  return total + after.Total() - (conditional ? before.Total() : 0);
+  return total + shared.Total();
 }
 
 FOR_EACH_CPU double SumFewWindows(const Tables& tables, const Word* tokens, std::size_t count,

@@ -18,7 +18,7 @@ from rbmlm.text.lines import check_lines, join_lines, split_words
 from rbmlm.text.settings import TextSettings
 
 _GAP = re.compile(r"_{3,}")
-_GAP_WORD = "rbmlmgap"  # stands for the gap, since no text setting changes or splits it
+_GAP_WORD = "rbmlmgap"  # stands for the gap, since no text setting splits it
 
 
 class WordFit(NamedTuple):
@@ -41,7 +41,9 @@ def fill(folded: FoldedModel, text: TextSettings, sentence: str, top: int) -> li
     words, padded = _read(folded, text, marked)
     column = text.factors[0] if text.factors else 0
     places = [
-        at for at, word in enumerate(words) if _GAP_WORD in (word, *word.split("|")[column:][:1])
+        at
+        for at, word in enumerate(map(str.lower, words))
+        if _GAP_WORD in (word, *word.split("|")[column:][:1])
     ]
     if gaps != 1 or len(places) != 1:
         raise InputError('mark one whole word as the gap, as in "a man ___ a horse"')

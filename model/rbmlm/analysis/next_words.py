@@ -28,18 +28,21 @@ def next_word_windows(
     return np.hstack([windows, source_windows[order]])
 
 
-def next_word_scores(folded: FoldedModel, windows: Ints) -> Floats:
-    """Return the score of windows [n, ids] with each word in the last place, [n, V].
+def next_word_scores(folded: FoldedModel, windows: Ints, words: Ints | None = None) -> Floats:
+    """Return the uncapped score of windows [n, ids] with each word in the last place, [n, words].
 
-    For a model that reads the source, each is followed by the ids of its source window.
+    `words` are by default the whole vocabulary. For a model that reads the source, each window is
+    followed by the ids of its source window.
     """
+    if words is None:
+        words = np.arange(folded.first_rows[1], dtype=np.int32)
     windows, source_windows = np.hsplit(windows, [folded.order * folded.factors])
     source = contexts_of(folded, source_windows) if folded.source else None
-    scores = np.empty((len(windows), folded.first_rows[1]), np.float32)
-    contexts = folded.unit_scratch(len(windows))
+    scores = np.empty((len(windows), len(words)), np.float32)
+    scratch = folded.unit_scratch(len(windows)), np.empty((len(windows), 2))
     windows = np.array(windows, np.int32, order="C")
-    score_next_words(folded.tables, windows, contexts, np.empty((len(windows), 2)), scores, source)
-    scores[:, BOS] = -np.inf
+    score_next_words(folded.tables, windows, words, *scratch, scores, source)
+    scores[:, words == BOS] = -np.inf
     return scores
 
 

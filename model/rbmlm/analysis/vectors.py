@@ -50,7 +50,7 @@ class WordVectors:
         return cls(
             [model.vocabularies[0][number] for number in ids],
             vectors - vectors.mean(axis=0),
-            model.text,
+            model.reading_settings(),
         )
 
     def neighbors(self, word: str, top: int = 10) -> list[Neighbor]:

@@ -1,7 +1,6 @@
 """What every scorer offers, whether the model is in this process or behind a server."""
 
 import abc
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
@@ -15,14 +14,13 @@ from rbmlm.errors import InputError
 from rbmlm.text.lines import batch_lines, check_lines, count_lines, join_lines, split_words
 from rbmlm.text.mismatch import MismatchWatch
 
-_logger = logging.getLogger("rbmlm")
-
 
 class Scorer(abc.ABC):
     """Scores sentences; higher is better. A likelihood model gives natural-log probabilities.
 
     Other models give −ΣF over the n-grams, which is not a probability. `bos` and `eos` say whether
-    the text starts and ends a sentence.
+    the text starts and ends a sentence. With neither, a phrase of under N words has no n-gram, and
+    gets its `Decoder.estimate`.
 
     A model that was trained with a source needs each sentence's `source`, and aligns the two unless
     it gets an `alignment`, such as "0-0 1-2". Other models ignore both.
@@ -30,7 +28,6 @@ class Scorer(abc.ABC):
 
     def __init__(self) -> None:
         self._watch = MismatchWatch()
-        self._has_warned_of_phrases = False
 
     @property
     @abc.abstractmethod
@@ -87,7 +84,7 @@ class Scorer(abc.ABC):
             scores = self._score_translations(lines, sources, bos, eos, details)
         else:
             scores = self.score_lines(lines, bos=bos, eos=eos, details=details)
-        self._note(lines, scores, bos or eos)
+        self._note(lines, scores)
         return scores
 
     def _score_translations(
@@ -121,26 +118,13 @@ class Scorer(abc.ABC):
     ) -> Iterator[tuple[bytes, Scores]]:
         """Yield runs of the lines with their scores, in order and in constant memory."""
         for block, scores in self._score_each(blocks, bos, eos, details):
-            self._note(block, scores, bos or eos)
+            self._note(block, scores)
             yield block, scores
 
-    def _note(self, lines: bytes, scores: Scores, is_padded: bool) -> None:
-        if not is_padded and (filled := scores.word_counts[scores.word_counts > 0]).size:
-            self._note_phrase(int(filled.min()))
+    def _note(self, lines: bytes, scores: Scores) -> None:
         words, unknown = int(scores.word_counts.sum()), int(scores.unknown_counts.sum())
         if self._watch.is_due(lines, words, unknown):
             self.check_text()
-
-    def _note_phrase(self, words: int) -> None:
-        """Warn, once, of a phrase with no padding that is too short to fill a window."""
-        if 0 < words < self.order and not (self.info.is_probability or self._has_warned_of_phrases):
-            self._has_warned_of_phrases = True
-            _logger.warning(
-                "with neither <s> nor </s>, a phrase of under %d words has no n-gram, and scores "
-                "0; to score phrases, use a model trained with --objective likelihood, or "
-                "decoder().estimate(phrases) in Python, or EstimatePhrases over gRPC",
-                self.order,
-            )
 
     def check_text(self) -> None:
         """Log a warning, once, if the text so far looks prepared unlike the model's."""
@@ -168,7 +152,7 @@ class Scorer(abc.ABC):
         if source is not None or alignment is not None:
             return float(self._score_one(line, bos, eos, False, source, alignment).totals[0])
         scores = self.score_lines(line, bos=bos, eos=eos)
-        self._note(line, scores, bos or eos)
+        self._note(line, scores)
         return float(scores.totals[0])
 
     def _score_one(
@@ -214,9 +198,11 @@ class Scorer(abc.ABC):
         """Return the score of each n-gram, from left to right.
 
         A likelihood model has one for each word, and last one for the sentence's end or, if it
-        reads backward, for its start.
+        reads backward, for its start. A phrase that is too short for an n-gram has its one score.
         """
         scores = self._score_one(join_lines([sentence]), bos, eos, True, source, alignment)
+        if len(scores.unknown_flags) and not len(scores.ngram_scores):
+            return [NgramScore(float(scores.totals[0]), bool(scores.unknown_flags[-1]))]
         padding = self.order - 1
         flags = (
             scores.unknown_flags.tolist()[0 if bos or self.info.is_probability else padding :]

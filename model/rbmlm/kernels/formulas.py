@@ -47,6 +47,11 @@ class FreeEnergy(NamedTuple):
         return False
 
     @compiled_method
+    def capped(self, score: float) -> float:
+        """Return a window's score, lowered to the largest that this formula allows."""
+        return score
+
+    @compiled_method
     def padding(self, order: int, bos: bool, eos: bool) -> tuple[int, int, int]:
         """Return the id that opens a sentence, how often it does, and how many `</s>` close it."""
         return BOS, (order - 1) * bos, (order - 1) * eos
@@ -70,6 +75,10 @@ class NextWord(NamedTuple):
 
     def is_conditional(self) -> bool:
         return True
+
+    def capped(self, score: float) -> float:
+        # Training only makes the probabilities sum to about 1, so a likely word can exceed it.
+        return min(score, 0.0)
 
     def padding(self, order: int, bos: bool, eos: bool) -> tuple[int, int, int]:
         if self.backward:

@@ -1,4 +1,4 @@
-"""Score every word of the vocabulary as the next one."""
+"""Score many words as the next one after the same history."""
 
 import numpy as np
 
@@ -41,14 +41,16 @@ def _fill_context(
 def score_next_words(
     tables: Tables,
     windows: Ints,
+    words: Ints,
     contexts: Numbers,
     sides: Doubles,
     scores: Floats,
     source: Contexts | None,
 ) -> None:
-    """Score each of the windows [n, ids] with each word as its last token's first factor.
+    """Score each of the windows [n, ids] with each of `words` as its last token's first factor.
 
-    It overwrites `windows`. `contexts` [n, width of a row] and `sides` [n, 2] are scratch space.
+    The scores are not capped. It overwrites `windows`. `contexts` [n, width of a row] and
+    `sides` [n, 2] are scratch space.
     """
     order, width = tables.order, tables.rows.shape[1]
     factors = windows.shape[1] // order
@@ -59,14 +61,15 @@ def score_next_words(
         )
     for first in range(0, scores.shape[1], _WORDS_AT_ONCE):
         for number, window in enumerate(windows):
-            for word in range(first, min(first + _WORDS_AT_ONCE, scores.shape[1])):
+            for column in range(first, min(first + _WORDS_AT_ONCE, scores.shape[1])):
+                word = words[np.uint64(column)]
                 window[last], cell = word, word * order + order - 1
                 if sides[number, 1] + tables.sides[np.uint64(cell), 1] > tables.max_reach():
                     own = context_number(source, number)
-                    scores[number, word] = score_window(tables, window, 0, source, own)
+                    scores[number, column] = score_window(tables, window, 0, source, own)
                     continue
                 total = add_with_cell(tables, tables.no_units(), cell, contexts, number * width)
-                scores[np.uint64(number), np.uint64(word)] = (
+                scores[np.uint64(number), np.uint64(column)] = (
                     sides[number, 0]
                     + tables.sides[np.uint64(cell), 0]
                     + tables.formula.direct_sum(window, last, factors)

@@ -77,7 +77,8 @@ def sum_windows(
             if turn >= _AHEAD:
                 own = new[np.uint64(turn - _AHEAD)]
                 at, number = start + int(np.int64(own)) * step, before + done + int(np.int64(own))
-                scores[own] = score_window(tables, ids, at, source, context_number(source, number))
+                score = score_window(tables, ids, at, source, context_number(source, number))
+                scores[own] = tables.formula.capped(score)
                 if memo is not None:
                     entry = memo[_slot(memo, keys[own])]
                     entry[0], entry[1] = keys[own], np.float64(scores[own]).view(np.uint64)

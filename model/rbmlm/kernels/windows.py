@@ -70,7 +70,7 @@ def prefetch_window(tables: Tables, ids: Ints, at: int) -> None:
 def score_window(
     tables: Tables, ids: Ints, at: int, source: Contexts | None, context: int
 ) -> float:
-    """Return the score of the window at ids[at], with one of the source's contexts."""
+    """Return the uncapped score of the window at ids[at], with one of the source's contexts."""
     span, history = len(tables.first_cells), len(tables.history_cells)
     conditional = tables.formula.is_conditional()
     cells = _cells(tables, ids, at, tables.first_cells)

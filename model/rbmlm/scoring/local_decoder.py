@@ -38,8 +38,8 @@ class LocalDecoder(Decoder):
     def step(self, state: State, phrase: str) -> tuple[float, State, int]:
         short = self._short
         try:
-            text = phrase if short.takes_ascii and phrase.isascii() else short.prepare(phrase)
-            return short.extend(state, text, self.lookahead, False)
+            prepare = short.prepare_ascii if phrase.isascii() else short.prepare
+            return short.extend(state, prepare(phrase), self.lookahead, False)
         except DECLINED:
             return super().extend([(state, phrase)])[0]
 

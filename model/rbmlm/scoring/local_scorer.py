@@ -140,14 +140,13 @@ class LocalScorer(Scorer):
         if source is None and alignment is None and not self.folded.source:
             short = self.short_way
             try:
-                as_it_is = short.takes_ascii and sentence.isascii()
-                text = sentence if as_it_is else short.prepare(sentence)
-                total, words, unknown = short.score(text, bos, eos)
+                prepare = short.prepare_ascii if sentence.isascii() else short.prepare
+                total, words, unknown = short.score(prepare(sentence), bos, eos)
+                if words < self.folded.order and not (bos or eos or self._info.is_probability):
+                    return super().score(sentence, bos, eos)  # which estimates it
             except DECLINED:
                 pass
             else:
-                if not (bos or eos):
-                    self._note_phrase(words)
                 if not unknown:
                     self._watch.words += words
                 elif self._watch.is_due(f"{sentence}\n".encode(), words, unknown):
@@ -157,12 +156,11 @@ class LocalScorer(Scorer):
 
     def __contains__(self, word: str) -> bool:
         short = self.short_way
-        if not (short.takes_ascii or self._info.text.has_whole_words):
+        if not self._info.text.has_whole_words:
             return super().__contains__(word)
         try:
-            return short.is_known(
-                word if short.takes_ascii and word.isascii() else short.prepare(word)
-            )
+            prepare = short.prepare_ascii if word.isascii() else short.prepare
+            return short.is_known(prepare(word))
         except DECLINED:
             return super().__contains__(word)
 

@@ -7,19 +7,27 @@ from rbmlm.kernels import single
 from rbmlm.kernels.compiler.boundary import bind
 from rbmlm.kernels.scoring import empty_memo
 from rbmlm.tables.folded_model import FoldedModel
+from rbmlm.text.case import LOWER, LetterCase
 from rbmlm.text.settings import TextSettings
 
 # On any of these, the calls for batches take over. They have the messages for users.
 DECLINED = (single.DeclinedError, TypeError, AttributeError, UnicodeEncodeError)
+# What `TextSettings.recase` does for most models, with no call of a Python function.
+_BUILT_IN_RECASING: dict[tuple[LetterCase, ...], Callable[[str], str]] = {
+    (): str.__str__,
+    (LetterCase(LOWER),): str.lower,
+}
 
 
 class ShortWay:
-    """A text must go through `prepare` first, unless it is ASCII and `takes_ascii`."""
+    """A text must go through `prepare` first, or if it is ASCII, the faster `prepare_ascii`."""
 
     def __init__(self, folded: FoldedModel, text: TextSettings) -> None:
         self._lookup, self._text = folded.lookup, text
         self._model = folded.lookup, folded.tables, folded.mean_ids, empty_memo()
-        self.takes_ascii = text.keeps_ascii
+        self.prepare_ascii: Callable[[str], str] = self.prepare
+        if text.keeps_ascii:
+            self.prepare_ascii = _BUILT_IN_RECASING.get(text.letter_cases, text.recase)
 
     def prepare(self, sentence: str) -> str:
         """Apply the text settings."""

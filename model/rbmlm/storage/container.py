@@ -44,17 +44,12 @@ class Container:
             file.writelines(parts)
         return digest.hexdigest()
 
-    def describe(self, path: PathLike) -> dict[str, Any]:
-        """Check the whole file, in constant memory, and return its description."""
-        with self._open(path) as file:
-            return self._verify(file, path)
-
-    def read(self, path: PathLike) -> tuple[dict[str, Any], Tensors]:
-        """Check the whole file, and return its description and its tensors."""
+    def read(self, path: PathLike, suffix: str = "") -> tuple[dict[str, Any], Tensors]:
+        """Check the whole file, and return its description and the tensors whose names end so."""
         with self._open(path) as file:
             description = self._verify(file, path)
             try:
-                return description, read_tensors(file)
+                return description, read_tensors(file, suffix)
             except (ValueError, KeyError, TypeError) as error:
                 raise self.damaged(path, str(error)) from None
 

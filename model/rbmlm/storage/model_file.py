@@ -78,7 +78,7 @@ def read_model_and_hash(path: PathLike) -> tuple[Model, str]:
 
 def read_info(path: PathLike) -> ModelInfo:
     """Check a model file and describe it, without loading its weights."""
-    description = MODEL_FILE.describe(path)
+    description, words = MODEL_FILE.read(path, ".words")
     try:
         return ModelInfo(
             hash=description["hash"],
@@ -86,22 +86,34 @@ def read_info(path: PathLike) -> ModelInfo:
             order=index(description["order"]),
             hidden=index(description["hidden"]),
             vocabulary_sizes=tuple(map(index, description["vocabulary_sizes"])),
-            text=(text := TextSettings.from_json(description["text"])),
+            text=(text := _reading_settings(description, words)),
             sub_blocks=[_checked_block(block, text) for block in description["sub_blocks"]],
             training=dict(description["training"]),
             formula=FORMULAS[description.get("formula", FREE_ENERGY.name)].name,
             direct_order=index(description.get("direct_order", 0)),
-            source=_source_info(description["source"]) if "source" in description else None,
+            source=_source_info(description["source"], unnested("source.", words))
+            if "source" in description
+            else None,
             bits=index(description.get("bits", 32)),
         )
     except MALFORMED as error:
         raise MODEL_FILE.damaged(path, f"its description is wrong ({error})") from None
 
 
-def _source_info(description: dict[str, Any]) -> SourceInfo:
+def _vocabularies(description: dict[str, Any], tensors: Tensors) -> list[list[str]]:
+    factors = range(len(description["vocabulary_sizes"]))
+    return [tensors[f"factor.{each}.words"].tobytes().decode().split("\n")[:-1] for each in factors]
+
+
+def _reading_settings(description: dict[str, Any], words: Tensors) -> TextSettings:
+    stored = TextSettings.from_json(description["text"])
+    return stored.for_vocabularies(_vocabularies(description, words))
+
+
+def _source_info(description: dict[str, Any], words: Tensors) -> SourceInfo:
     return SourceInfo(
         index(description["vocabulary_sizes"][0]),
-        TextSettings.from_json(description["text"]),
+        _reading_settings(description, words),
         index(description["lexicon_size"]),
         bool(description["ahead"]),
     )
@@ -166,10 +178,7 @@ def assemble_model(description: dict[str, Any], tensors: Tensors) -> Model:
     factors = range(len(description["vocabulary_sizes"]))
     model = Model(
         order=description["order"],
-        vocabularies=[
-            tensors[f"factor.{factor}.words"].tobytes().decode().split("\n")[:-1]
-            for factor in factors
-        ],
+        vocabularies=_vocabularies(description, tensors),
         sub_blocks=[
             SubBlock(
                 role=block["role"],

@@ -38,8 +38,11 @@ def tensor_parts(tensors: Mapping[str, Any], metadata: dict[str, str]) -> Iterat
             yield part.tobytes()
 
 
-def read_tensors(file: BinaryIO) -> Tensors:
-    """Read all of a file's tensors. Raises ValueError, KeyError or TypeError if it is malformed."""
+def read_tensors(file: BinaryIO, suffix: str = "") -> Tensors:
+    """Read the tensors whose names have a suffix.
+
+    Raises ValueError, KeyError or TypeError if the file is malformed.
+    """
     size = file.seek(0, 2)
     file.seek(0)
     header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
@@ -49,6 +52,9 @@ def read_tensors(file: BinaryIO) -> Tensors:
         dtype, (start, stop) = np.dtype(_DTYPES[entry["dtype"]]), entry["data_offsets"]
         if not math.prod(entry["shape"]) * dtype.itemsize == stop - start <= size - file.tell():
             raise ValueError(f"the tensor {name} has the wrong size")
+        if not name.endswith(suffix):
+            file.seek(stop - start, 1)
+            continue
         tensors[name] = np.empty(entry["shape"], dtype)
         file.readinto(tensors[name].reshape(-1).data)  # type: ignore[attr-defined]
     return tensors

@@ -130,7 +130,10 @@ class FoldedModel:
         details: bool,
         source: Contexts | None = None,
     ) -> tuple[Doubles, Doubles]:
-        """Return the scores of the sentences and, with `details`, of all their n-grams."""
+        """Return the scores of the sentences and, with `details`, of all their n-grams.
+
+        A phrase that is too short to have an n-gram gets its `estimate`.
+        """
         if source is None:
             self.check_needs_no_source()
         bos, eos = bool(bos), bool(eos)
@@ -146,6 +149,10 @@ class FoldedModel:
         self._score_sentences(
             self.tables, ids, lengths, bos, eos, padded, totals, ngram_scores, source, memo
         )
+        if not (bos or eos or self.formula.is_probability):
+            short = lengths < self.order
+            own_ids = ids[np.repeat(short, lengths * self.factors)]
+            totals[short] = self.estimate(own_ids, lengths[short])
         return totals, ngram_scores
 
     def score_ngrams(self, ids: Ints) -> Doubles:

@@ -22,7 +22,7 @@ _REPAIRS: dict[str, Callable[[str], str]] = {
         text.replace(" ", "").replace("▁", " ") if "▁" in text else text.replace("@@ ", "")
     ),
     "factored tokens, such as house|NN": lambda text: re.sub(r"\|\S*", "", text),
-    "upper case, where the model's text was lower-cased (train with --lowercase)": str.lower,
+    "capitals that the model's text did not have (train with --lowercase)": str.lower,
     "untokenised punctuation (tokenise it, or train with --tokenize)": lambda text: re.sub(
         r"(?<=\w)([.,;:!?]+)(?!\S)", r" \1", text
     ),

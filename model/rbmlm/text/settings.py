@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -11,9 +11,10 @@ import numpy as np
 
 from rbmlm.errors import InputError
 from rbmlm.limits import MAX_FACTORS
+from rbmlm.text.case import LetterCase, apply_by_field, to_lower
 from rbmlm.text.normal_form import in_form
 from rbmlm.text.tokenizer import tokenize
-from rbmlm.text.units import SENTENCEPIECE, UNITS, WORD, cut_lines
+from rbmlm.text.units import SENTENCEPIECE, UNITS, WORD, WORD_START, cut_lines, is_cut, uncut
 
 _BOM = "\ufeff"  # joined files leave byte order marks at the start of inner lines
 _FIRST_MARK = "\u0300".encode()[0]  # any text of smaller bytes is in NFC
@@ -37,6 +38,8 @@ class TextSettings:
     keep_tokens: bool = False
     units: str = WORD  # or what words are cut into, last of all; see `rbmlm.text.units`
     pieces: str = dataclasses.field(default="", repr=False)  # SentencePiece's model, in base64
+    # For each factor, or none. Files do not store them: `for_vocabularies` finds them.
+    letter_cases: tuple[LetterCase, ...] = ()
 
     def __post_init__(self) -> None:
         if self.unicode_form not in ("NFC", "NFKC", "none"):
@@ -56,7 +59,7 @@ class TextSettings:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "TextSettings":
-        """Invert `to_json`, or `dataclasses.asdict`."""
+        """Invert `to_json`."""
         return cls(**{**fields, "factors": tuple(fields["factors"])})
 
     @classmethod
@@ -67,10 +70,17 @@ class TextSettings:
 
     def to_json(self) -> dict[str, Any]:
         """Return the fields that a file stores."""
-        fields = dataclasses.asdict(self).items()
         return {
-            name: value for name, value in fields if (name, value) not in _LATER_DEFAULTS.items()
+            name: value
+            for name, value in vars(self).items()
+            if name != "letter_cases" and (name, value) not in _LATER_DEFAULTS.items()
         }
+
+    def for_vocabularies(self, vocabularies: Sequence[Sequence[str]]) -> "TextSettings":
+        """Return the settings by which a trained model reads: in its own case, if it has one."""
+        cases = () if self.lowercase else tuple(map(LetterCase.of, vocabularies))
+        has_one = any(each.case for each in cases)
+        return dataclasses.replace(self, letter_cases=cases if has_one else ())
 
     @property
     def has_later_rules(self) -> bool:
@@ -90,11 +100,17 @@ class TextSettings:
 
     @property
     def keeps_ascii(self) -> bool:
-        """Whether ASCII text stays as it is."""
+        """Whether ASCII text stays as it is, but for `recase`."""
         return not (self.lowercase or self.fold_digits or self.tokenize or self.units != WORD)
 
     def normalize(self, lines: bytes) -> bytes:
         """Apply the settings to UTF-8 lines. The number of lines never changes."""
+        lines = self._normalize(lines)
+        if self.units == WORD and any(each.may_change(lines) for each in self.letter_cases):
+            return self.recase(lines.decode()).encode()
+        return lines
+
+    def _normalize(self, lines: bytes) -> bytes:
         if self.keeps_ascii and lines.isascii():
             return lines
         text = decode_lines(lines)
@@ -114,23 +130,46 @@ class TextSettings:
     def normalize_sentence(self, sentence: str) -> str:
         """Apply the settings to one sentence, in which a line feed counts as a space."""
         text = sentence.replace("\n", " ").replace(_BOM, "")
-        return self._finish(
+        text = self._finish(
             text if self.unicode_form == "none" else in_form(self.unicode_form, text)
         )
+        return self.recase(text) if self.units == WORD else text
 
     def _finish(self, text: str) -> str:
+        if self.units == WORD:
+            return self._as_words(text)
+        if WORD_START in text:
+            return "\n".join(map(self._cut_once, text.split("\n")))
+        return self._cut(text)
+
+    def _as_words(self, text: str) -> str:
         if self.tokenize:
             lines = text.split("\n")
             text = "\n".join(tokenize(line, self.tokenize, self.keep_tokens) for line in lines)
-        return self.fold(text) if self.units == WORD else cut_lines(self.fold(text), self.pieces)
+        return self.fold(text)
+
+    def _cut(self, text: str) -> str:
+        return cut_lines(self.recase(self._as_words(text)), self.pieces)
+
+    def _cut_once(self, line: str) -> str:
+        """Keep a line that is in the model's own units, and join any others before cutting."""
+        if is_cut(line, self.pieces) and self.recase(self.fold(line)) == line:
+            return line
+        return self._cut(uncut(line))
 
     def fold(self, text: str) -> str:
         """Apply `lowercase` and `fold_digits`, which see each word by itself."""
         if self.lowercase:
-            if self.turkic_case:
-                text = text.replace("I\u0307", "i").replace("\u0130", "i").replace("I", "\u0131")
-            text = text.lower()
+            text = to_lower(text, self.turkic_case)
         return _DIGIT_RUN.sub("#", text) if self.fold_digits else text
+
+    def recase(self, text: str) -> str:
+        """Apply `letter_cases`, which see each word by itself."""
+        if not self.letter_cases:
+            return text
+        if self.factors:
+            return apply_by_field(text, dict(zip(self.factors, self.letter_cases, strict=True)))
+        return self.letter_cases[0].apply(text)
 
 
 def decode_lines(lines: bytes) -> str:

@@ -3,7 +3,6 @@
 import base64
 import functools
 import re
-from collections.abc import Callable
 
 from rbmlm.errors import InputError
 from rbmlm.forking import without_fork
@@ -20,7 +19,7 @@ _KEPT_WHOLE = re.compile(
 
 def cut_lines(text: str, pieces: str) -> str:
     """Cut by a SentencePiece model, given in base64, or with none into characters."""
-    cut = _piece_cutter(pieces) if pieces else _characters
+    cut = _piece_model(pieces).cut if pieces else _characters
 
     def cut_line(line: str) -> str:
         parts = _KEPT_WHOLE.split(line) if "<" in line or "[" in line else [line]
@@ -30,17 +29,53 @@ def cut_lines(text: str, pieces: str) -> str:
     return "\n".join(map(cut_line, text.split("\n")))
 
 
+def is_cut(line: str, pieces: str) -> bool:
+    """Say whether a line is already in the units that `cut_lines` makes."""
+    units = _units_of(line)
+    return any(unit[0] == WORD_START for unit in units) and all(
+        is_unit(unit, pieces) for unit in units
+    )
+
+
+def is_unit(token: str, pieces: str) -> bool:
+    """Say whether a token is a character, or one of a SentencePiece model's pieces."""
+    return len(token) == 1 or (bool(pieces) and token in _piece_model(pieces).pieces)
+
+
+def uncut(line: str) -> str:
+    """Return the words of a line that starts with a marked unit, and any other line as it is."""
+    if not "".join(_units_of(line)[:1]).startswith(WORD_START):
+        return line
+    parts = _KEPT_WHOLE.split(line)
+    parts[::2] = (_BLANKS.sub("", part).replace(WORD_START, " ") for part in parts[::2])
+    return " ".join(parts)
+
+
+def _units_of(line: str) -> list[str]:
+    return [token for token in _BLANKS.split(line) if token and token not in NOT_WORDS]
+
+
 def _characters(words: str) -> str:
     return " ".join(WORD_START + words.replace(" ", WORD_START)) if words else ""
 
 
-@functools.lru_cache(16)
-@without_fork
-def _piece_cutter(pieces: str) -> Callable[[str], str]:
-    import sentencepiece  # few models need it
+class _PieceModel:
+    def __init__(self, pieces: str) -> None:
+        import sentencepiece  # few models need it
 
-    try:
-        model = sentencepiece.SentencePieceProcessor(model_proto=base64.b64decode(pieces))
-    except (ValueError, RuntimeError):
-        raise InputError("the model's SentencePiece units cannot be read") from None
-    return lambda words: " ".join(model.encode(words, out_type=str))
+        try:
+            model = sentencepiece.SentencePieceProcessor(model_proto=base64.b64decode(pieces))
+        except (ValueError, RuntimeError):
+            raise InputError("the model's SentencePiece units cannot be read") from None
+        self._model = model
+        self.pieces = frozenset(map(model.id_to_piece, range(model.get_piece_size())))
+        unseen = f"[^ {re.escape(''.join(piece for piece in self.pieces if len(piece) == 1))}]"
+        self._unseen_run = re.compile(unseen + "{2,}")
+
+    def cut(self, words: str) -> str:
+        # SentencePiece makes one piece of a run of unseen characters, however long it is.
+        units = " ".join(self._model.encode(words, out_type=str))
+        return self._unseen_run.sub(lambda run: " ".join(run[0]), units)
+
+
+_piece_model = functools.lru_cache(16)(without_fork(_PieceModel))

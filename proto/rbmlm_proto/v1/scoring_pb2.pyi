@@ -107,7 +107,9 @@ class ScoreRequest(_message.Message):
     as if anything might stand before the text.
     """
     omit_eos: _builtins.bool
-    """Leave out the n-grams that hold </s> padding. A likelihood model still scores every word."""
+    """Leave out the n-grams that hold </s> padding. A likelihood model still scores every word.
+    If that leaves a phrase with no n-gram, its score is what EstimatePhrases gives.
+    """
     want_counts: _builtins.bool
     """Fill `word_counts` and `unknown_counts` in the reply."""
     want_ngrams: _builtins.bool
@@ -366,6 +368,7 @@ class TextSettings(_message.Message):
     KEEP_TOKENS_FIELD_NUMBER: _builtins.int
     UNITS_FIELD_NUMBER: _builtins.int
     PIECES_FIELD_NUMBER: _builtins.int
+    LETTER_CASES_FIELD_NUMBER: _builtins.int
     lowercase: _builtins.bool
     """Text is lower-cased, by Unicode's default rules unless `turkic_case` is set."""
     fold_digits: _builtins.bool
@@ -390,6 +393,12 @@ class TextSettings(_message.Message):
     def factors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """The fields of a token such as house|NN that the model reads, from 0. Empty for plain text."""
 
+    @_builtins.property
+    def letter_cases(self) -> _containers.RepeatedCompositeFieldContainer[Global___LetterCase]:
+        """For each factor, the letter case in which its words are read, before any cutting into units.
+        Empty if the model's text had both cases, or if `lowercase` is set.
+        """
+
     def __init__(
         self,
         *,
@@ -402,14 +411,47 @@ class TextSettings(_message.Message):
         keep_tokens: _builtins.bool = ...,
         units: _builtins.str = ...,
         pieces: _builtins.str = ...,
+        letter_cases: _abc.Iterable[Global___LetterCase] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["factors", b"factors", "fold_digits", b"fold_digits", "keep_tokens", b"keep_tokens", "lowercase", b"lowercase", "pieces", b"pieces", "tokenize", b"tokenize", "turkic_case", b"turkic_case", "unicode_form", b"unicode_form", "units", b"units"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["factors", b"factors", "fold_digits", b"fold_digits", "keep_tokens", b"keep_tokens", "letter_cases", b"letter_cases", "lowercase", b"lowercase", "pieces", b"pieces", "tokenize", b"tokenize", "turkic_case", b"turkic_case", "unicode_form", b"unicode_form", "units", b"units"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___TextSettings: _TypeAlias = TextSettings  # noqa: Y015
+
+@_typing.final
+class LetterCase(_message.Message):
+    """The one letter case of a vocabulary."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CASE_FIELD_NUMBER: _builtins.int
+    TURKIC_FIELD_NUMBER: _builtins.int
+    EXCEPTIONS_FIELD_NUMBER: _builtins.int
+    case: _builtins.str
+    """"lower" or "upper"; or empty, if this factor's words are read as they are."""
+    turkic: _builtins.bool
+    """The dotted and the dotless I are different letters, as in Turkish."""
+    @_builtins.property
+    def exceptions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The vocabulary's few words in another case, which are read as they are."""
+
+    def __init__(
+        self,
+        *,
+        case: _builtins.str = ...,
+        turkic: _builtins.bool = ...,
+        exceptions: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["case", b"case", "exceptions", b"exceptions", "turkic", b"turkic"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LetterCase: _TypeAlias = LetterCase  # noqa: Y015
 
 @_typing.final
 class GetModelInfoResponse(_message.Message):

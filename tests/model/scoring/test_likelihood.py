@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import random
+import subprocess
 
 import grpc
 import numpy as np
@@ -15,11 +16,14 @@ from rbmlm_client import AsyncClient, Client
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_proto.v1.scoring_pb2_grpc import ScoringServiceStub
 from rbmlm_server import Server
+from rbmlm_training import evaluate, train
 from support import (
+    SMALL,
     WORDS,
     likelihood_model,
     random_model,
     saved,
+    toy_sentences,
     word_log_probabilities,
     write_lines,
 )
@@ -37,12 +41,15 @@ def loaded(model, folder):
 
 
 def next_word_distribution(model, prefix, bos=True):
-    """By scoring the prefix with each word after it. Also return log Z."""
+    """By scoring the prefix with each word after it. Also return log Z of the capped scores."""
     words = [*model.vocabularies[0][3:], "<unk>"]
-    scores = [word_log_probabilities(model, f"{prefix} {word}", bos, False)[-1] for word in words]
-    scores.append(word_log_probabilities(model, prefix, bos)[-1])
-    log_z = np.logaddexp.reduce(scores)
-    return dict(zip([*words, "</s>"], np.exp(scores - log_z), strict=True)), log_z
+    texts = [*((f"{prefix} {word}", False) for word in words), (prefix, True)]
+    scores = [
+        word_log_probabilities(model, text, bos, eos, capped=False)[-1] for text, eos in texts
+    ]
+    shares = np.exp(scores - np.logaddexp.reduce(scores))
+    log_z = np.logaddexp.reduce(np.minimum(scores, 0))
+    return dict(zip([*words, "</s>"], shares, strict=True)), log_z
 
 
 @pytest.mark.parametrize("backward", [False, True])
@@ -66,6 +73,28 @@ def test_scores_equal_the_formula(tmp_path, shape, backward):
         terms = [each.score for each in scorer.full_scores(sentence, bos, eos)]
         np.testing.assert_allclose(terms, expected, rtol=0, atol=1e-4)
         assert scorer.score(sentence, bos, eos) == pytest.approx(expected.sum(), rel=0, abs=2e-4)
+
+
+@pytest.mark.parametrize(("bits", "scale"), [(32, 1), (32, 300), (8, 1)])
+def test_no_word_has_a_probability_above_1(cli, cpp_query, tmp_path, bits, scale):
+    model, sentence = likelihood_model(scale=scale), " ".join(WORDS * 2)
+    model.offsets[0][:, -1] -= np.median(word_log_probabilities(model, sentence, capped=False))
+    model = rbmlm.quantize(model) if bits == 8 else model
+    uncapped = word_log_probabilities(model, sentence, capped=False)
+    assert uncapped.min() < -1 < 1 < uncapped.max()
+    scorer, expected = loaded(model, tmp_path), np.minimum(uncapped, 0)
+    terms = [each.score for each in scorer.full_scores(sentence)]
+    assert max(terms) == 0
+    assert terms == pytest.approx(expected, abs=0.01)
+    assert scorer.score(sentence) == pytest.approx(sum(terms))
+    decoder = scorer.decoder()
+    assert decoder.step(decoder.begin(), sentence)[0] == pytest.approx(sum(terms[:-1]))
+    cli("export", tmp_path / "m", "--rows", tmp_path / "rows")
+    word_by_word = sentence.replace(" ", "\t").encode()
+    output = subprocess.check_output([cpp_query, f"path={tmp_path}/rows"], input=word_by_word)
+    total, *steps, end = map(float, output.split())
+    assert max(steps) == 0
+    assert [total, *steps[1::2], end] == pytest.approx([sum(terms), *terms], abs=1e-3)
 
 
 def test_the_packaged_reference_and_the_export_are_the_formula(cli, tmp_path):
@@ -206,6 +235,32 @@ def test_eval_equals_brute_force(cli, tmp_path, backward):
         [np.exp(np.mean(surprises)), np.mean(log_zs), np.std(log_zs)], rel=1e-4
     )
     assert (result["skipped_words"], result["cloze_words"]) == (1, 5)
+
+
+def test_perplexity_including_oov_equals_brute_force(tmp_path):
+    model = likelihood_model(words=LETTERS)
+    model.counts[0][:] = 7, 0, 20, 1, 1, 30, 40  # <unk>, <s>, </s>, and two words seen once
+    result = evaluate(model, write_lines(tmp_path / "t", ["a new <unk> c"]))
+    model.offsets[0][0, -1] = model.offsets[0][2, -1] + np.log((7 + 2) / 20)
+    words = ["a", "<unk>", "<unk>", "c", "</s>"]
+    shares = [next_word_distribution(model, " ".join(words[:at]))[0][words[at]] for at in range(5)]
+    assert result.perplexity_including_oov == pytest.approx((np.prod(shares) / 1e7) ** -0.2, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("objective", "figure"), [("likelihood", "perplexity"), ("sentence", "pseudo_perplexity")]
+)
+def test_a_small_vocabulary_wins_only_if_unknown_words_are_skipped(
+    corpus, tmp_path, objective, figure
+):
+    text = write_lines(tmp_path / "t", toy_sentences(100, seed=5))
+    tiny, small, whole = (
+        vars(evaluate(train(corpus, objective=objective, vocab_size=size, **SMALL), text))
+        for size in (3, 12, 1000)
+    )
+    assert tiny[figure] < whole[figure]
+    counted = f"{figure}_including_oov"
+    assert tiny[counted] > small[counted] > 2 * whole[counted]
 
 
 @pytest.mark.parametrize(

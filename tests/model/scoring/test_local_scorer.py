@@ -67,7 +67,8 @@ def test_factored_text(tmp_path, scale):
 def test_padding_switches(tmp_path, bos, eos):
     model = random_model(4)
     scorer = rbmlm.load(saved(model, tmp_path / "m"))
-    assert_matches_formula(model, scorer, sentences_of(WORDS), bos=bos, eos=eos)
+    with_ngrams = [text for text in sentences_of(WORDS) if bos or eos or text.count(" ") >= 3]
+    assert_matches_formula(model, scorer, with_ngrams, bos=bos, eos=eos)
 
 
 def test_the_packaged_reference_is_the_formula():

@@ -169,7 +169,7 @@ def test_cr_line_ends_in_a_file_larger_than_a_line_may_be(tmp_path):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (str.upper, "upper case"),
+        (lambda text: text.upper().replace(" .", "."), "untokenised"),
         (lambda text: text.replace(" .", "."), "untokenised"),
         (lambda text: text.replace("o", "o@@ "), "subwords"),
         (lambda text: " ".join(f"{word}|X" for word in text.split()), "factored"),
@@ -184,6 +184,11 @@ def test_text_unlike_the_models_gets_one_warning(cli, model_path, tmp_path, chan
     assert len(result.lines) == count
     assert result.err.count("% of the words are unknown") == 1
     assert cause in result.err
+
+
+def test_capitals_that_a_model_of_both_cases_lacks_get_a_warning(cli, tmp_path):
+    model = saved(random_model(words=["The", "the", "cat"]), tmp_path / "m")
+    assert "--lowercase" in cli("score", model, write_lines(tmp_path / "t", ["THE CAT"])).err
 
 
 def test_moses_escapes_are_noticed_however_rare(cli, tmp_path):
