@@ -31,7 +31,7 @@ with open(sys.argv[1]) as lines, open(sys.argv[2], "w") as output:
 def adding(work: Path, plain: bytes) -> None:
     """Time a million hypotheses."""
     (work / "million").write_bytes(b"".join((plain * 11).splitlines(keepends=True)[:1_000_000]))
-    add = [*RBMLM, "nbest", "add", "--model", work / "model", "-o", work / "out"]
+    add = [*RBMLM, "nbest", "add", "--model", work / "model", "--merge", "-o", work / "out"]
     calls = {
         "add": lambda: run(*add, work / "million"),
         "loop": lambda: run(sys.executable, "-c", PLAIN_LOOP, work / "million", work / "out2"),

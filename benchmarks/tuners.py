@@ -1,60 +1,70 @@
-"""The two tuners on halves of each dev list: tuned on one half, and scored on the other."""
+"""The two tuners on small dev sets and on whole ones: tuned on dev, and reported on test."""
 
-import copy
-import dataclasses
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from harness import parser_with_data, print_table, scratch
 from rbmlm.arrays import Flags
-from rbmlm_rerank import Judge, rerank, tune
+from rbmlm_rerank import rerank, tune
 from rbmlm_rerank.tuning import METHODS
-from tasks import TASKS, Bench
+from tasks import FLAGS, TASKS, Bench
+
+SETS = 6  # of each kind and size
+SIZES = (10, 50)
 
 
-def part_of(judge: Judge, sentences: Flags) -> Judge:
-    """Return a judged list of some of the sentences."""
-    nbest, part = judge.nbest, copy.copy(judge)
-    kept = sentences[nbest.owners]
-    part.statistics = judge.statistics[np.concatenate([kept, sentences])]
-    part.nbest = dataclasses.replace(
-        nbest,
-        starts=np.append(0, np.cumsum(np.diff(nbest.starts)[sentences])),
-        texts=[text for text, keep in zip(nbest.texts, kept, strict=True) if keep],
-        dense={name: values[kept] for name, values in nbest.dense.items()},
-        totals=nbest.totals[kept],
-    )
-    return part
+def dev_sets(sentences: int) -> Iterator[tuple[str, list[Flags]]]:
+    """Yield each kind of dev set: a name, and for each set a flag for each sentence."""
+    places = np.arange(sentences)
+    for size in SIZES:
+        shuffled = np.random.default_rng(size).permutation(sentences) // size
+        yield f"{size} at random", [shuffled == number for number in range(SETS)]
+        starts = np.arange(SETS) * (sentences // SETS)
+        yield f"{size} in a row", [(start <= places) & (places < start + size) for start in starts]
+    yield f"all {sentences:,}", [places >= 0]
 
 
-def compare(bench: Bench, judge: Judge, method: str, splits: int) -> str:
-    """Return the mean score when each half is ranked by the other's weights, and the time."""
-    scores, started = [], time.perf_counter()
-    for seed in range(splits):
-        first = np.random.default_rng(seed).permutation(judge.nbest.sentences) % 2 == 0
-        choice = judge.first_choice()
-        for half in (first, ~first):
-            weights = tune(part_of(judge, half), bench.init, method=method).weights
-            choice[~half] = rerank(judge.nbest, weights).choice[~half]
-        scores.append(judge.score(choice))
-    return f"{np.mean(scores):.2f} in {(time.perf_counter() - started) / 2 / splits:.1f} s"
+def rows(bench: Bench, kind: str) -> Iterator[list[str]]:
+    """Yield a row for each kind of dev set and method, with means over the sets."""
+    dev, test = (bench.with_features(bench.judge(part), [kind]) for part in ("dev", "test"))
+    before = test.quality(test.first_choice())
+    for name, sets in dev_sets(dev.nbest.sentences):
+        for method in METHODS:
+            started = time.process_time()
+            tunings = [tune(dev.select(each), bench.init, method=method) for each in sets]
+            seconds = (time.process_time() - started) / len(sets)
+            gains = [test.quality(rerank(test.nbest, t.weights).choice) - before for t in tunings]
+            yield [
+                bench.name,
+                name,
+                f"`{method}`",
+                f"{sum(tuning.gain > 0 for tuning in tunings)} of {len(sets)}",
+                f"{np.mean([tuning.gain for tuning in tunings]):.2f}",
+                f"{np.mean(gains):+.2f}",
+                f"{min(gains):+.2f}",
+                f"{seconds:.1f}",
+            ]
 
 
 def main() -> None:
     parser = parser_with_data(__doc__)
     parser.add_argument("work", type=Path, help="the folder of tasks.py")
-    parser.add_argument("--splits", type=int, default=3)
+    parser.add_argument(
+        "--tasks", nargs="+", choices=TASKS, default=["indomain", "general", "kyoto"]
+    )
+    parser.add_argument("--model", choices=FLAGS, default="sentence", help="the added feature")
     arguments = parser.parse_args()
-
-    def row(name: str) -> list[str]:
-        bench = Bench(name, arguments.data, arguments.work)
-        judge = bench.with_features(bench.judge("dev"), ["likelihood"])
-        return [name, *(compare(bench, judge, method, arguments.splits) for method in METHODS)]
-
+    arguments.work.mkdir(exist_ok=True)
+    benches = (Bench(name, arguments.data, arguments.work) for name in arguments.tasks)
+    header = ["list", "dev sentences", "method", "sets with a gain", "cross-validated gain"]
     with scratch():
-        print_table(["dev list", *METHODS], map(row, TASKS))
+        print_table(
+            [*header, "test gain", "worst", "CPU seconds"],
+            (row for bench in benches for row in rows(bench, arguments.model)),
+        )
 
 
 if __name__ == "__main__":

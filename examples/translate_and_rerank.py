@@ -68,9 +68,10 @@ def main() -> None:
         nbest = with_features(NBestList.read(path), {"RBMLM0": scorer})
         return nbest, Judge(nbest, References(references), tokenize="13a", lowercase=True)
 
-    weights = tune(judged("dev")[1]).weights
+    tuning = tune(judged("dev")[1])
+    print(f"Cross-validated gain on dev: {tuning.gain:.2f}")
     test, judge = judged("test")
-    print(rerank(test, weights).compare(judge))
+    print(rerank(test, tuning.weights).compare(judge))
 
 
 if __name__ == "__main__":

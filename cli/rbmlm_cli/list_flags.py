@@ -29,7 +29,7 @@ def add_list(parser: Parser) -> None:
     add = parser.add_argument
     add("nbest", nargs="?", default="-", metavar="NBEST", help="default: standard input")
     add("--format", choices=DIALECTS, default="auto", help="`moses` covers Joshua, cdec and Marian")
-    add("--undo", choices=[*SUBWORDS, "none"], action=_Remembered, help="join subwords into words")
+    add("--undo", choices=SUBWORDS, action=_Remembered, help="join subwords into words")
     add(
         "--factor",
         type=whole_number(-1, 999),
@@ -54,6 +54,11 @@ def add_list(parser: Parser) -> None:
         type=whole_number(1),
         metavar="N",
         help="how many there are, if the last ids may be missing",
+    )
+    add(
+        "--merge",
+        action="store_true",
+        help="an id that comes back after others has more hypotheses for the same sentence",
     )
     add(
         "--kaldi-cost",
@@ -82,18 +87,27 @@ def add_references(parser: Parser, *, required: bool) -> None:
         metavar="N",
         help="the most references that tabs part on a line (default: as many as all lines have)",
     )
+    add("--partial", action="store_true", help="leave out references whose ids the list lacks")
+    add(
+        "--trust-refs",
+        action="store_true",
+        help="accept references that look like those of other sentences",
+    )
     add("--metric", choices=list(METRICS), default="bleu", action=_Remembered)
     add(
         "--tokenize",
         choices=["none", "13a", "intl", "zh", "char"],
-        default="none",
         action=_Remembered,
-        help="sacrebleu's tokeniser for BLEU (default: none)",
+        help="sacrebleu's tokeniser for BLEU and WER (default: none)",
     )
     switch: dict[str, Any] = {"dest": "lowercase", "action": _Remembered, "nargs": 0}
     add("--lowercase", const=True, help="ignore case in the metric", **switch)
-    add("--no-lowercase", const=False, help="heed case, whatever the weights remember", **switch)
-    parser.set_defaults(lowercase=False)
+    add(
+        "--no-lowercase",
+        const=False,
+        help="heed case, even if the references are cased differently",
+        **switch,
+    )
     add("--seed", type=whole_number(0), default=1, metavar="S")
 
 
@@ -106,8 +120,10 @@ def recall(arguments: Arguments, settings: "TuningSettings") -> None:
     }
     given = getattr(arguments, "given", ())
     if arguments.ref:
-        remembered |= {"metric": settings.metric, "lowercase": settings.lowercase}
-        if (arguments.metric if "metric" in given else settings.metric) == "bleu":
+        # What was not needed for the dev set is checked again for this one.
+        remembered |= {"metric": settings.metric, "lowercase": settings.lowercase or None}
+        metric = arguments.metric if "metric" in given else settings.metric
+        if metric in ("bleu", "wer") and settings.tokenize != "none":
             remembered["tokenize"] = settings.tokenize
     taken = {
         name: value
@@ -132,11 +148,12 @@ def form_of(arguments: Arguments) -> ListFormat:
     return ListFormat(
         dialect=arguments.format,
         encoding=arguments.encoding,
-        subwords=None if arguments.undo == "none" else arguments.undo,
+        subwords=arguments.undo,
         factor=arguments.factor,
         kaldi_costs=costs,
         ids=arguments.ids,
         per_sentence=arguments.per_sentence,
+        merge=arguments.merge,
     )
 
 
@@ -159,4 +176,6 @@ def judge_of(arguments: Arguments, nbest: "NBestList") -> "Judge":
         lowercase=arguments.lowercase,
         encoding=arguments.encoding,
         num_refs=arguments.num_refs,
+        partial=arguments.partial,
+        trust_references=arguments.trust_refs,
     )

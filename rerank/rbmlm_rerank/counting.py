@@ -1,6 +1,7 @@
 """Count one hypothesis against its references, in the statistics that `kernels.metrics` sums."""
 
 import functools
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,20 +13,30 @@ Counter = Callable[[str], Sequence[int]]
 
 def counters(metric: str, tokenize: str, lowercase: bool) -> Callable[[Sequence[str]], Counter]:
     """Return a function from one sentence's references to the counter of its hypotheses."""
+    cut = tokenizer(tokenize)
     makers: dict[str, Callable[..., Counter]] = {
         "bleu": functools.partial(_bleu_counter, tokenize=tokenize),
         "chrf": _chrf_counter,
-        "wer": functools.partial(_edit_counter, units_of=lambda text: text.encode().split()),
+        "wer": functools.partial(_edit_counter, units_of=lambda text: cut(text).split()),
         "cer": functools.partial(_edit_counter, units_of=characters_of),
     }
 
+    def normal_form(text: str) -> str:
+        return unicodedata.normalize("NFC", text.lower() if lowercase else text)
+
     def counter_for(references: Sequence[str]) -> Counter:
-        if not lowercase:
-            return makers[metric](references)
-        count = makers[metric]([reference.lower() for reference in references])
-        return lambda text: count(text.lower())
+        count = makers[metric](list(map(normal_form, references)))
+        return lambda text: count(normal_form(text))
 
     return counter_for
+
+
+def tokenizer(name: str) -> Callable[[str], str]:
+    """Return sacrebleu's tokeniser of that name, which puts spaces between a text's tokens."""
+    from sacrebleu.metrics.bleu import BLEU
+
+    cut: Callable[[str], str] = BLEU(tokenize=name).tokenizer
+    return cut
 
 
 def _bleu_counter(references: Sequence[str], tokenize: str) -> Counter:

@@ -3,6 +3,7 @@
 That is smooth in the weights, so L-BFGS finds its maximum with no restarts and no seed.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,9 +14,8 @@ from rbmlm_rerank.linear import unit
 from rbmlm_rerank.metrics import Judge
 from rbmlm_rerank.progress import Progress
 
-# How hard the weights are pulled toward the start, in points of the metric for one sentence.
-_PULL = 3.0
 _MAX_ITERATIONS = 300
+_TOLERANCE, _ROUGH_TOLERANCE = 2.2e-9, 1e-6  # relative gains of a step, at which a search stops
 _NUDGE = 1e-3  # of a summed statistic, to find the metric's slope
 
 
@@ -53,18 +53,31 @@ class Expectation:
         gradient = np.einsum("fh,h->f", self.features, by_score)
         return float(values[0]), gradient + np.einsum("h,h", self.offsets, by_score) * unit(weights)
 
-    def maximize(self, start: Doubles) -> Doubles:
-        """Return the best weights, with length 1."""
+    def maximize(
+        self, start: Doubles, pulls: Sequence[float], progress: Progress, *, rough: bool = False
+    ) -> list[Doubles]:
+        """Return the best weights, with length 1, under each pull toward `start`.
+
+        A pull is the strength of an L2 penalty, in points of the metric for one sentence. Each
+        search goes on from the one before, so give the strongest first. A `rough` search stops
+        sooner, which is enough to compare the pulls.
+        """
         if not len(start):
-            return start
-        pull, progress = _PULL / len(self._firsts), Progress("tuning, step")
+            return [start] * len(pulls)
         centre = start / (np.einsum("f,fh->h", start, self.features).std() or 1.0)
 
-        def loss(weights: Doubles) -> tuple[float, Doubles]:
+        def loss(weights: Doubles, pull: float) -> tuple[float, Doubles]:
             quality, gradient = self.quality(weights)
             progress.advance(f"expected score {abs(quality):.2f}")
             away = weights - centre
             return pull / 2 * float(away @ away) - quality, pull * away - gradient
 
-        options = {"maxiter": _MAX_ITERATIONS}
-        return unit(minimize(loss, centre, jac=True, method="L-BFGS-B", options=options).x)
+        path, options = (
+            [centre],
+            {"maxiter": _MAX_ITERATIONS, "ftol": _ROUGH_TOLERANCE if rough else _TOLERANCE},
+        )
+        for pull in pulls:
+            scaled = (pull / len(self._firsts),)
+            found = minimize(loss, path[-1], scaled, jac=True, method="L-BFGS-B", options=options)
+            path.append(found.x)
+        return list(map(unit, path[1:]))

@@ -20,11 +20,12 @@ DIALECTS = (
     "kaldi",
     "json",
     "nemo",
+    "ctranslate2",
     "two-fields",
     "no-ids",
     "text",
 )
-SUBWORDS = ("bpe", "sentencepiece")
+SUBWORDS = ("bpe", "sentencepiece", "wordpiece", "none")  # "none" keeps them, on purpose
 IDS = ("numbers", "names")
 
 
@@ -40,6 +41,7 @@ class ListFormat:
     kaldi_costs: Sequence[PathLike] | Mapping[str, PathLike] = ()
     ids: str | None = None  # one of IDS: line numbers from 0, or utterances' names
     per_sentence: int | None = None  # how many hypotheses each has, in a list with no ids
+    merge: bool = False  # whether an id may come back after others, with more hypotheses
 
     def __post_init__(self) -> None:
         if self.dialect not in DIALECTS or self.subwords not in (None, *SUBWORDS):

@@ -20,6 +20,7 @@ WORD_COUNT = "WordCount0"
 TOTAL = "Total0"
 REMAINDER = "Remainder0"
 UNKNOWN_PENALTY = "UnknownWordPenalty0"  # Moses lists no column for it
+_NUMBERED_COLUMN = re.compile(r"(?:[^_]+|.+_\d*)\d")  # such as `LM0` or `tm_pt_3`
 _UNKNOWN_WORD_VALUE = 100
 _DENSE_SHARE = 0.5  # Joshua and cdec leave out a dense feature where it is 0
 _COMMON_SHARE = 0.1
@@ -71,7 +72,10 @@ def _may_be_a_cost(name: str) -> bool:
 
 
 def check_weights(nbest: NBestList, weights: FeatureWeights, *, complete: bool) -> None:
-    """Refuse weights of the wrong size and, if `complete`, a feature with no weight."""
+    """Refuse weights of the wrong size and, if `complete`, a feature with no weight.
+
+    Also refuse a weight for a feature that the list lacks.
+    """
     sizes = {name: values.shape[1] for name, values in nbest.dense.items()}
     for name, (rows, _) in nbest.optional.items():
         if name in weights.values or (len(rows) == len(nbest.texts) and not is_sparse(name)):
@@ -84,6 +88,45 @@ def check_weights(nbest: NBestList, weights: FeatureWeights, *, complete: bool) 
                 f"{nbest.name}, line {nbest.line_numbers.min()}: "
                 f"the feature {name} has {has} in {weights.source}"
             )
+    if lacking := _lacking(nbest, weights):
+        names = ", ".join(lacking[:5]) + f" and {len(lacking) - 5:,} more" * (len(lacking) > 5)
+        raise InputError(
+            f"{nbest.name}, line {nbest.line_numbers.min()}: has no {names}, weighted in "
+            f"{weights.source}; add what is missing, as `rbmlm nbest add` does for a model, or to "
+            "do without it, set its weight to 0"
+        )
+
+
+def _lacking(nbest: NBestList, weights: FeatureWeights) -> list[str]:
+    """Return the weighted features that the list should have, and does not."""
+    known = {*nbest.dense, *nbest.optional, *weights.untuned, WORD_COUNT, REMAINDER}
+    known |= set() if np.isnan(nbest.totals).any() else {TOTAL}
+    sparse_families = {
+        name.partition("_")[0] for name in nbest.optional.keys() - {*on_every_line(nbest)}
+    }
+
+    def may_be_zero(name: str) -> bool:
+        """Moses leaves out a sparse feature where it is 0, and `name=value` lists any feature."""
+        if name in weights.required or (nbest.dense and not is_sparse(name)):
+            return False
+        if weights.required or name.partition("_")[0] in sparse_families:
+            return True
+        return bool(nbest.dense or sparse_families) and not _NUMBERED_COLUMN.fullmatch(name)
+
+    return [
+        name
+        for name, values in weights.values.items()
+        if any(values)
+        and name not in known
+        and not name.startswith("UnknownWordPenalty")
+        and not may_be_zero(name)
+    ]
+
+
+def on_every_line(nbest: NBestList) -> list[str]:
+    """Return the features that all of a list's lines have."""
+    full = (name for name, (rows, _) in nbest.optional.items() if len(rows) == len(nbest.texts))
+    return [*nbest.dense, *full]
 
 
 def weighted_sum(nbest: NBestList, weights: Named) -> Doubles:
@@ -177,7 +220,6 @@ def model_scores(nbest: NBestList, weights: FeatureWeights) -> Doubles:
     """Return each hypothesis's score. A weight with no column stands for the totals' remainder."""
     weights = with_cost_names(nbest, weights)
     check_weights(nbest, weights, complete=True)
-    _warn_of_lacking(nbest, weights)
     scores = weighted_sum(nbest, weights.values)
     has_remainder = weights.untuned or without_column(nbest, weights.values)
     if has_remainder and (found := split_totals(nbest, weights)):
@@ -185,35 +227,6 @@ def model_scores(nbest: NBestList, weights: FeatureWeights) -> Doubles:
     for empty, rivals in nbest.outranked_empties.items():
         scores[empty] = min(scores[empty], np.nextafter(scores[rivals].min(), -np.inf))
     return scores
-
-
-def _warn_of_lacking(nbest: NBestList, weights: FeatureWeights) -> None:
-    known = {*nbest.dense, *nbest.optional, *weights.untuned, WORD_COUNT, REMAINDER}
-    known |= set() if np.isnan(nbest.totals).any() else {TOTAL}
-    # Any list lacks most members of a sparse family, such as `WT_haus~house`.
-    sparse_families = {
-        name.partition("_")[0]
-        for name, (rows, _) in nbest.optional.items()
-        if len(rows) < len(nbest.texts)
-    }
-    lacking = [
-        name
-        for name, values in weights.values.items()
-        if any(values)
-        and name not in known
-        and not name.startswith("UnknownWordPenalty")
-        and not (is_sparse(name) and name.partition("_")[0] in sparse_families)
-    ]
-    if lacking:
-        ours = any(name.startswith("RBMLM") for name in lacking)
-        _logger.warning(
-            "%s has no %s%s, weighted in %s%s",
-            nbest.name,
-            ", ".join(lacking[:5]),
-            f" and {len(lacking) - 5:,} more" * (len(lacking) > 5),
-            weights.source,
-            "; did you run `rbmlm nbest add` on it?" * ours,
-        )
 
 
 def unit(vector: Doubles) -> Doubles:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rbmlm.arrays import Doubles, Longs
+from rbmlm.arrays import Doubles, Flags, Longs
 from rbmlm_rerank.kernels.search import best_step, find_changes, pick_best
 from rbmlm_rerank.linear import unit
 from rbmlm_rerank.metrics import Judge
@@ -38,10 +38,19 @@ class Search:
         projected: Doubles = np.einsum("f,fh->h", vector, self.features)  # `@` would start threads
         return projected
 
+    def select(self, sentences: Flags) -> "Search":
+        """Return the search over the sentences whose flag is set."""
+        kept = sentences[self.judge.nbest.owners]
+        features = np.ascontiguousarray(self.features[:, kept])
+        return Search(self.judge.select(sentences), features, self.offsets[kept])
+
+    def choice(self, weights: Doubles) -> Longs:
+        """Return each sentence's best hypothesis under these weights."""
+        return best_choice(self.judge.nbest.starts, self._project(weights) + self.offsets)
+
     def quality(self, weights: Doubles) -> float:
         """Return the corpus score that these weights give, negated if lower is better."""
-        scores = self._project(weights) + self.offsets
-        return self.judge.quality(best_choice(self.judge.nbest.starts, scores))
+        return self.judge.quality(self.choice(weights))
 
     def line_search(self, scores: Doubles, slopes: Doubles) -> tuple[float, float]:
         """Return the step that gives scores + step × slopes the best quality, and that quality."""
@@ -78,15 +87,13 @@ class Search:
         return best
 
     def restarts(
-        self, start: Doubles, count: int, seed: int, threads: int
+        self, start: Doubles, count: int, seed: int, threads: int, progress: Progress
     ) -> list[tuple[float, Doubles]]:
         """Return each restart's quality and weights, best first.
 
         Half of them start far from `start`; the others start near the best of those. The winner
         is then refined by ever smaller nudges, which leaves the rest varied enough to average.
         """
-
-        progress = Progress("tuning, search", 2 * count - count % _WAVE)
 
         def restart(number: int, centre: Doubles, spread: float) -> tuple[float, Doubles]:
             generator = np.random.default_rng((seed, number))

@@ -1,36 +1,51 @@
 """Judge a list's hypotheses against references: BLEU and chrF by sacrebleu, and error rates."""
 
+import copy
 import logging
 import os
 from collections.abc import Sequence
 
 import numpy as np
 
-from rbmlm.arrays import Doubles, Longs
+from rbmlm.arrays import Doubles, Flags, Longs
 from rbmlm.compat.aliases import released_names
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
+from rbmlm_rerank import mismatches
 from rbmlm_rerank.counting import counters
 from rbmlm_rerank.kernels.metrics import BLEU, CHRF, WER, qualities
 from rbmlm_rerank.nbest import NBestList
 from rbmlm_rerank.progress import Progress
-from rbmlm_rerank.references import References, read_references
-from rbmlm_rerank.unspaced import lacks_word_breaks
+from rbmlm_rerank.references import References, plain, read_references
 
 __getattr__ = released_names(__name__)
 
 _logger = logging.getLogger("rbmlm")
 
 _CODES = {"bleu": BLEU, "chrf": CHRF, "wer": WER, "cer": WER}
-_SAMPLE_LINES = 200
 _ORACLE_PASSES = 3
 
 
 class Judge:
-    """The statistics of every hypothesis of a list. `tokenize` is sacrebleu's, for BLEU.
+    """The statistics of every hypothesis of a list, under one metric.
 
-    `num_refs` is how many references tabs may part on a line; by default, as many as all have.
     A choice of hypotheses is an array with one for each sentence; -1 counts as empty output.
+
+    Args:
+        nbest: The list.
+        references: A file, several files, or `References` in memory.
+        metric: "bleu", "chrf", "wer" or "cer".
+        tokenize: sacrebleu's tokeniser, for BLEU and WER. By default there is none, and it is an
+            error if only one side is tokenised; "none" accepts that.
+        lowercase: Whether to ignore case. By default case counts, and it is an error if the two
+            sides are cased differently; False accepts that.
+        encoding: Of the files.
+        num_refs: The most references on a line, separated by tabs. By default, as many as all have.
+        partial: Whether the references may have ids that the list lacks, which are left out.
+        trust_references: Whether to accept references that look like those of other sentences.
+
+    Raises:
+        InputError: If the references do not fit the list, or the metric does not fit the text.
     """
 
     def __init__(
@@ -39,28 +54,47 @@ class Judge:
         references: PathLike | Sequence[PathLike] | References,
         metric: str = "bleu",
         *,
-        tokenize: str = "none",
-        lowercase: bool = False,
+        tokenize: str | None = None,
+        lowercase: bool | None = None,
         encoding: str = "utf-8",
         num_refs: int | None = None,
+        partial: bool = False,
+        trust_references: bool = False,
     ) -> None:
         if metric not in _CODES:
             raise InputError(f"the metric must be one of {', '.join(_CODES)}, not {metric}")
         self.nbest, self.metric, self.code = nbest, metric, _CODES[metric]
-        self.tokenize, self.lowercase = tokenize, lowercase
+        self.tokenize, self.lowercase = tokenize or "none", bool(lowercase)
         if not isinstance(references, References):
             paths = [references] if isinstance(references, str | os.PathLike) else references
-            references = read_references(paths, nbest, encoding, num_refs)
-        if len(references.texts) != nbest.sentences:
+            columns = read_references(paths, nbest, encoding, num_refs, partial)
+        elif len(references.texts) == nbest.sentences:
+            columns = references.columns()
+        else:
             raise InputError(
                 f"there are {nbest.sentences} sentences, but references for {len(references.texts)}"
             )
-        self._check_units([each[0] for each in references.texts[:_SAMPLE_LINES]])
-        counter_for = counters(metric, tokenize, lowercase)
+        columns = [plain(column, nbest) for column in columns]
+        nbest.check_joined("the metric counts words")
+        if metric in ("chrf", "cer") and self.tokenize != "none":
+            _logger.warning("--tokenize has no effect on --metric %s", metric)
+        for column in columns:
+            if metric in ("bleu", "wer"):
+                mismatches.check_word_breaks(column, nbest, metric, self.tokenize)
+            if not trust_references:
+                mismatches.check_sentences(column, nbest)
+            if lowercase is None:
+                mismatches.check_case(column, nbest)
+            if metric in ("bleu", "wer") and tokenize is None:
+                mismatches.check_punctuation(column, nbest)
+        counter_for = counters(metric, self.tokenize, self.lowercase)
         rows, empty, progress = [], [], Progress("judging sentence", nbest.sentences)
-        for sentence, alternatives in enumerate(references.texts):
-            count = counter_for(alternatives)
-            texts = nbest.texts[nbest.starts[sentence] : nbest.starts[sentence + 1]]
+        for sentence in range(nbest.sentences):
+            alternatives = [column.texts[sentence] for column in columns]
+            count, texts = (
+                counter_for([*filter(None, alternatives)] or [""]),
+                nbest.hypotheses(sentence),
+            )
             counted = {text: count(text) for text in {*texts}}
             rows += [counted[text] for text in texts]
             empty.append(count(""))
@@ -68,33 +102,12 @@ class Judge:
         # The rows after the hypotheses' are each sentence's empty output.
         self.statistics = np.array(rows + empty, np.int32)
 
-    def _check_units(self, references: list[str]) -> None:
-        """Speak up if the metric would count something else than words."""
-        name, texts = self.nbest.name, self.nbest.texts
-        if subwords := self.nbest.subwords_left:
-            _logger.warning("%s is in subwords; to join them, give --undo %s", name, subwords)
-        if self.metric != "bleu" and self.tokenize != "none":
-            _logger.warning("--tokenize has no effect on --metric %s", self.metric)
-        if self.metric not in ("bleu", "wer"):
-            return
-        from sacrebleu.metrics.bleu import BLEU as SacreBleu
-
-        tokenizer = SacreBleu(tokenize=self.tokenize if self.metric == "bleu" else "none").tokenizer
-        samples = {
-            "references": references,
-            "hypotheses": texts[:: 1 + len(texts) // _SAMPLE_LINES],
-        }
-        for what, lines in samples.items():
-            if not lacks_word_breaks("\n".join(map(tokenizer, lines))):
-                continue
-            cause = f"{name}: its {what} have no spaces between their words"
-            if self.metric == "bleu":
-                raise InputError(
-                    f"{cause}, so BLEU finds no n-grams; give --tokenize zh for Chinese, or else "
-                    "--tokenize char, --metric chrf or --metric cer"
-                )
-            _logger.warning("%s, so WER counts whole phrases; try --metric cer", cause)
-            return
+    def select(self, sentences: Flags) -> "Judge":
+        """Return a judge of the sentences whose flag is set."""
+        part = copy.copy(self)
+        part.nbest = self.nbest.select(sentences)
+        part.statistics = self.statistics[np.concatenate([sentences[self.nbest.owners], sentences])]
+        return part
 
     def rows(self, choice: Longs) -> Longs:
         """Return the statistics of a choice, [sentences, statistics]."""

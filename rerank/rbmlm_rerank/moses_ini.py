@@ -1,7 +1,7 @@
 """Read weights from a moses.ini as Moses does."""
 
 import collections
-import logging
+import filecmp
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,8 +10,6 @@ from pathlib import Path
 from rbmlm.errors import InputError
 from rbmlm.text.reader import read_lines
 from rbmlm_rerank.features import is_finite, is_sparse
-
-_logger = logging.getLogger("rbmlm")
 
 Section = list[tuple[str, str]]  # each line's place, for messages, and its text
 
@@ -78,8 +76,11 @@ def _find(place: str, name: str, folder: Path) -> Path:
     found = [path for path in (Path(name), folder / name) if path.is_file()]
     if not found:
         raise InputError(f"{place}: the weight file {name} is neither here nor in {folder}")
-    if not found[0].samefile(found[-1]):
-        _logger.warning("%s: took %s from the current folder, and not %s", place, name, found[1])
+    if not filecmp.cmp(found[0], found[-1], shallow=False):
+        raise InputError(
+            f"{place}: the weight file {name} is both here and in {folder}, and the two differ; "
+            "write its full path"
+        )
     return found[0]
 
 
@@ -101,6 +102,7 @@ def _apply_features(settings: MosesSettings, section: Section) -> None:
         settings.declared.add(name)
         if kind == "UnknownWordPenalty":
             settings.values.setdefault(name, [1.0])
+            settings.untuned += [name] * (not name.startswith(kind))  # under a name of its own
         elif not _switch(place, options.get("tuneable", str(kind not in _UNLISTED_BY_DEFAULT))):
             settings.untuned.append(name)
         elif components := options.get("tuneable-components"):

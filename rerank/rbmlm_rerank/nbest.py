@@ -1,7 +1,9 @@
 """A whole n-best list in memory, grouped by sentence."""
 
 import array
+import dataclasses
 import functools
+import itertools
 import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +11,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rbmlm.arrays import Doubles, Longs
+from rbmlm.arrays import Doubles, Flags, Longs
 from rbmlm.errors import InputError, LimitError
 from rbmlm.files import PathLike
 from rbmlm_rerank.features import parse_features
@@ -23,6 +25,7 @@ _logger = logging.getLogger("rbmlm")
 
 MAX_SENTENCES = 10_000_000
 _SAMPLE_HYPOTHESES = 5000
+_STRAY_JOINTS = 0.02  # the share of lines in which `@@` or `##` may be part of the text
 
 
 @dataclass
@@ -139,7 +142,15 @@ class NBestList:
     @functools.cached_property
     def subwords_left(self) -> str | None:
         """The kind of subwords that the texts are still in, if any."""
-        return subwords_in(self.texts[:: 1 + len(self.texts) // _SAMPLE_HYPOTHESES])
+        return subwords_in(self.texts[:: 1 + len(self.texts) // _SAMPLE_HYPOTHESES], _STRAY_JOINTS)
+
+    def check_joined(self, why: str) -> None:
+        """Raise InputError, which gives `why`, if subwords are left that were not asked for."""
+        if self.subwords_left and self.form.subwords != "none":
+            raise InputError(
+                f"{self.name}: is in subwords, but {why}; to join them, give --undo "
+                f"{self.subwords_left}, to `nbest add` as well, or to keep them, --undo none"
+            )
 
     @functools.cached_property
     def outranked_empties(self) -> dict[int, list[int]]:
@@ -157,6 +168,30 @@ class NBestList:
             if rivals:
                 found[empty] = rivals
         return found
+
+    def hypotheses(self, sentence: int) -> list[str]:
+        """Return the texts of one sentence, given its number."""
+        return self.texts[self.starts[sentence] : self.starts[sentence + 1]]
+
+    def select(self, sentences: Flags) -> "NBestList":
+        """Return a list of the sentences whose flag is set, numbered from 0."""
+        kept = sentences[self.owners]
+        places = np.cumsum(kept) - 1
+        return dataclasses.replace(
+            self,
+            keys=self.keys and list(itertools.compress(self.keys, sentences)),
+            starts=np.append(0, np.cumsum(np.diff(self.starts)[sentences])),
+            texts=list(itertools.compress(self.texts, kept)),
+            dense={name: values[kept] for name, values in self.dense.items()},
+            optional={
+                name: (places[rows[kept[rows]]], values[kept[rows]])
+                for name, (rows, values) in self.optional.items()
+                if kept[rows].any()
+            },
+            totals=self.totals[kept],
+            lines=list(itertools.compress(self.lines, kept)),
+            line_numbers=self.line_numbers[kept],
+        )
 
     def column(self, feature: str) -> Doubles:
         """Return any feature's values, [hypotheses, size]."""
@@ -195,23 +230,17 @@ def _numbered_ids(
             )
     ids = np.array(list(map(int, keys)))
     count = sentences or int(ids.max()) + 1
-    runs = np.flatnonzero(np.diff(ids, prepend=-1))
-    present, first_runs = np.unique(ids[runs], return_index=True)
-    if len(present) < count:
-        _logger.warning(
-            "%s has no hypothesis for %s of its %s ids, first for %d; those count as empty%s",
-            name,
-            f"{count - len(present):,}",
-            f"{count:,}",
-            np.setdiff1d(np.arange(len(present) + 1), present)[0],
-            f"; {advice}" * (2 * len(present) < count),
+    present = np.unique(ids)
+    if len(present) == count:
+        return ids, count
+    gaps = (
+        f"{name} has no hypothesis for {count - len(present):,} of its {count:,} ids, "
+        f"first for {np.setdiff1d(np.arange(len(present) + 1), present)[0]}"
+    )
+    # Ids that count from 1, or are names, would put the output on the wrong lines.
+    if not sentences and (2 * len(present) < count or present[0] + len(present) == count):
+        raise InputError(
+            f"{gaps}; {advice}. To take the missing ones as empty, give --sentences {count}"
         )
-    for again in np.delete(runs, first_runs)[:1]:
-        _logger.warning(
-            "%s, line %d: id %d comes back after others. Its hypotheses are merged, which is "
-            "wrong if two lists that each count from 0 were joined",
-            name,
-            numbers[again],
-            ids[again],
-        )
+    _logger.warning("%s; those count as empty", gaps)
     return ids, count

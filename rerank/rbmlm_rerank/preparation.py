@@ -94,6 +94,22 @@ def prepare(nbest: NBestList, init: FeatureWeights | None) -> TuningProblem:
     )
 
 
+def decoders_weights(nbest: NBestList, init: FeatureWeights | None) -> FeatureWeights:
+    """Return weights that keep the decoder's choice, on this list and on others of its kind."""
+    zeros = {
+        name: [0.0] * column.shape[1] for name, column in linear.tunable_columns(nbest).items()
+    }
+    if init:
+        init = linear.with_cost_names(nbest, init)
+        found = linear.split_totals(nbest, init)
+        if found and found[0] == init.values:
+            return FeatureWeights(zeros | init.values, found[0], init.source, init.untuned)
+    # Weights that were fitted to the totals of a few sentences might not hold for others.
+    if (nbest.differences(nbest.totals) <= 0).all():
+        return FeatureWeights(zeros | {linear.TOTAL: [1.0]})
+    return FeatureWeights(zeros)  # in a tie, the first hypothesis wins
+
+
 def _counts_words(nbest: NBestList, columns: dict[str, Doubles]) -> bool:
     lengths = unit(nbest.differences(linear.word_counts(nbest))[:, 0])
     others = (unit(values) for column in columns.values() for values in nbest.differences(column).T)

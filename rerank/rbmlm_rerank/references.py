@@ -1,5 +1,6 @@
 """Match references to a list's sentences."""
 
+import itertools
 import logging
 import re
 from collections.abc import Iterable, Sequence
@@ -11,11 +12,16 @@ from rbmlm.text.reader import read_lines
 from rbmlm.text.streams import source_name
 from rbmlm_rerank.lists.hypotheses import join_subwords, strip_sentence_marks, subwords_in
 from rbmlm_rerank.nbest import NBestList
-from rbmlm_rerank.unspaced import is_mostly_unspaced
 
 _logger = logging.getLogger("rbmlm")
 
-_LEAST_OVERLAP = 0.1  # of a reference's words, that its hypotheses should have too
+
+class Column(NamedTuple):
+    """One reference for each sentence, or an empty string, and where they are from."""
+
+    name: str
+    texts: list[str]
+    line_numbers: Sequence[int]
 
 
 class References:
@@ -26,6 +32,13 @@ class References:
         if isinstance(texts, str) or not all(self.texts):
             raise InputError("give a list with one or more references for each sentence")
 
+    def columns(self) -> list[Column]:
+        """Return each sentence's first reference, its second, and so on."""
+        return [
+            Column(f"reference {number}", list(texts), range(1, len(texts) + 1))
+            for number, texts in enumerate(itertools.zip_longest(*self.texts, fillvalue=""), 1)
+        ]
+
 
 class _Line(NamedTuple):
     number: int
@@ -33,9 +46,13 @@ class _Line(NamedTuple):
 
 
 def read_references(
-    paths: Sequence[PathLike], nbest: NBestList, encoding: str, num_refs: int | None
-) -> References:
-    """Read files with a line for each sentence, on which tabs may part `num_refs` references."""
+    paths: Sequence[PathLike], nbest: NBestList, encoding: str, num_refs: int | None, partial: bool
+) -> list[Column]:
+    """Read files with a line for each sentence, and return their columns in the list's order.
+
+    A line may hold `num_refs` references, separated by tabs. If `partial`, the files may have ids
+    that the list lacks. Raises InputError if a file does not fit the list.
+    """
     columns = []
     for path in paths:
         name = source_name(path)
@@ -45,18 +62,14 @@ def read_references(
         ]
         if lines and lines[0].text.startswith('{"'):
             raise InputError(f"{name}, line 1: is JSON; write each reference as a line of text")
-        matched = _by_id(lines, name, nbest) or _by_place(lines, name, nbest)
+        matched = _by_id(lines, name, nbest, partial) or _by_place(lines, name, nbest)
         found = _columns(matched, name, num_refs)
-        for number, column in enumerate(found, 1):
-            columns.append(_plain(column, nbest))
-            _warn_if_unrelated(
-                columns[-1], f"{name}, column {number}" if found[1:] else name, nbest
+        numbers = [line.number for line in matched]
+        for number, texts in enumerate(found, 1):
+            columns.append(
+                Column(f"{name}, column {number}" if found[1:] else name, texts, numbers)
             )
-    return References([*filter(None, each)] or [""] for each in zip(*columns, strict=True))
-
-
-def _hypotheses(nbest: NBestList, sentence: int) -> list[str]:
-    return nbest.texts[nbest.starts[sentence] : nbest.starts[sentence + 1]]
+    return columns
 
 
 def _first_word(text: str) -> str:
@@ -68,12 +81,12 @@ def _start_like_hypotheses(lines: list[_Line], nbest: NBestList) -> bool:
     alike = sum(
         _first_word(line.text).lower() in {_first_word(each).lower() for each in texts}
         for sentence, line in enumerate(lines[: nbest.sentences])
-        for texts in [_hypotheses(nbest, sentence)]
+        for texts in [nbest.hypotheses(sentence)]
     )
     return 2 * alike > nbest.sentences
 
 
-def _by_id(lines: list[_Line], name: str, nbest: NBestList) -> list[_Line] | None:
+def _by_id(lines: list[_Line], name: str, nbest: NBestList, partial: bool) -> list[_Line] | None:
     """Return each sentence's line without its id, or None if the lines are not to have ids."""
     keys = nbest.keys or list(map(str, range(nbest.sentences)))
     filled = [line for line in lines if line.text.strip()]
@@ -102,13 +115,12 @@ def _by_id(lines: list[_Line], name: str, nbest: NBestList) -> list[_Line] | Non
                 f"{nbest.name}, line {nbest.line_numbers[nbest.starts[sentence]]}: "
                 f"{name} has no line that starts with {key[:80]}"
             )
-    if unused := keyed.keys() - {*keys}:
-        _logger.warning(
-            "%s lacks %d of the ids in %s, such as %s; they are left out of the score",
-            nbest.name,
-            len(unused),
-            name,
-            min(unused)[:80],
+    if (unused := keyed.keys() - {*keys}) and not partial:
+        first = min(unused, key=keyed.__getitem__)
+        raise InputError(
+            f"{name}, line {keyed[first].number}: {nbest.name} has no hypothesis for {first[:80]}, "
+            f"and lacks {len(unused):,} of the ids in all; to score only the sentences that it "
+            "has, give --partial"
         )
     return [keyed[key] for key in keys]
 
@@ -158,22 +170,11 @@ def _columns(lines: list[_Line], name: str, num_refs: int | None) -> list[list[s
     return [["".join(row[at : at + 1]).strip() for row in rows] for at in range(most)]
 
 
-def _plain(texts: list[str], nbest: NBestList) -> list[str]:
-    """Prepare references as the hypotheses were."""
+def plain(column: Column, nbest: NBestList) -> Column:
+    """Return references prepared as the hypotheses were: no sentence marks, and no subwords."""
+    texts = [" ".join(text.split()) for text in column.texts]
     subwords = None if nbest.subwords_left else subwords_in(texts)
-    joined = join_subwords(strip_sentence_marks("\n".join(texts).encode()), subwords)
-    return [text.strip() for text in joined.decode().split("\n")]
-
-
-def _warn_if_unrelated(texts: list[str], name: str, nbest: NBestList) -> None:
-    shared = total = 0
-    for sentence, text in enumerate(texts):
-        known = set(re.findall(r"\w+", " ".join(_hypotheses(nbest, sentence)[:10]).lower()))
-        words = re.findall(r"\w+", text.lower()) if known and not is_mostly_unspaced(text) else []
-        shared, total = shared + sum(word in known for word in words), total + len(words)
-    if shared < _LEAST_OVERLAP * total:
-        _logger.warning(
-            "%s: only %.0f%% of its words are in the hypotheses; is it their reference?",
-            name,
-            100 * shared / total,
-        )
+    joined = join_subwords(
+        strip_sentence_marks("\n".join(texts).encode(errors="replace")), subwords
+    )
+    return column._replace(texts=[text.strip() for text in joined.decode().split("\n")])

@@ -1,6 +1,5 @@
 """Rerank a list, and say whether that helped."""
 
-import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -14,8 +13,6 @@ from rbmlm_rerank.mert import best_choice
 from rbmlm_rerank.metrics import Judge
 from rbmlm_rerank.nbest import NBestList
 from rbmlm_rerank.weights import FeatureWeights
-
-_logger = logging.getLogger("rbmlm")
 
 
 @dataclass(frozen=True)
@@ -71,12 +68,12 @@ class Ranking:
 
 
 def rerank(nbest: NBestList, weights: FeatureWeights) -> Ranking:
-    """Score every hypothesis with these weights."""
-    if weights.settings and nbest.subwords_left and weights.settings.subwords:
-        _logger.warning(
-            "%s is still in subwords, but the weights were tuned with subwords=%r",
-            nbest.name,
-            weights.settings.subwords,
-        )
+    """Score every hypothesis of `nbest` with `weights`, and return the ranking.
+
+    Raises InputError if the list has a feature with no weight, lacks a weighted one, or is in
+    subwords that were joined for tuning.
+    """
+    if weights.settings and weights.settings.subwords not in (None, "none"):
+        nbest.check_joined("the weights were tuned on words")
     scores = model_scores(nbest, weights)
     return Ranking(nbest, scores, best_choice(nbest.starts, scores))

@@ -17,7 +17,7 @@ class ListSources:
     ) -> None:
         if nbest == source == "-":
             raise InputError("the list and --source cannot both be standard input")
-        if list_alignments and form.subwords:
+        if list_alignments and form.subwords not in (None, "none"):
             raise InputError("--list-alignments count subwords, so they cannot go with --undo")
         self._name, self._file = source_name(nbest), source and source_name(source)
         self._subwords, self._list_alignments = form.subwords, list_alignments

@@ -25,6 +25,11 @@ def lacks_word_breaks(text: str) -> bool:
     )
 
 
+def words_of(text: str) -> list[str]:
+    """Return a text's words without punctuation; in such scripts, each character is one."""
+    return re.findall(r"\w(?:\S*\w)?", re.sub(_ANY, r" \g<0> ", text))
+
+
 def characters_of(text: str) -> str:
     """Return a text with one space between words, and none where its script has none."""
     return _NEEDLESS_SPACE.sub("", " ".join(text.split()))

@@ -18,10 +18,11 @@ from rbmlm_rerank.moses_ini import Section, apply_sections
 
 _logger = logging.getLogger("rbmlm")
 
-WEIGHTS_VERSION = 2
+WEIGHTS_VERSION = 3
 _VERSION_MARK = "# rbmlm weights, format "
 _DECODER_MARK = "# decoder: "
 _UNTUNED_MARK = "# untuned: "
+_REQUIRED_MARK = "# required: "
 _SETTINGS_MARK = "# settings: "
 _COMMENT = re.compile(r"(?:^|(?<=\s))#.*|(?<=[\d.\]])#(?!\S*=\s).*")  # a name may hold a `#`
 
@@ -56,6 +57,8 @@ class FeatureWeights:
     untuned: list[str] = field(default_factory=list)
     settings: TuningSettings | None = None
     other_files: list[Path] = field(default_factory=list)  # that a moses.ini named
+    # The features that were on every line in tuning, and so are not sparse.
+    required: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, path: PathLike, encoding: str = "utf-8") -> "FeatureWeights":
@@ -100,6 +103,8 @@ class FeatureWeights:
             _add_line(self.decoder, comment.removeprefix(_DECODER_MARK))
         elif comment.startswith(_UNTUNED_MARK):
             self.untuned += comment.removeprefix(_UNTUNED_MARK).split()
+        elif comment.startswith(_REQUIRED_MARK):
+            self.required = comment.removeprefix(_REQUIRED_MARK).split()
         elif comment.startswith(_SETTINGS_MARK + "{"):
             try:
                 self.settings = TuningSettings(**json.loads(comment.removeprefix(_SETTINGS_MARK)))
@@ -110,6 +115,8 @@ class FeatureWeights:
         lines = [f"{_VERSION_MARK}{WEIGHTS_VERSION}", "[weight]", *_lines(self.values)]
         lines += [_DECODER_MARK + line for line in _lines(self.decoder)]
         lines += [_UNTUNED_MARK + name for name in self.untuned]
+        if self.required:
+            lines.append(_REQUIRED_MARK + " ".join(self.required))
         if self.settings:
             lines.append(_SETTINGS_MARK + json.dumps(dataclasses.asdict(self.settings)))
         return "".join(f"{line}\n" for line in lines)

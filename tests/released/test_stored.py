@@ -131,6 +131,13 @@ def test_weights_version_2():
     assert weights.settings == TuningSettings("bleu", "13a", True, "bpe", 1, "names")
 
 
+def test_weights_version_3():
+    weights = FeatureWeights.read(STORED / "weights-v3")
+    assert weights.values == {"LM0": [0.5, -0.25], "my_lm": [0.125], "WT_a~b": [2]}
+    assert weights.required == ["LM0", "my_lm"]
+    assert weights.settings == TuningSettings("wer", subwords="wordpiece")
+
+
 @pytest.mark.parametrize(("name", "score"), [("rows-v1", SCORE), ("rows-v2", LOG_PROBABILITY)])
 def test_rows(cpp_query, name, score):
     output = subprocess.check_output(

@@ -14,7 +14,6 @@ from rbmlm_rerank import (
     NBestList,
     References,
     rerank,
-    tune,
     with_features,
 )
 from support import write_lines
@@ -46,6 +45,7 @@ LISTS = {
     "plain json": each_sentence(lambda n, each: {"id": n, "hypotheses": each, "scores": [-1, -2]}),
     "bare json": each_sentence(lambda _, texts: {"hypotheses": texts}),
     "nemo": each_line("{text}\t-{rank}.0"),
+    "ctranslate2": each_line("-{rank} ||| {text}"),
     "two fields": each_line("{n} ||| {text}"),
     "no ids": each_line("{text} ||| lm_0=-{rank} ||| -{rank}"),
     "text": [*each_line("{text}"), ""],
@@ -55,7 +55,8 @@ LISTS = {
     ],
     "sentence marks": each_line("{n} ||| </s><s> {text}</s> <pad> ||| F0= -{rank} ||| -{rank}"),
 }
-FLAGS = {"nemo": COUNTED, "no ids": COUNTED, "text": ["--format", "text", *COUNTED]}
+FLAGS = dict.fromkeys(["nemo", "no ids", "ctranslate2"], COUNTED)
+FLAGS["text"] = ["--format", "text", *COUNTED]
 
 
 @pytest.mark.parametrize("dialect", LISTS)
@@ -69,10 +70,14 @@ def test_each_dialect_from_add_to_rerank(cli, model_path, scorer, tmp_path, dial
     assert found.column("RBMLM0")[:, 0] == pytest.approx(scorer.score_batch(found.texts), abs=1e-5)
     references = write_lines(tmp_path / "ref", GOOD)
     cli("nbest", "tune", added, "--ref", references, "-o", tmp_path / "w", "--restarts", 2)
+    weights = FeatureWeights.read(tmp_path / "w")
+    assert rerank(found, weights).best() == BAD  # two sentences are too few to learn from
+    weights.values["RBMLM0"] = [100]
+    weights.write(tmp_path / "w")
     assert cli("nbest", "rerank", added, "--weights", tmp_path / "w").lines == GOOD
 
 
-@pytest.mark.parametrize("dialect", ["nemo", "no ids"])
+@pytest.mark.parametrize("dialect", ["nemo", "no ids", "ctranslate2"])
 def test_a_list_with_no_ids_needs_a_count_only_to_be_ranked(cli, model_path, tmp_path, dialect):
     nbest = write_lines(tmp_path / "n", LISTS[dialect])
     added = write_lines(tmp_path / "a", cli("nbest", "add", nbest, "--model", model_path).lines)
@@ -99,6 +104,9 @@ FIRST = "0 ||| a ||| LM0= 1 2 ||| 1"
         ([FIRST, "0 ||| a ||| LM1= 1 2 ||| 1"], "line 2: the feature LM0 has 0"),
         ([FIRST, "x ||| a ||| LM0= 1 2 ||| 1"], "line 2: .*--ids names"),
         ([FIRST + " ||| 0-0", FIRST], "line 2: .*cut short"),
+        (["-0.5 ||| a b ||| -0.2 -0.3"], "line 1: the id '-0.5' is not a whole number"),
+        (["score ||| text", "-0.5 ||| a"], "line 1: expected `score ||| words`"),
+        (["-0.5 ||| a", "-0.7 ||| b", "x ||| c"], "line 3: expected `score ||| words`"),
         (["0 ||| a", "0 ||| b", "0 ||| c ||| d"], "line 3: the hypothesis holds"),
         (["B-52 bombers fly .", "B-52 bomber flies ."], "line 1: .*--format text"),
         (["84-121-0003 a transcript", "84-121-0004 another"], "line 1: .*--format text"),
@@ -153,11 +161,9 @@ def test_kaldis_ranks_count_and_not_the_order_of_sorted_lines(tmp_path):
 def test_costs_are_matched_by_id_and_named_by_place(cli, tmp_path):
     nbest = write_lines(tmp_path / "n", ["u-1 a men", "u-2 a man"])
     dev, test = (write_lines(tmp_path / name, ["u-2 1", "u-1 5"]) for name in ("dev.am", "x.am"))
-    references, weights = write_lines(tmp_path / "ref", ["u a man"]), tmp_path / "w"
-    judged = "--ref", references, "--metric", "wer", "--restarts", 2
-    cli("nbest", "tune", nbest, "--kaldi-cost", dev, *judged, "-o", weights)
+    weights = write_lines(tmp_path / "w", ["Rank0= 1", "Cost0= 1"])
     command = ["nbest", "rerank", nbest, "--weights", weights, "--kaldi-cost"]
-    assert cli(*command, test).lines == ["u a man"]
+    assert cli(*command, dev).lines == cli(*command, test).lines == ["u a man"]
     assert "is also an input" in cli(*command, test, "-o", test, status=1).err
     assert "feature Am has no weight" in cli(*command, f"Am={test}", status=1).err
     for name in ("XAm0", "DevAm0"):  # as the first release named them
@@ -177,19 +183,92 @@ def test_only_a_list_that_loses_nothing_is_replaced_in_place(cli, model_path, tm
     assert "is also an input" in cli(*command, status=1).err
 
 
-def test_gaps_and_joined_lists_are_reported(tmp_path, caplog):
-    nbest = write_lines(tmp_path / "n", [f"{n} ||| a ||| F= 1 ||| 1" for n in (0, 2, 0)])
-    NBestList.read(nbest)
+def numbered(path, ids):
+    return write_lines(path, [f"{key} ||| h{at} ||| F= 1 ||| 1" for at, key in enumerate(ids)])
+
+
+def test_a_missing_id_keeps_its_line(tmp_path, caplog):
+    nbest = numbered(tmp_path / "n", [2, 0])
+    assert rerank(NBestList.read(nbest), FeatureWeights({"F": [1]})).best() == ["h1", "", "h0"]
     assert "no hypothesis for 1 of its 3 ids, first for 1" in caplog.text
-    assert "line 3: id 0 comes back" in caplog.text
     with pytest.raises(rbmlm.InputError, match="--sentences 10000001 is beyond"):
         NBestList.read(nbest, sentences=10_000_001)
-    assert NBestList.read(nbest, ListFormat(ids="names")).keys == ["0", "2"]
+
+
+@pytest.mark.parametrize("ids", [[1, 2, 3], [17, 204, 950]])
+def test_ids_that_are_not_line_numbers_from_0(tmp_path, ids):
+    nbest = numbered(tmp_path / "n", ids)
+    with pytest.raises(rbmlm.InputError, match=f"--ids names.*--sentences {ids[-1] + 1}"):
+        NBestList.read(nbest)
+    assert NBestList.read(nbest, ListFormat(ids="names")).keys == list(map(str, ids))
+    assert NBestList.read(nbest, sentences=ids[-1] + 1).sentences == ids[-1] + 1
+
+
+@pytest.mark.parametrize(
+    "template",
+    ["{n} ||| {text} ||| F= 1 ||| 1", "u{n} ||| {text}", "H-{n}\t-1\t{text}", "u{n}-{rank} {text}"],
+)
+def test_joined_lists_are_refused_unless_they_are_to_be_merged(cli, model_path, tmp_path, template):
+    nbest, added = write_lines(tmp_path / "n", each_line(template) * 2), tmp_path / "added"
+    command = ["nbest", "add", nbest, "--model", model_path, "-o", added]
+    flags = ["--format", "kaldi"] * template.endswith("{rank} {text}")
+    assert re.search("line 5: the id u?0 comes back.*--merge", cli(*command, *flags, status=1).err)
+    cli(*command, *flags, "--merge")
+    with pytest.raises(rbmlm.InputError, match="line 5: "):
+        NBestList.read(added)
+    assert sorted(NBestList.read(added, ListFormat(merge=True)).hypotheses(1)) == sorted(
+        HYPOTHESES[1] * 2
+    )
+
+
+def test_a_kaldi_list_may_go_rank_by_rank(tmp_path):
+    nbest = write_lines(tmp_path / "n", ["u-1 a", "v-1 b", "u-2 c", "v-2 d"])
+    assert NBestList.read(nbest).texts == ["a", "c", "b", "d"]
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [["-0.5", "-1.5e-01", "-3", "-4"], ["0", "-2", "0", "-1"], [".9", "0.4", "0.8", "0.1"]],
+)
+def test_a_score_before_the_words_is_no_id(tmp_path, scores):
+    nbest = write_lines(tmp_path / "n", map("{} ||| {}".format, scores, ["a b", "", "7", "d"]))
+    found = NBestList.read(nbest, ListFormat(per_sentence=2))
+    assert (found.keys, found.hypotheses(0), found.hypotheses(1)) == (None, ["a b", ""], ["7", "d"])
+    assert found.totals.tolist() == list(map(float, scores))
+
+
+def test_an_id_with_a_point_is_no_score(tmp_path):
+    nbest = write_lines(tmp_path / "n", ["1.1 ||| a", "1.1 ||| b", "1.2 ||| c", "1.2 ||| d"])
+    assert NBestList.read(nbest).keys == ["1.1", "1.2"]
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{}<eos>",
+        "<sos/eos> {} <sos/eos>",
+        "<BOS> {} <EOS> <PAD> <PAD>",
+        "[CLS] {} [SEP] [PAD]",
+        "<|startoftranscript|><|en|><|notimestamps|> {}<|endoftext|>",
+        "{}<end_of_turn>",
+        "{}<\uff5cend\u2581of\u2581sentence\uff5c>",
+    ],
+)
+def test_special_tokens_around_a_hypothesis_are_left_out(tmp_path, template):
+    nbest = write_lines(tmp_path / "n", [f"0 ||| {template.format('a man')} ||| F= 1 ||| 1"])
+    assert NBestList.read(nbest).texts == ["a man"]
 
 
 def test_markup_inside_a_hypothesis_stays(tmp_path):
-    texts = ["now <s>ten</s>", "a </s> b"]
+    texts = ["now <s>ten</s>", "a </s> b", "<unk> a <unk>", "[noise] a <laugh>", "<b>a</b>", "eos"]
     assert NBestList.from_hypotheses([texts]).texts == texts
+
+
+def test_wordpieces_are_joined():
+    nbest = NBestList.from_hypotheses(
+        [["un ##believ ##able ## x"]], form=ListFormat(subwords="wordpiece")
+    )
+    assert nbest.texts == ["unbelievable ## x"]
 
 
 def test_a_list_in_memory(scorer):
@@ -199,7 +278,8 @@ def test_a_list_in_memory(scorer):
     assert list(plain.dense) == ["Model0", "Mine"]
     assert nbest.dense["RBMLM0"][:, 0] == pytest.approx(scorer.score_batch(nbest.texts))
     judge = Judge(nbest, References([GOOD[0], [GOOD[1], "other"]]))
-    ranking = rerank(nbest, tune(judge, restarts=2).weights)
+    ranking = rerank(nbest, FeatureWeights({"Model0": [0], "Mine": [0], "RBMLM0": [1]}))
+    assert ranking.compare(judge).after == pytest.approx(100)
     assert ranking.best() == GOOD
     assert next(ranking.sorted_lines()).startswith(f"0 ||| {GOOD[0]} ||| Model0= -2.0 ".encode())
     assert rerank(plain, FeatureWeights({"Model0": [1], "Mine": [0]})).best() == BAD

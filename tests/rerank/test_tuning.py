@@ -53,7 +53,9 @@ def edit_distance(left, right):
 @pytest.mark.quick
 def test_metrics_equal_sacrebleu_and_plain_edit_distance(tmp_path, sentences):
     path, first = make_list(tmp_path, sentences, missing=[3])
-    second = write_lines(tmp_path / "second", toy_sentences(sentences, seed=8))
+    second = write_lines(
+        tmp_path / "second", [f"so {text.partition(' ')[2]}" for text in toy_sentences(sentences)]
+    )
     nbest, references = (
         NBestList.read(path),
         [each.read_text().splitlines() for each in (first, second)],
@@ -168,7 +170,7 @@ def test_restarts_ask_for_mert_and_long_tunings_show_progress(cli, tmp_path, mon
     assert len(cli(*command).err.splitlines()) == 1
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
     assert re.search(r"(?s)sentence 40 of 40.*step 2: expected score", cli(*command).err)
-    assert re.search(r"(?s)search 40 of 40.*best restart", cli(*command, "--restarts", 20).err)
+    assert re.search(r"(?s)search 40: score.*best restart", cli(*command, "--restarts", 20).err)
     assert "go with mert" in cli(*command, "--method", "expected", "--average", 2, status=1).err
 
 
@@ -248,7 +250,8 @@ def test_references_that_do_not_fit(tmp_path):
         Judge(NBestList.read(path), write_lines(tmp_path / "short", ["a"] * 9))
     with pytest.raises(rbmlm.InputError, match="--sentences 12"):
         Judge(NBestList.read(path), write_lines(tmp_path / "long", ["a"] * 12))
-    assert Judge(NBestList.read(path, sentences=12), tmp_path / "long").first_choice()[-1] == -1
+    longer = write_lines(tmp_path / "long", toy_sentences(12))
+    assert Judge(NBestList.read(path, sentences=12), longer).first_choice()[-1] == -1
 
 
 def test_real_translations_get_better(cli, data, tmp_path):

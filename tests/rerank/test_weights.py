@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import rbmlm
 from rbmlm_rerank import FeatureWeights, Judge, NBestList, References, rerank, tune
 from support import toy_sentences, write_lines
 
@@ -34,6 +35,8 @@ ALL = "LM0= {0} TM0= {1} {2} Distortion0= {3}"
             [*FEATURES[:2], FEATURES[2] + " tuneable-components=1,0", "Distortion", *WEIGHTS],
             "LM0= {0} TM0= {1} Distortion0= {3}",
         ),
+        ([*FEATURES, "Distortion", "UnknownWordPenalty name=Oov", *WEIGHTS, "Oov= 1"], ALL),
+        ([*WEIGHTS, "UnknownWordPenalty0= 1", "WT_a~b= 2", "Off0= 0"], ALL),
         (["[weight]", "LM0= -9", *WEIGHTS], ALL),
         (["[weight] # tuned", "LM0= 0.5#a", "TM0= 0.25 -1\t# 3", " # LM0= 7", WEIGHTS[3]], ALL),
         (["[weight-overwrite]", "TM0= x -1 LM0= 0.5", "[weight]", "TM0= .25 9", WEIGHTS[3]], ALL),
@@ -44,14 +47,13 @@ ALL = "LM0= {0} TM0= {1} {2} Distortion0= {3}"
         ),
     ],
 )
-def test_an_ini_gives_moses_own_order(tmp_path, caplog, ini, listed, sentences):
+def test_an_ini_gives_moses_own_order(tmp_path, ini, listed, sentences):
     write_lines(tmp_path / "sparse", ["# comment", "WT_a~b -5", "WT_a~b 2", "WT_#~b 9", "LM0 9"])
     nbest = moses_list(tmp_path / "n", listed, sentences)
     ranking = rerank(nbest, FeatureWeights.read(write_lines(tmp_path / "moses.ini", ini)))
     assert nbest.differences(ranking.scores) == pytest.approx(
         nbest.differences(nbest.totals), abs=1e-4
     )
-    assert "has no" not in caplog.text
 
 
 def test_an_untuned_feature_still_counts_after_tuning(tmp_path):
@@ -84,14 +86,62 @@ def test_an_ini_that_cannot_be_followed(cli, tmp_path, ini, cause):
     assert cause in cli("nbest", "rerank", tmp_path / "n", "--weights", weights, status=1).err
 
 
+def test_two_weight_files_of_one_name_are_ambiguous(tmp_path, monkeypatch):
+    (tmp_path / "run").mkdir()
+    monkeypatch.chdir(tmp_path / "run")
+    ini = write_lines(tmp_path / "ini", ["[weight-file]", "sparse", *WEIGHTS])
+    for folder in (tmp_path, tmp_path / "run"):
+        write_lines(folder / "sparse", ["WT_a~b 1"])
+    assert FeatureWeights.read(ini).values["WT_a~b"] == [1]
+    write_lines(tmp_path / "sparse", ["WT_a~b 2"])
+    with pytest.raises(rbmlm.InputError, match=r"line 2: .*the two differ"):
+        FeatureWeights.read(ini)
+
+
+CDEC, MOSES = ("lm_0=1 wt_a=1", "lm_0=0"), ("lm_0= 1 F= 1", "lm_0= 0 F= 1")
+
+
+def reranked_with(tmp_path, features, name):
+    lines = map("0 ||| {} ||| {} ||| {}".format, "ab", features, "10")
+    weights = FeatureWeights({"lm_0": [-1], "F": [0], name: [1], "Unused0": [0]})
+    return rerank(NBestList.read(write_lines(tmp_path / "n", lines)), weights).best()
+
+
 @pytest.mark.parametrize(
-    ("name", "warns"), [("Gpt0", True), ("lm_1", True), ("wt_c", False), ("Remainder0", False)]
+    ("features", "name"),
+    [(CDEC, "RBMLM0"), (CDEC, "lm_1"), (MOSES, "Gpt"), (MOSES, "lm_1"), (["lm_0=1"] * 2, "my_lm")],
 )
-def test_a_weighted_feature_that_the_list_lacks(tmp_path, caplog, name, warns):
-    lines = ["0 ||| a ||| lm_0=1 wt_a=1 ||| 1", "0 ||| b ||| lm_0=0 ||| 0"]
-    nbest = NBestList.read(write_lines(tmp_path / "n", lines))
-    rerank(nbest, FeatureWeights({"lm_0": [1], name: [1], "Unused0": [0]}))
-    assert (f"has no {name}, weighted" in caplog.text) == warns
+def test_a_list_that_lacks_a_weighted_feature_is_refused(tmp_path, features, name):
+    with pytest.raises(rbmlm.InputError, match=f"line 1: has no {name}, .*set its weight to 0"):
+        reranked_with(tmp_path, features, name)
+
+
+@pytest.mark.parametrize(
+    ("features", "name"),
+    [(CDEC, "wt_c"), (CDEC, "PassThrough"), (MOSES, "WT_a~b"), (MOSES, "Remainder0")],
+)
+def test_a_sparse_feature_may_be_absent(tmp_path, features, name):
+    assert reranked_with(tmp_path, features, name) == ["b"]
+
+
+def test_tuning_records_which_features_are_not_sparse(tmp_path):
+    def read(*features):
+        lines = (
+            f"{n} ||| {word} ||| {each} ||| 0"
+            for n in range(9)
+            for word, each in zip("ab", features, strict=True)
+        )
+        return NBestList.read(write_lines(tmp_path / "n", lines))
+
+    dev = read("F= 0 my_lm= 0", "F= 0 my_lm= 1 arity_2= 1")
+    tune(Judge(dev, References(["b"] * 9), "wer")).weights.write(tmp_path / "w")
+    weights = FeatureWeights.read(tmp_path / "w")
+    assert weights.values["arity_2"][0] > 0
+    assert rerank(read("F= 0 my_lm= 0", "F= 0 my_lm= 1"), weights).best() == ["b"] * 9
+    with pytest.raises(rbmlm.InputError, match="has no my_lm"):
+        rerank(read("F= 0", "F= 1"), weights)
+    with pytest.raises(rbmlm.InputError, match="has no my_lm"):
+        tune(Judge(read("F= 0", "F= 1"), References(["b"] * 9), "wer"), weights)
 
 
 def test_no_dense_feature_is_dropped_among_many(tmp_path):
@@ -134,6 +184,8 @@ def test_rerank_recalls_how_the_weights_were_tuned(cli, tmp_path):
     assert "BLEU: before 100.00" in result.err
     for flag in ("--undo=none", "--tokenize=none", "--no-lowercase"):
         assert "before 100.00" not in cli(*command, flag).err
-    cli("nbest", "tune", *judged, "--metric", "cer", "-o", weights)
+    with pytest.raises(rbmlm.InputError, match="tuned on words; to join them, give --undo bpe"):
+        rerank(NBestList.read(nbest), FeatureWeights.read(weights))
+    cli("nbest", "tune", *judged, "--metric", "cer", "--undo=none", "-o", weights)
     assert "CER: before" in cli(*command).err
     assert "BLEU: before" in cli(*command, "--metric", "bleu").err

@@ -22,6 +22,7 @@ from rbmlm_cli.commands import nbest
 from rbmlm_cli.outputs import check_outputs
 from rbmlm_cli.simulation import simulated_list
 from rbmlm_cli.terminal import show
+from rbmlm_rerank.lists.hypotheses import subwords_in
 
 _logger = logging.getLogger("rbmlm")
 
@@ -62,7 +63,7 @@ def demo(arguments: Arguments) -> None:
     for name, references in {"dev": held_out[::2], "test": held_out[1::2] or held_out}.items():
         texts[folder / f"{name}.ref"] = references
         texts[folder / f"{name}.nbest"] = simulated_list(references, words, generator)
-    steps = _reranking_steps(folder)
+    steps = _reranking_steps(folder, held_out)
     outputs = [model, Path(f"{model}.checkpoint"), *texts, *(Path(step[-1]) for step in steps)]
     check_outputs(arguments, outputs, [arguments.corpus])
     for path, text in texts.items():
@@ -104,17 +105,20 @@ def _show(*words: object) -> None:
     sys.stdout.flush()
 
 
-def _reranking_steps(folder: Path) -> list[list[str]]:
+def _reranking_steps(folder: Path, references: list[str]) -> list[list[str]]:
     """Return the words of some `rbmlm nbest` commands. Each ends with its output."""
 
     def at(name: str) -> str:
         return os.path.join(os.curdir if str(folder).startswith("-") else "", folder, name)
 
     model, weights = ["--model", at("model.rbm")], ["--weights", at("weights")]
+    # BLEU needs sentences of four words, and the model's words are the corpus's tokens.
+    flags = ["--metric", "wer"] * all(text.count(" ") < 3 for text in references[::2])
+    flags += ["--undo", "none"] * bool(subwords_in(references))
     return [
         ["add", at("dev.nbest"), *model, "-o", at("dev.scored")],
         ["add", at("test.nbest"), *model, "-o", at("test.scored")],
-        ["tune", at("dev.scored"), "--ref", at("dev.ref"), "-o", at("weights")],
+        ["tune", at("dev.scored"), "--ref", at("dev.ref"), *flags, "-o", at("weights")],
         ["rerank", at("test.scored"), *weights, "--ref", at("test.ref"), "-o", at("out")],
     ]
 

@@ -194,7 +194,7 @@ def add(arguments: Arguments) -> None:
 
 
 def tune(arguments: Arguments) -> None:
-    """Find the weights that give the best score against references."""
+    """Find weights that score better against references, as judged by cross-validation."""
     import rbmlm_rerank
 
     init = rbmlm_rerank.FeatureWeights.read(arguments.init) if arguments.init else None
@@ -210,13 +210,22 @@ def tune(arguments: Arguments) -> None:
         method=arguments.method,
     )
     tuning.weights.write(STANDARD_OUTPUT if arguments.output == "-" else arguments.output)
+    scores = f"{METRICS[arguments.metric]}: before {tuning.before:.2f}"
+    if not tuning.gain:
+        _logger.warning(
+            "%s; cross-validation finds no gain that is clear of chance, so %s keeps the "
+            "decoder's choice. More dev sentences, or other features, may show one",
+            scores,
+            arguments.output,
+        )
+        return
     averaged = f"best restart {tuning.best_restart:.2f}, averaged weights"
     _logger.info(
-        "%s: before %.2f, %s %.2f; wrote %s",
-        METRICS[arguments.metric],
-        tuning.before,
+        "%s, %s %.2f; cross-validated gain %.2f; wrote %s",
+        scores,
         averaged if tuning.method == "mert" else "after",
         tuning.score,
+        tuning.gain,
         arguments.output,
     )
 

@@ -4,6 +4,7 @@ import re
 
 from rbmlm_rerank.features import Features, is_finite, is_number, parse_features
 from rbmlm_rerank.formats import NAME_MARK, SEPARATOR
+from rbmlm_rerank.lists.kaldi import RANK
 
 EXPECTED = "expected `id ||| words ||| features ||| total`"
 _STRAY_SEPARATOR = "a hypothesis must not hold `|||`"
@@ -11,6 +12,7 @@ _STRAY_SEPARATOR = "a hypothesis must not hold `|||`"
 _MARIANS_FIELD = re.compile(
     rb"\s*(?:Word\w+=.*|(?:\d+-\d+\s*)*+|(?:[\d.e+-]++(?:,[\d.e+-]++)++\s*)*+)"
 )
+_KALDIS_RANK = re.compile(rb"\s*%s= (\S+)" % RANK.encode())
 _PLAIN_NUMBER = rb"-?\d{1,40}+(?:\.\d++)?+(?:e-\d\d)?+"
 
 
@@ -78,13 +80,46 @@ class Layout:
         return features
 
 
+class IdOrder:
+    """Notices an id that comes back after others, as it does where two lists were joined."""
+
+    def __init__(self) -> None:
+        self._seen: set[bytes] = set()
+        self._current = b""
+        self._count = 0  # the ids below this were all seen, and need no place in the set
+
+    def check(self, row: list[bytes], features_at: int) -> None:
+        """Check a line whose id may differ from the last line's. Raises ValueError."""
+        key = row[0].strip()
+        if key == self._current:
+            return
+        # Kaldi's lines may come in any order, since the id and the rank together name each.
+        rank = _KALDIS_RANK.match(row[features_at])
+        entry = key + b" " + rank[1] if rank else key
+        is_line_number = re.fullmatch(rb"0|[1-9]\d{0,17}", entry)
+        if entry in self._seen or (is_line_number and int(entry) < self._count):
+            raise ValueError(
+                f"the id {key.decode()[:40]} comes back after others. If two lists of different "
+                "sentences were joined, give each sentence an id of its own; if these are more "
+                "hypotheses for the same sentence, give --merge"
+            )
+        self._seen.add(entry)
+        self._current = key
+        while (lowest := b"%d" % self._count) in self._seen:
+            self._seen.remove(lowest)
+            self._count += 1
+
+
 def _field_count(row: list[bytes]) -> int:
     return len(row) - (row[-1].strip() == NAME_MARK)
 
 
 def _kind_of_ids(first: list[bytes]) -> str:
-    """Line numbers have no zeros in front, unless the first of them is all zeros."""
-    is_numbered = re.fullmatch(rb"0+|[1-9]\d*", first[0].strip())
+    """Line numbers have no zeros in front, unless the first of them is all zeros.
+
+    A negative number is a score in the wrong place. It counts as a number, so that it is refused.
+    """
+    is_numbered = re.fullmatch(rb"0+|[1-9]\d*|-\d[\d.e+-]*", first[0].strip())
     return "numbers" if is_numbered and first[-1].strip() != NAME_MARK else "names"
 
 

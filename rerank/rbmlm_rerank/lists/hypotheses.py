@@ -6,10 +6,21 @@ from rbmlm_rerank.formats import ListFormat
 from rbmlm_rerank.unspaced import is_mostly_unspaced
 
 _SEGMENTATION = re.compile(rb"(?<![^ \t\n])\|\d+-\d+(?:,[^|\n]*)?\|(?![^ \t\n])")
-_MARK = rb"(?:</?s>|<pad>)(?:\|\S*+)?+"
+# A special token that bounds or pads a sequence: anything of the form `<|endoftext|>`, or one of
+# these names in brackets. Others, such as `<unk>`, `[noise]` and `<b>`, are part of the text.
+_BOUNDARY = r"(?i:[bse]os|eo[tu]|pad|cls|sep|blank|(?:begin|start|end|stop)(?:_?of\w+)?)"
+_SPECIAL_TOKEN = (
+    "<(?:[|]|\N{FULLWIDTH VERTICAL LINE})[^\\s<>]{1,60}>|</?[sS]>"
+    rf"|</?{_BOUNDARY}(?:/{_BOUNDARY})?>|\[{_BOUNDARY}\]"
+)
+_MARK = rb"(?:%s)(?:\|\S*+)?+" % _SPECIAL_TOKEN.encode()
+_ANY_MARK = re.compile(_SPECIAL_TOKEN.encode())
 _LEADING_MARKS = re.compile(rb"(?:\s*+%s)++" % _MARK)
 _MARKS = re.compile(rb"(?:%s\s*+)++" % _MARK)
-_BPE_JOINT = re.compile(rb"@@(?:[ \t\r]+|$)", re.MULTILINE)
+_JOINTS = {
+    "bpe": re.compile(rb"@@(?:[ \t\r]+|$)", re.MULTILINE),
+    "wordpiece": re.compile(rb"[ \t]+##(?=[^\s#])"),
+}
 _WORD_START = "▁".encode()
 _SAMPLE_BYTES = 4096
 
@@ -34,8 +45,8 @@ class HypothesisReader:
 
 
 def strip_sentence_marks(text: bytes) -> bytes:
-    """Take `<s>`, `</s>` and `<pad>` off both ends of each line, even where they touch a word."""
-    if b"s>" not in text and b"<pad>" not in text:
+    """Take `<s>`, `<eos>` and the like off both ends of each line, even where they touch a word."""
+    if (b"<" not in text and b"[" not in text) or not _ANY_MARK.search(text):
         return text
     return b"\n".join(map(_strip_marks, text.split(b"\n")))
 
@@ -53,8 +64,8 @@ def _strip_marks(line: bytes) -> bytes:
 
 def join_subwords(text: bytes, subwords: str | None) -> bytes:
     """Undo one of SUBWORDS, or none. Text that is not in subwords stays as it is."""
-    if subwords == "bpe":
-        return _BPE_JOINT.sub(b"", text)
+    if subwords in _JOINTS:
+        return _JOINTS[subwords].sub(b"", text)
     # Pieces of a script that has no spaces may lack the mark altogether.
     if subwords == "sentencepiece" and (
         _WORD_START in text or is_mostly_unspaced(text[:_SAMPLE_BYTES].decode(errors="ignore"))
@@ -63,8 +74,17 @@ def join_subwords(text: bytes, subwords: str | None) -> bytes:
     return text
 
 
-def subwords_in(lines: list[str]) -> str | None:
-    """Return the one of SUBWORDS that some lines are in, if any."""
-    if 2 * sum("▁" in line for line in lines) > sum(map(bool, lines)):
+def subwords_in(lines: list[str], share: float = 0.0) -> str | None:
+    """Return the kind of subwords that some lines are in, if more than `share` of them show it."""
+
+    def count(pattern: str) -> int:
+        return sum(bool(re.search(pattern, line)) for line in lines)
+
+    if 2 * count("▁") > count("."):
         return "sentencepiece"
-    return "bpe" if re.search(r"[^\s@]@@ \S", "\n".join(lines)) else None
+    if count(r"[^\s@]@@ \S") > share * len(lines):
+        return "bpe"
+    # Text with masked digits has `##th`, but also `##` and `#.##`, which are no pieces.
+    if count(r"\S ##\w") > max(share * len(lines), count(r"##(?![^\s#.,-])")):
+        return "wordpiece"
+    return None

@@ -10,17 +10,18 @@ from rbmlm.files import PathLike
 from rbmlm.text.reader import open_text
 from rbmlm.text.streams import source_name
 from rbmlm_rerank.formats import SEPARATOR, Block, ListFormat
-from rbmlm_rerank.lists.checking import EXPECTED, Layout
+from rbmlm_rerank.lists.checking import EXPECTED, IdOrder, Layout
 from rbmlm_rerank.lists.dialect import Dialect
 from rbmlm_rerank.lists.fairseq import DetokenizedFairseq, Fairseq
 from rbmlm_rerank.lists.json_lines import JsonLines
 from rbmlm_rerank.lists.kaldi import Kaldi
-from rbmlm_rerank.lists.short_lines import Nemo, NoIds, Text, TwoFields
+from rbmlm_rerank.lists.short_lines import CTranslate2, Nemo, NoIds, Text, TwoFields
 
 # In the order in which they are tried.
 _RECOGNIZED: dict[str, type[Dialect]] = {
     "json": JsonLines,
     "no-ids": NoIds,
+    "ctranslate2": CTranslate2,
     "two-fields": TwoFields,
     "moses": Dialect,
     "fairseq": Fairseq,
@@ -81,14 +82,17 @@ class ListReader:
     def __iter__(self) -> Iterator[Block]:
         dialect = _DIALECTS[self.dialect](self._form)
         layout, last, last_number = None, [b""], 0
+        order = IdOrder()
         for block, lines, numbers in self._converted(dialect):
             rows = [line.split(SEPARATOR) for line in lines]
             try:
                 for number, row in zip(numbers, rows, strict=True):
                     if len(row) > 1 or row[0].strip():
-                        last, last_number = row, number
+                        previous, last, last_number = last, row, number
                         layout = layout or Layout(row, self._form.ids, has_ids=dialect.has_ids)
                         layout.check(row)
+                        if row[0] != previous[0] and not self._form.merge:
+                            order.check(row, layout.features_at)
             except ValueError as error:
                 raise self._error(last_number, error) from None
             at, ids = (layout.features_at, layout.ids) if layout else (0, None)

@@ -103,6 +103,26 @@ class Nemo(_Counted):
         return [moses_line(self._next_key(), fields[0], b"Model0= " + score, score)]
 
 
+class CTranslate2(_Counted):
+    """`score ||| words`, as CTranslate2 writes with its scores."""
+
+    @staticmethod
+    def recognizes(lines: Sequence[bytes]) -> bool:
+        keys = [line.partition(SEPARATOR)[0].strip() for line in lines]
+        numbers = [key for key in keys if is_number(key) and not re.fullmatch(rb"[\d_]+", key)]
+        # An id such as `3.1` is not negative, and stands on each of its sentence's lines.
+        are_scores = any(float(each) < 0 for each in numbers) or 2 * len({*numbers}) > len(keys)
+        return TwoFields.recognizes(lines) and are_scores
+
+    def convert(self, line: bytes) -> list[bytes]:
+        if not line.strip():
+            return [b""]
+        score, separator, words = map(bytes.strip, line.partition(SEPARATOR))
+        if not separator or not is_number(score):
+            raise ValueError("expected `score ||| words`; for another form, give --format")
+        return [moses_line(self._next_key(), words, b"Model0= " + score, score)]
+
+
 class Text(_Counted):
     """Nothing but the words, as OpenNMT writes. A blank line is an empty hypothesis."""
 
