@@ -9,5 +9,13 @@ __version__ = "0.1.0"
 
 # __init__.pyi lists the exports. Each loads on first use, so that this import loads no numba.
 _export, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
-__getattr__ = released_names(__name__, without_fork(_export))
+
+
+@without_fork
+def _export_once(name: str) -> object:
+    """Keep the export, so that later uses never wait for the lock."""
+    return globals().setdefault(name, _export(name))
+
+
+__getattr__ = released_names(__name__, _export_once)
 install_aliases()
