@@ -3,6 +3,7 @@
 import functools
 import threading
 import time
+import weakref
 from collections.abc import Sequence
 from concurrent.futures import Executor
 
@@ -12,7 +13,7 @@ from rbmlm.tables.translations import encode_sources
 from rbmlm.text.lines import join_lines
 from rbmlm.text.mismatch import MismatchWatch
 
-_PERIOD_SECONDS = 600.0
+_PERIOD_SECONDS, _PERIOD_WORDS = 600.0, 1000  # a period lasts until it has had both
 # Sources are encoded a second time for the watch, so it takes only a sample of them.
 _SOURCES_PER_CALL, _SOURCE_CHARACTERS, _SOURCE_WORDS_PER_PERIOD = 100, 1000, 5000
 
@@ -26,8 +27,10 @@ class TextWatch:
 
     def __init__(self, pool: Executor) -> None:
         self._pool, self._checking = pool, threading.Lock()
-        self._watches: dict[tuple[str, str], MismatchWatch] = {}
-        self._period_end = 0.0
+        # For each model and kind of text, its watch and when that one's period may end.
+        self._watches = weakref.WeakKeyDictionary[
+            LocalScorer, dict[str, tuple[MismatchWatch, float]]
+        ]()
 
     def note_text(self, name: str, scorer: LocalScorer, lines: bytes, encoded: Encoded) -> None:
         """Note lines that were sent to the model `name`, and what it made of them."""
@@ -45,10 +48,11 @@ class TextWatch:
                 self._check(watch, scorer, is_source=True)
 
     def _watch_of(self, scorer: LocalScorer, what: str) -> MismatchWatch:
-        if (now := time.monotonic()) >= self._period_end:
-            self._watches, self._period_end = {}, now + _PERIOD_SECONDS
-        key, watches = (scorer.info.hash, what), self._watches
-        return watches.get(key) or watches.setdefault(key, MismatchWatch(what))
+        watches, now = self._watches.setdefault(scorer, {}), time.monotonic()
+        watch, end = watches.get(what, (None, now))
+        if watch is None or (now >= end and watch.words >= _PERIOD_WORDS):
+            watches[what] = (watch := MismatchWatch(what)), now + _PERIOD_SECONDS
+        return watch
 
     def _check(self, watch: MismatchWatch, scorer: LocalScorer, *, is_source: bool) -> None:
         if self._checking.acquire(blocking=False):

@@ -20,7 +20,7 @@ def warnings_in(caplog):
     return [record.getMessage() for record in caplog.records if record.levelno >= logging.WARNING]
 
 
-@pytest.mark.parametrize("way", ["batch", "one by one", "stream", "http"])
+@pytest.mark.parametrize("way", ["batch", "stream", "http"])
 def test_attached_punctuation_is_logged_once_and_with_no_text(model_path, caplog, way):
     with (
         Server(model_path, LOOPBACK, http_listen=LOOPBACK) as server,
@@ -32,11 +32,8 @@ def test_attached_punctuation_is_logged_once_and_with_no_text(model_path, caplog
                 assert ask(server, {"sentences": ATTACHED})[0] == 200
             elif way == "stream":
                 list(stub.ScoreStream(iter([pb.ScoreStreamRequest(batch={"sentences": ATTACHED})])))
-            elif way == "batch":
-                stub.Score(pb.ScoreRequest(sentences=ATTACHED))
             else:
-                for sentence in ATTACHED[:40]:
-                    stub.Score(pb.ScoreRequest(sentences=[sentence]))
+                stub.Score(pb.ScoreRequest(sentences=ATTACHED))
     (message,) = warnings_in(caplog)
     assert "words sent to toy are unknown" in message
     assert "punctuation" in message
@@ -52,6 +49,14 @@ def test_good_text_is_not_and_does_not_hide_a_later_caller(model_path, caplog, m
         score = ScoringServiceStub(channel).Score
         score(pb.ScoreRequest(sentences=GOOD * 1000))
         wait_until(lambda: score(pb.ScoreRequest(sentences=ATTACHED[:40])) and warnings_in(caplog))
+
+
+def test_a_trickle_of_calls_adds_up(model_path, caplog, monkeypatch):
+    monkeypatch.setattr("rbmlm_server.text_watch._PERIOD_SECONDS", 0)
+    with Server(model_path, LOOPBACK) as server, plain_channel(server.address) as channel:
+        for sentence in ATTACHED[:40]:
+            ScoringServiceStub(channel).Score(pb.ScoreRequest(sentences=[sentence]))
+    assert len(warnings_in(caplog)) == 1
 
 
 def test_sources_in_another_language(tmp_path, caplog):
