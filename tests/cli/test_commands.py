@@ -133,7 +133,8 @@ def test_eval_equals_brute_force(cli, tmp_path, scale):
     assert result["oov_rate"] == 1 / 8
 
 
-def test_the_demo(cli, tmp_path):
+def test_the_demo(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # with one thread, training is repeatable
     result = cli("demo", "--dir", tmp_path)
     output, scores = result.out, re.search(r"before (\S+), after (\S+), oracle", result.err)
     assert float(scores[2]) > float(scores[1]) + 1

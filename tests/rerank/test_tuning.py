@@ -167,6 +167,7 @@ def test_the_expected_score_and_its_gradient(tmp_path, metric):
 def test_restarts_ask_for_mert_and_long_tunings_show_progress(cli, tmp_path, monkeypatch):
     path, references = make_list(tmp_path)
     command = ["nbest", "tune", path, "--ref", references, "-o", tmp_path / "w"]
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 3600)
     assert len(cli(*command).err.splitlines()) == 1
     monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
     assert re.search(r"(?s)sentence 40 of 40.*step 2: expected score", cli(*command).err)
@@ -255,9 +256,9 @@ def test_references_that_do_not_fit(tmp_path):
 
 
 def test_real_translations_get_better(cli, data, tmp_path):
-    """Well under the measured gain, which varies with the threads' timing."""
+    """Well under the measured gain."""
     folder = data / "multi30k"
-    cli("train", folder / "train.en", "-o", tmp_path / "m")
+    cli("train", folder / "train.en", "-o", tmp_path / "m", "--threads", 1)
     for part in ("dev", "test"):
         cli(
             "nbest",

@@ -84,8 +84,8 @@ def test_adaptation(corpus, tmp_path):
 
 
 def test_multi30k_beats_kneser_ney(data):
-    """Kneser-Ney has 32.2. The bound leaves room for the threads' timing."""
-    model = train(data / "multi30k/train.en", objective="likelihood")
+    """Kneser-Ney has 32.2."""
+    model = train(data / "multi30k/train.en", objective="likelihood", threads=1)
     result = evaluate(model, data / "multi30k/dev.en", cloze_words=1)
     assert result.perplexity < 27
     assert abs(result.log_z_mean) < 0.1
