@@ -4,18 +4,18 @@ import argparse
 import codecs
 import contextlib
 import itertools
-import json
 import logging
 import os
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING
 
 from rbmlm.errors import InputError
 from rbmlm.files import atomic_write
 from rbmlm.text.lines import join_lines
 from rbmlm.text.reader import open_text
+from rbmlm.text.records import json_text
 from rbmlm.text.streams import source_name
 from rbmlm_cli.arguments import Arguments, Commands, add_command, add_encoding, whole_number
 from rbmlm_cli.outputs import STANDARD_OUTPUT, check_outputs
@@ -107,15 +107,9 @@ def _text_of(arguments: Arguments, name: str, number: int, line: bytes) -> str:
         return str(columns[arguments.column - 1])
     if arguments.field is None:
         return text
-    try:
-        value: Any = json.loads(text.lstrip("\ufeff"))
-        for key in [arguments.field] if arguments.field in value else arguments.field.split("."):
-            value = value[key]
-        return str(value.encode(errors="replace"), "utf-8")  # JSON can spell half a character
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{place}: is not JSON ({getattr(error, 'msg', 'too deep')})") from None
-    except (LookupError, TypeError, AttributeError):
-        raise InputError(f"{place}: has no field {arguments.field} that holds text") from None
+    if (value := json_text(text, arguments.field, place)) is None:
+        raise InputError(f"{place}: has no field {arguments.field} that holds text")
+    return value
 
 
 class _Measure:

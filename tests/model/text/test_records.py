@@ -1,0 +1,113 @@
+"""Text out of JSON lines and tables, against the writers of those formats."""
+
+import csv
+import io
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from rbmlm import InputError
+from rbmlm.text.records import TextSelector
+
+PIECES = st.sampled_from(["a", "bé", " ", " ", '"', ",", ";", "\n", "'", "\\"])
+DOCUMENTS = st.lists(st.lists(PIECES, max_size=8).map(lambda p: "x" + "".join(p)), min_size=1)
+
+
+def records(content, **selector):
+    return list(TextSelector(**selector).records([content.encode()], "f"))
+
+
+def texts(content, **selector):
+    return [record.text for record in records(content, **selector)]
+
+
+@given(
+    DOCUMENTS,
+    st.sampled_from(",;\t|"),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC]),
+    st.sampled_from(["\n", "\r\n"]),
+    st.integers(0, 2),
+)
+def test_what_the_csv_module_writes_is_read_back(documents, delimiter, quoting, end, place):
+    rows = [["id", "kind"], *([n, "news"] for n in range(len(documents)))]
+    for row, text in zip(rows, ["text", *documents], strict=True):
+        row.insert(place, text)
+    file = io.StringIO()
+    csv.writer(file, delimiter=delimiter, quoting=quoting, lineterminator=end).writerows(rows)
+    assert texts(file.getvalue(), column="text") == documents
+    assert texts(file.getvalue(), column=place + 1) == ["text", *documents]
+
+
+@pytest.mark.parametrize("form", ["{n}\t{s}", "{s}\t{n}", "{n}\t{s}\tmore"])
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ['"It opens here', "goes on", 'and closes here"', "plain"],
+        ['"Hello," he said', '"All of it is quoted."', 'a 5" nail', '""'],
+        ['"', '"', "a", '"never closed'],
+        ['"a" and "b"', ' "indented"', "c"],
+    ],
+)
+def test_stray_quotes_in_tsv_are_text(form, sentences):
+    content = "".join(form.format(n=n, s=s) + "\n" for n, s in enumerate(sentences))
+    assert texts(content, column=form.split("\t").index("{s}") + 1) == sentences
+
+
+def test_a_record_has_the_line_where_it_starts():
+    content = 'id\ttext\n1\t"one\n\n\ttwo"\n\n2\t\nid\ttext\n3\t"a\nb\tc"\n'
+    assert records(content, column="text") == [(2, "one\n\n\ttwo"), (6, ""), (8, "a\nb\tc")]
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_documents_longer_than_the_sample(delimiter):
+    document = "one, two; three\n" * 20_000
+    content = f"text{delimiter}id\n" + f'"{document}"{delimiter}1\n' * 2
+    assert texts(content, column="text") == [document] * 2
+
+
+def test_a_quoted_cell_between_others():
+    assert texts('1\t"one\ntwo"\tx\n2\tthree\ty\n', column=2) == ["one\ntwo", "three"]
+
+
+def test_a_name_may_differ_in_case_if_none_is_exact():
+    assert texts("ID, Text\n1,a\n", column="text") == ["a"]
+    assert texts("TEXT,text\n1,a\n", column="text") == ["a"]
+
+
+def test_words_after_ids():
+    assert texts("u1 a b\nu2\tc  d\n\n u3\n", column="2-") == ["a b", "c d", "", ""]
+
+
+@given(st.lists(st.text() | st.none(), min_size=1), st.booleans())
+def test_json_lines(documents, is_ascii):
+    lines = [json.dumps({"a": {"b": text}}, ensure_ascii=is_ascii) for text in documents]
+    content = "\n".join([*lines, "", '{"other": 1}', ""])
+    assert texts(content, field="a.b") == [text or "" for text in documents] + [""]
+
+
+@pytest.mark.parametrize(
+    ("content", "selector", "error"),
+    [
+        ('{"t": "a"}\n{"t": "b\n', {"field": "t"}, "f, line 2: is not JSON"),
+        ('[{"t": "a"}]\n', {"field": "t"}, "f, line 1: .*jq -c"),
+        ("[" * 100_000 + "\n", {"field": "t"}, "f, line 1: is not JSON"),
+        ('{"t": "a"}\n\n{"t": 3}\n', {"field": "t"}, "f, line 3: .*must be a string"),
+        ('{"t": {"en": "a", "de": "b"}}\n', {"field": "t"}, "f, line 1: .*one of: t.en, t.de"),
+        ('{"id": 1, "body": "a"}\n', {"field": "t"}, "f, line 1: .*one of: id, body"),
+        ("id\tbody\n1\ta\n", {"column": "t"}, "f, line 1: has no column named t.*id, body"),
+        ("t\tt\n1\ta\n", {"column": "t"}, "f, line 1: has more than one"),
+        ("1\ta\n2\tb\n3\n", {"column": 2}, "f, line 3: has no column 2"),
+        ("u1 a b\nu2 c\n", {"column": 2}, "f, line 1: .*--column 2-"),
+        ("1\ta\n2\tb\tc\n3\td\n", {"column": 2}, "f, line 2: has 3 columns"),
+        ("1,a\n2,well, b\n3,c\n", {"column": 2}, "f, line 2: has 3 columns"),
+        ('1,a\n2,"b\n3,c\n', {"column": 2}, "f, line 2: its quotes are broken"),
+        ("a\n", {"column": "0"}, "counted from 1"),
+        ("a\n", {"column": 1, "field": "t"}, "either"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_errors(content, selector, error):
+    with pytest.raises(InputError, match=error):
+        records(content, **selector)
