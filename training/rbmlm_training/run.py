@@ -16,6 +16,7 @@ from rbmlm.text.lines import batch_lines
 from rbmlm_training.cluster.driver import ray_engine
 from rbmlm_training.data.class_induction import ClassInducer
 from rbmlm_training.data.corpus import build_corpus
+from rbmlm_training.data.corpus_files import CorpusFormat
 from rbmlm_training.data.inputs import InputFiles, Inputs, Paths, as_paths
 from rbmlm_training.data.languages import with_language_rules
 from rbmlm_training.data.numbering import Reading, corpus_repeats, number_text
@@ -53,6 +54,11 @@ def train(
     alignments: Paths | None = None,
     source_language: str | None = None,
     skip_bad_bytes: bool = False,
+    field: str | None = None,
+    column: int | str | None = None,
+    source_field: str | None = None,
+    source_column: int | str | None = None,
+    as_is: bool = False,
     **settings: Any,
 ) -> TrainedModel:
     """Train a model on files or on `sentences`, and write it to `output` if that is given.
@@ -74,6 +80,11 @@ def train(
             valid_source=valid_source,
             alignments=as_paths(alignments),
             source_language=source_language,
+            field=field,
+            column=column,
+            source_field=source_field,
+            source_column=source_column,
+            as_is=as_is,
         )
         _check_outputs(files, output, init, log, plot)
         repeats = corpus_repeats(files.corpus, corpus_weights)
@@ -100,9 +111,10 @@ def train(
             progress,
             repeats=repeats,
             skip_bad_bytes=skip_bad_bytes,
+            format=files.format,
         )
         for path in filter(os.path.isfile, files.corpus if ray else ()):
-            next(reading.blocks_of(path), None)  # nobody would see the workers' warnings about it
+            next(reading.blocks_of(path), None)  # refuse it before the cluster starts
         held.enter_context(marked_unfinished(output))
         with _engine(ray, workers, threads, merges) as engine:
             run.learn(Inputs.read(files, reading, engine.read), engine, log, plot)
@@ -145,6 +157,9 @@ def induce_classes(
     encoding: str = "utf-8",
     work_dir: PathLike | None = None,
     skip_bad_bytes: bool = False,
+    field: str | None = None,
+    column: int | str | None = None,
+    as_is: bool = False,
     **settings: Any,
 ) -> dict[str, int]:
     """Return a class, from 1 on, for every word. `settings` are as for `train`."""
@@ -153,10 +168,12 @@ def induce_classes(
     if not classes:
         raise InputError("--classes must be at least 1")
     threads = threads or usable_cores()
-    reading = Reading(text, encoding, threads, work_dir, skip_bad_bytes=skip_bad_bytes)
+    form = CorpusFormat.of(field, column, as_is)
+    reading = Reading(text, encoding, threads, work_dir, skip_bad_bytes=skip_bad_bytes, format=form)
     numbered = number_text(as_paths(corpus), None, reading)
+    numbered.report_dropped()
     spellings = factor_spellings(numbered, text)[0]
-    (lexicon,) = choose_lexicons([count_words(spellings, numbered)], options)
+    (lexicon,) = choose_lexicons([count_words(spellings, numbered, text)], options)
     encoded = build_corpus(numbered, lexicon.ids(spellings)[:, None], threads, hold_out=False)
     numbers = ClassInducer(encoded, lexicon.units).induce(classes) - EOS
     return dict(list(zip(lexicon.words, numbers.tolist(), strict=True))[len(RESERVED_WORDS) :])

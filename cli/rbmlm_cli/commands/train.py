@@ -46,6 +46,7 @@ _PASSED_ON = (
         "plot",
     ),
     *("source", "valid_source", "alignments", "source_language", "skip_bad_bytes"),
+    *("field", "column", "source_field", "source_column", "as_is"),
 )
 
 
@@ -114,6 +115,8 @@ def register(commands: Commands) -> None:
         metavar="CODE",
         help="the source's language, for --tokenize and --lowercase",
     )
+    add("--source-field", metavar="NAME", help="like --field, for the source (default: the same)")
+    add("--source-column", metavar="N|NAME", help="like --column, likewise")
     _add_training_options(parser)
     add = parser.add_argument_group(
         "on several machines; --threads is then for each worker"
@@ -149,6 +152,17 @@ def _add_corpus(parser: Parser, output: str) -> None:
         "corpus", nargs="*", default=["-"], metavar="CORPUS", help="one sentence on each line"
     )
     parser.add_argument("-o", "--output", required=True, metavar=output, help="the file to write")
+    within = parser.add_mutually_exclusive_group().add_argument
+    within("--field", metavar="NAME", help="the files are JSON lines; read this field, or a.b")
+    within(
+        "--column",
+        metavar="N|NAME",
+        help="the files are TSV or CSV; read this column, counted from 1 or named in the header. "
+        "N- reads each line's words from the Nth on, as 2- does after an id",
+    )
+    parser.add_argument(
+        "--as-is", action="store_true", help="accept text that does not look like sentences"
+    )
     parser.add_argument("--work-dir", metavar="DIR", help="for the encoded corpus, 4 bytes a word")
     add_threads(parser)
     add_encoding(parser)
@@ -228,6 +242,9 @@ def classes(arguments: Arguments) -> None:
         work_dir=arguments.work_dir,
         min_count=arguments.min_count,
         skip_bad_bytes=arguments.skip_bad_bytes,
+        field=arguments.field,
+        column=arguments.column,
+        as_is=arguments.as_is,
         **text_settings(arguments),
     )
     write_class_file(induced, arguments.output)

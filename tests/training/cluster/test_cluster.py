@@ -109,11 +109,11 @@ def test_a_direct_entry_goes_to_one_worker_and_old_ones_are_averaged():
 @pytest.mark.parametrize("block_bytes", [100, 1 << 20])
 def test_shares_hold_each_line_once(tmp_path, monkeypatch, block_bytes):
     monkeypatch.setattr(numbering, "_BLOCK_BYTES", block_bytes)
-    path = write_lines(tmp_path / "c", range(1000))
+    path = write_lines(tmp_path / "c", (f"line {n}" for n in range(1000)))
     shares = [
         numbering.number_text(
             [path], None, numbering.Reading(rbmlm.TextSettings(), "utf-8", 1, None, share=(n, 3))
-        ).spellings
+        ).spellings[1:]
         for n in range(3)
     ]
     assert shares == [[str(line) for line in range(1000) if line // 32 % 3 == n] for n in range(3)]
@@ -152,6 +152,18 @@ def test_kinds_and_objectives_learn_from_the_same_counts(cluster, cli, tmp_path,
     assert spread.training["corpus"] == alone.training["corpus"]
     assert spread.training["history"][1]["words"] == alone.training["corpus"]["words"]
     assert share_above_scrambled(rbmlm.load(tmp_path / "ray"), tagged(toy_sentences(200, 9))) > 0.95
+
+
+def test_workers_read_records(cluster, tmp_path):
+    sentences = toy_sentences(3000)
+    documents = [None, *("\n".join(sentences[at : at + 3]) for at in range(0, 3000, 3))]
+    corpus = write_lines(tmp_path / "c", (json.dumps({"text": each}) for each in documents))
+    arguments = [corpus, "-o", tmp_path / "m", "--epochs", 1]
+    assert "--field text" in trained(cluster, *arguments, status=1)
+    assert "dropped 1 record with no text" in trained(cluster, *arguments, "--field", "text")
+    words = sum(len(each.split()) for each in sentences)
+    counts = rbmlm.read_model(tmp_path / "m").training["corpus"]
+    assert counts == {"words": words, "sentences": 3000}
 
 
 def test_killed_workers_and_drivers_change_nothing(cluster, cli, tmp_path):

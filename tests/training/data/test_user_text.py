@@ -1,6 +1,5 @@
 """Corpora, word lists and class files as users have them."""
 
-import json
 import subprocess
 import sys
 
@@ -29,35 +28,6 @@ def trained(cli, tmp_path):
         return result
 
     return run
-
-
-@pytest.mark.parametrize(
-    ("lines", "line", "cause"),
-    [
-        (["", "\\data\\", "ngram 1=2", "", "\\1-grams:", "-1.2\ta\t-0.3", "-2\tb"], 2, "ARPA"),
-        ([json.dumps({"id": 7, "text": text}) for text in SENTENCES], 1, "JSON"),
-        (json.dumps([{"text": text} for text in SENTENCES], indent=2).split("\n"), 1, "JSON"),
-        ([f"spk1-{n:04} {text}" for n, text in enumerate(SENTENCES)], 1, "Kaldi"),
-        ([f"{n}\t{text}" for n, text in enumerate(SENTENCES)], 1, "an id"),
-        ([f"{text} (utt{n})" for n, text in enumerate(SENTENCES)], 1, ".trn"),
-        ([f"<s>{text}</s>" for text in SENTENCES], 1, "glued"),
-        ([f"<s> {text}</s>" for text in SENTENCES], 1, "glued"),
-        (["今日は晴れです。", "猫が好きです。", "駅はどこですか。"], 1, "no spaces"),
-        ([f"0 ||| {text} ||| LM0= -3" for text in SENTENCES], 1, "n-best"),
-        ([f'<seg id="1">{text}</seg>' for text in SENTENCES], 1, "XML"),
-        ([f"{text}\t{text.upper()}" for text in SENTENCES], 1, "columns"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else "",
-)
-def test_a_corpus_that_is_not_sentences_gets_a_warning(trained, tmp_path, lines, line, cause):
-    (warning,) = (each for each in trained(lines).err.split("\n") if "warning" in each)
-    assert f"{tmp_path / 'corpus'}, line {line}: " in warning
-    assert cause in warning.replace(str(tmp_path), "")
-
-
-@pytest.mark.parametrize("form", ["{}", "<s> {} </s>", "<2en> {}", "1984 : {}", '" {} "', "{}\t"])
-def test_sentences_get_none(trained, form):
-    assert "warning" not in trained([*map(form.format, SENTENCES), "yes", "42"]).err
 
 
 @pytest.mark.parametrize(
@@ -193,7 +163,7 @@ def test_a_word_list_with_counts_on_most_lines(trained, tmp_path):
     ("header", "form"),
     [
         (["word\tclass"], "{}\t{}"),
-        (["Wort Klasse"], "{} {}"),
+        (["Classes of the news corpus", "4"], "{} {}"),
         (["# made by mkcls -c2", "", "token cluster"], "{} {}"),
         (["4 2"], "{} {}"),
         (["word tag"], "{} T{}"),
@@ -207,6 +177,31 @@ def test_a_class_file_with_a_header(trained, tmp_path, header, form):
         for each in (lines, header + lines)
     )
     assert clean == headed
+
+
+@pytest.mark.parametrize("place", [0, 2, 4])
+@pytest.mark.parametrize(
+    ("form", "mistyped"),
+    [
+        *(("{}\t{}", each) for each in ["dog 1x", "dog l", "dog", "dog1", "dog,1", "1 dog"]),
+        *(("{}\t{}", each) for each in ["d og 1", "dog 1 0", "dog 1 cat 0", "# 1x", "Wort Klasse"]),
+        *(("{} T{}", each) for each in ["dog", "dog T 1", "dog T1 cat T0"]),
+        *(("0{1}\t{0}\t5", each) for each in ["01 dog", "0x dog 5", "01 dog 5x", "01 d og 5"]),
+    ],
+)
+def test_a_mistyped_class_is_an_error_on_any_line(trained, tmp_path, form, mistyped, place):
+    lines = [form.format(word, at % 2) for at, word in enumerate(["man", "sees", "a", "the"])]
+    lines.insert(place, mistyped)
+    classes = write_lines(tmp_path / "k", lines)
+    error = trained(SENTENCES, "--class-file", classes, status=1).err
+    assert f"{classes}, line {place + 1}: " in error
+
+
+def test_a_first_entry_that_looks_like_a_header_is_kept(trained, tmp_path):
+    classes = write_lines(tmp_path / "k", ["3 1", "man 1", "dog 2", "a 2"])
+    assert "3" in trained(SENTENCES, "--class-file", classes).words
+    listed = write_lines(tmp_path / "v", ["word count", "man dog"])
+    assert sorted(trained(SENTENCES, "--vocab", listed).words) == ["count", "dog", "man", "word"]
 
 
 @pytest.mark.parametrize(

@@ -74,13 +74,16 @@ class RayEngine(Engine):
         own = empty if valid is None else number_text([], valid, reading)
         numbers = {spelling: number for number, spelling in enumerate(own.spellings)}
         self._numbers = [
-            np.array([numbers.setdefault(spelling, len(numbers)) for spelling in spellings])
-            for spellings, _, _ in shards
+            np.array([numbers.setdefault(spelling, len(numbers)) for spelling in shard.spellings])
+            for shard in shards
         ]
         counts = np.zeros(len(numbers), np.int64)
-        for found, (_, shard_counts, _) in zip(self._numbers, shards, strict=True):
-            counts[found] += shard_counts
-        return NumberedText(own.tokens, 0, list(numbers), counts, sum(shard[2] for shard in shards))
+        dropped = own.dropped
+        for found, shard in zip(self._numbers, shards, strict=True):
+            counts[found] += shard.counts
+            dropped |= shard.dropped  # workers that share a file each count all of it
+        sentences = sum(shard.sentences for shard in shards)
+        return NumberedText(own.tokens, 0, list(numbers), counts, sentences, dropped=dropped)
 
     def encode(self, text: NumberedText, word_ids: Ints, threads: int) -> Corpus:
         """Return a sample of the corpus, with the counts of the whole."""

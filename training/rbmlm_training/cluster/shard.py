@@ -2,6 +2,7 @@
 
 import os
 import socket
+from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,15 @@ from rbmlm_training.kernels.weights import Weights
 from rbmlm_training.loop.workers import Outcome, Task, ThreadWorkers
 from rbmlm_training.objectives.recipe import Recipe, make_learners
 from rbmlm_training.parameters.packing import copy_weights, overwrite
+
+
+class Counts(NamedTuple):
+    """What the driver keeps of a shard's `NumberedText`."""
+
+    spellings: list[str]
+    counts: Longs
+    sentences: int
+    dropped: Counter[str]
 
 
 class Encoding(NamedTuple):
@@ -50,10 +60,11 @@ class Shard:
         """Return where this worker runs, and its version of rbmlm."""
         return f"{socket.gethostname()}, process {os.getpid()}", rbmlm.__version__
 
-    def read(self, paths: list[str], reading: Reading) -> tuple[list[str], Longs, int]:
-        """Return the distinct tokens, their counts, and the number of sentences."""
+    def read(self, paths: list[str], reading: Reading) -> Counts:
+        """Read and count the shard."""
         self._text, self._threads = number_text(paths, None, reading), reading.threads
-        return self._text.spellings, self._text.counts, self._text.sentences
+        text = self._text
+        return Counts(text.spellings, text.counts, text.sentences, text.dropped)
 
     def encode(self, words: Ints, token_of: Ints, hold_out: bool) -> Encoding:
         """Rewrite the shard in the whole corpus's token numbers."""

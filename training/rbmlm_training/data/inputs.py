@@ -17,6 +17,7 @@ from rbmlm.files import PathLike, check_output
 from rbmlm.text.reader import BLOCK_BYTES
 from rbmlm.text.settings import TextSettings
 from rbmlm.text.streams import check_readable, read_chunks
+from rbmlm_training.data.corpus_files import CorpusFormat
 from rbmlm_training.data.languages import with_language_rules
 from rbmlm_training.data.numbering import NumberedText, Reading, copy_text, number_text
 from rbmlm_training.data.parallel.matching import check_line_counts
@@ -44,6 +45,11 @@ class InputFiles:
     valid_source: PathLike | None = None
     alignments: Sequence[PathLike] = ()  # likewise
     source_language: str | None = None
+    field: str | None = None
+    column: int | str | None = None
+    source_field: str | None = None  # with neither of these two, the source is read like the corpus
+    source_column: int | str | None = None
+    as_is: bool = False
 
     @classmethod
     def among(
@@ -56,6 +62,17 @@ class InputFiles:
             name: as_paths(given[name]) for name in ("corpus", "source", "alignments")
         }
         return cls(**given | lists), others
+
+    @property
+    def format(self) -> CorpusFormat:
+        """What the corpus and the validation text hold."""
+        return CorpusFormat.of(self.field, self.column, self.as_is)
+
+    @property
+    def source_format(self) -> CorpusFormat:
+        """What their sources hold."""
+        own = CorpusFormat.of(self.source_field, self.source_column, self.as_is)
+        return own if own.selector else self.format
 
     @property
     def paths(self) -> list[PathLike]:
@@ -79,7 +96,10 @@ class InputFiles:
             check_output(path, self.paths)
 
     def _check_source(self) -> None:
+        is_read_alike = self.source_format == self.format
         if not self.source:
+            if not is_read_alike:
+                raise InputError("--source-field and --source-column go with --source")
             if self.alignments or self.valid_source or self.source_language:
                 raise InputError(
                     "--alignments, --valid-source and --source-language go with --source"
@@ -91,6 +111,11 @@ class InputFiles:
                     f"give {name} once for each corpus: there are {len(self.corpus)} corpora, and "
                     f"it names {len(paths)}"
                 )
+        if self.format.selector and is_read_alike and list(self.source) == list(self.corpus):
+            raise InputError(
+                "--source is the corpus itself; say where its text is, with --source-field or "
+                "--source-column"
+            )
         if bool(self.valid) != bool(self.valid_source):
             raise InputError("with --source, --valid and --valid-source go together")
         if any(path == "-" or Path(path).is_fifo() for path in self.alignments):
@@ -124,7 +149,9 @@ class Side:
     def of(cls, numbered: NumberedText, text: TextSettings) -> "Side":
         """Count each factor's words."""
         spellings = factor_spellings(numbered, text)
-        return cls(text, numbered, spellings, [count_words(each, numbered) for each in spellings])
+        return cls(
+            text, numbered, spellings, [count_words(each, numbered, text) for each in spellings]
+        )
 
     def copy(self, work_dir: PathLike | None) -> "Side":
         """Return one with tokens of its own."""
@@ -149,12 +176,13 @@ class Inputs:
         text, encoding = reading.text, reading.encoding
         listed = read_word_list(files.vocab, text, encoding) if files.vocab else None
         class_files = [ClassFile.read(path, text, encoding) for path in files.class_files]
-        reading = dataclasses.replace(reading, note_lines=bool(files.source))
+        reading = dataclasses.replace(reading, note_lines=bool(files.source), format=files.format)
         source = _read_source(files, reading) if files.source else None
         folds_later = any(each.needs_counts() for each in class_files)
         numbered = read(
             files.corpus, files.valid, dataclasses.replace(reading, folds_later=folds_later)
         )
+        numbered.report_dropped()
         spelling_counts: Counter[str] = Counter()
         if folds_later:
             spelling_counts = Side.of(numbered, text).counts[0]
@@ -198,5 +226,5 @@ class Inputs:
 
 def _read_source(files: InputFiles, reading: Reading) -> Side:
     text = files.source_settings(reading.text)
-    reading = dataclasses.replace(reading, text=text, repeats={})
+    reading = dataclasses.replace(reading, text=text, repeats={}, format=files.source_format)
     return Side.of(number_text(files.source, files.valid_source, reading), text)

@@ -4,9 +4,11 @@ import contextlib
 import dataclasses
 import functools
 import itertools
+import logging
 import math
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -22,11 +24,12 @@ from rbmlm.files import PathLike
 from rbmlm.kernels.words import empty_index
 from rbmlm.limits import EOS, RESERVED_WORDS
 from rbmlm.text.lines import count_lines, split_words
-from rbmlm.text.reader import BadByteError, read_blocks
 from rbmlm.text.settings import TextSettings
 from rbmlm.text.streams import source_name
-from rbmlm_training.data.corpus_check import checked_corpus
+from rbmlm_training.data.corpus_files import CorpusFormat
 from rbmlm_training.kernels.corpus import number_tokens
+
+_logger = logging.getLogger("rbmlm")
 
 _BLOCK_BYTES = 1 << 20  # larger ones leave freed memory behind that the process keeps
 _TOKENIZER_BLOCK_BYTES = 1 << 17
@@ -49,6 +52,13 @@ class NumberedText:
     repeats: tuple[tuple[int, float], ...] = ()
     # If `Reading.note_lines`: for each file, which of its lines hold a sentence.
     filled_lines: list[Flags] = field(default_factory=list)
+    dropped: Counter[str] = field(default_factory=Counter)  # records with no text, by file
+
+    def report_dropped(self) -> None:
+        """Log how many records of each file had no text."""
+        for name, count in self.dropped.items():
+            records = "record" if count == 1 else "records"
+            _logger.warning("%s: dropped %s %s with no text", name, f"{count:,}", records)
 
 
 @dataclass(frozen=True)
@@ -65,20 +75,19 @@ class Reading:
     note_lines: bool = False  # so that a parallel text can be matched to this one
     skip_bad_bytes: bool = False
     folds_later: bool = False  # keep case and digits, so that each spelling is counted
+    format: CorpusFormat = field(default_factory=CorpusFormat)
 
-    def blocks_of(self, path: PathLike) -> Iterator[bytes]:
-        """Yield a corpus's lines."""
-        blocks = read_blocks(
+    def blocks_of(self, path: PathLike, dropped: Counter[str] | None = None) -> Iterator[bytes]:
+        """Yield a corpus's sentences, and count in `dropped` its records with no text."""
+        return self.format.read(
             path,
             self.encoding,
             _TOKENIZER_BLOCK_BYTES if self.text.tokenize or self.text.pieces else _BLOCK_BYTES,
             skip_bad_bytes=self.skip_bad_bytes,
-            cut_long_lines=not self.note_lines,
+            needs_spaces=self.text.has_whole_words,
+            is_parallel=self.note_lines,
+            dropped=dropped,
         )
-        try:
-            yield from checked_corpus(blocks, source_name(path), self.text.has_whole_words)
-        except BadByteError as error:
-            raise InputError(f"{error}; or, if few are broken, pass --skip-bad-bytes") from None
 
     def normalize(self, lines: bytes) -> bytes:
         """Apply the text settings, or with `folds_later` all but their last step."""
@@ -131,8 +140,9 @@ def number_text(
         writer = _Writer(file, bar.update)
         repeats = []
         file_lines: list[int] = []
+        dropped: Counter[str] = Counter()
         for times, alike in itertools.groupby(paths, reading.repeats_of):
-            for block in _numbered_blocks(list(alike), reading, file_lines):
+            for block in _numbered_blocks(list(alike), reading, file_lines, dropped):
                 writer.append(*block, counted=True)
             repeats.append((writer.size, times))
         training_size = writer.size
@@ -140,7 +150,7 @@ def number_text(
             cause = f"too small for {reading.share[1]} workers" if reading.share[0] else "empty"
             raise InputError(f"{', '.join(map(source_name, paths))}: the corpus is {cause}")
         if valid is not None:
-            for block in _numbered_blocks([valid], reading, file_lines):
+            for block in _numbered_blocks([valid], reading, file_lines, dropped):
                 writer.append(*block, counted=False)
             if writer.size == training_size:
                 raise InputError(f"{source_name(valid)}: the validation text is empty")
@@ -149,7 +159,9 @@ def number_text(
     counts = writer.counts[: len(spellings)]
     sentences = training_size - int(counts.sum())
     filled = np.split(np.array(writer.filled, np.bool_), np.cumsum(file_lines))[:-1]
-    return NumberedText(tokens, training_size, spellings, counts, sentences, tuple(repeats), filled)
+    return NumberedText(
+        tokens, training_size, spellings, counts, sentences, tuple(repeats), filled, dropped
+    )
 
 
 @contextlib.contextmanager
@@ -206,7 +218,7 @@ class _Writer:
 
 
 def _numbered_blocks(
-    paths: Sequence[PathLike], reading: Reading, file_lines: list[int]
+    paths: Sequence[PathLike], reading: Reading, file_lines: list[int], dropped: Counter[str]
 ) -> Iterator[_NumberedBlock]:
     """Yield the files' blocks in order, and add each file's number of lines to `file_lines`."""
     normalize, threads = reading.normalize, reading.threads
@@ -214,7 +226,7 @@ def _numbered_blocks(
     def read() -> Iterator[bytes]:
         for path in paths:
             file_lines.append(0)
-            for block in reading.blocks_of(path):
+            for block in reading.blocks_of(path, dropped):
                 file_lines[-1] += count_lines(block)
                 yield block
 

@@ -13,11 +13,11 @@ from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 from rbmlm.limits import NOT_WORDS
 from rbmlm.text.lines import split_words
-from rbmlm.text.reader import read_blocks
 from rbmlm.text.settings import TextSettings
 from rbmlm.text.streams import source_name
 from rbmlm.text.units import CHAR, SENTENCEPIECE, WORD
 from rbmlm_training.data.inputs import InputFiles
+from rbmlm_training.data.word_files import marks_among
 from rbmlm_training.options import CHAR_ORDER, DEFAULT_PIECES
 
 _logger = logging.getLogger("rbmlm")
@@ -40,16 +40,16 @@ def with_units(
         return {"order": CHAR_ORDER, "spelling": False} | settings
     if units == SENTENCEPIECE and not settings.get("pieces"):
         words = TextSettings.among(settings | {"units": WORD})
-        sample = _sample([*files.corpus, *files.source], encoding, skip_bad_bytes)
+        sample = _sample(files, encoding, skip_bad_bytes)
         settings["pieces"] = _learn(sample, words, count or DEFAULT_PIECES, files.corpus[0])
     return settings
 
 
-def _sample(paths: list[PathLike], encoding: str, skip_bad_bytes: bool) -> list[str]:
+def _sample(files: InputFiles, encoding: str, skip_bad_bytes: bool) -> list[str]:
     """Draw lines evenly from all of the files, in one pass."""
     sample: list[str] = []
     generator = random.Random(0)
-    for seen, line in enumerate(_short_lines(paths, encoding, skip_bad_bytes)):
+    for seen, line in enumerate(_short_lines(files, encoding, skip_bad_bytes)):
         if seen < _SAMPLE_LINES:
             sample.append(line)
         elif (place := generator.randrange(seen + 1)) < _SAMPLE_LINES:
@@ -57,14 +57,15 @@ def _sample(paths: list[PathLike], encoding: str, skip_bad_bytes: bool) -> list[
     return sample
 
 
-def _short_lines(paths: list[PathLike], encoding: str, skip_bad_bytes: bool) -> Iterator[str]:
-    for path in paths:
+def _short_lines(files: InputFiles, encoding: str, skip_bad_bytes: bool) -> Iterator[str]:
+    targets = [(path, files.format) for path in files.corpus]
+    for path, form in targets + [(path, files.source_format) for path in files.source]:
         if path == "-" or not os.path.isfile(path):
             raise InputError(
                 f"{source_name(path)}: --units {SENTENCEPIECE} reads the corpus twice, so it must "
                 "be a file, and not a pipe"
             )
-        blocks = read_blocks(path, encoding, skip_bad_bytes=skip_bad_bytes, cut_long_lines=True)
+        blocks = form.read(path, encoding, skip_bad_bytes=skip_bad_bytes, needs_spaces=False)
         for block in blocks:
             yield from re.findall(
                 rf"[^\n]{{1,{_LINE_CHARACTERS}}}", block.decode().replace("\r", "")
@@ -74,8 +75,11 @@ def _short_lines(paths: list[PathLike], encoding: str, skip_bad_bytes: bool) -> 
 def _learn(sample: list[str], words: TextSettings, count: int, corpus: PathLike) -> str:
     import sentencepiece  # few runs need it
 
-    normalized = (split_words(words.normalize_sentence(line)) for line in sample)
-    lines = [" ".join(word for word in line if word not in NOT_WORDS) for line in normalized]
+    normalized = [words.normalize_sentence(line) for line in sample]
+    left_out = NOT_WORDS | marks_among(
+        {word for line in normalized for word in line.split()}, words
+    )
+    lines = [" ".join(w for w in split_words(line) if w not in left_out) for line in normalized]
     if not any(lines):
         raise InputError(f"{source_name(corpus)}: the corpus is empty")
     _logger.info("learning up to %s pieces", f"{count:,}")

@@ -13,6 +13,7 @@ from rbmlm.limits import EOS, NOT_WORDS, RESERVED_WORDS, UNK
 from rbmlm.model import WORDS, Model
 from rbmlm.text.settings import TextSettings
 from rbmlm_training.data.numbering import NumberedText
+from rbmlm_training.data.word_files import marks_among
 from rbmlm_training.options import TrainingOptions
 
 _TINY_CORPUS_SINGLETONS = 0.2
@@ -36,12 +37,18 @@ def factor_spellings(text: NumberedText, settings: TextSettings) -> list[list[st
     return factors
 
 
-def count_words(words: list[str], text: NumberedText) -> Counter[str]:
-    """Return one factor's counts in the training text."""
+def count_words(words: list[str], text: NumberedText, settings: TextSettings) -> Counter[str]:
+    """Return one factor's counts in the training text.
+
+    Other tools' marks for an unknown word count as `<unk>`. So they enter no vocabulary, and
+    every scorer finds them unknown.
+    """
     counts: Counter[str] = Counter()
     for word, count in zip(words, text.counts.tolist(), strict=True):
         if count:
             counts[word] += count
+    for mark in marks_among(counts, settings):
+        counts[RESERVED_WORDS[UNK]] += counts.pop(mark)
     return counts
 
 

@@ -4,22 +4,28 @@ import dataclasses
 import logging
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike, atomic_write
-from rbmlm.limits import NOT_WORDS
+from rbmlm.limits import NOT_WORDS, RESERVED_WORDS, UNK
 from rbmlm.text.reader import read_blocks
 from rbmlm.text.settings import TextSettings
 from rbmlm.text.streams import source_name
+from rbmlm.text.unknown_marks import is_unknown_mark
 
 _logger = logging.getLogger("rbmlm")
 
 _FIELD = re.compile(r"[^ \t\r]+")
 _NUMBER = re.compile(r"-?[0-9]*\.?[0-9]+(?:[eE][-+]?[0-9]+)?")
-_COLUMN_NAMES = re.compile(r"#? ?(word|token)s? (class|cluster|count|freq|id|label|tag)\w*", re.I)
+_COLUMN_NAME = re.compile(
+    r"#?(?:(?:word|token|class|cluster|bit|bitstring|path|count|freq|frequency|id|label|tag)"
+    r"e?s?_?)+",
+    re.I,
+)
+_SUBWORD_SHARE = 0.01  # of a vocabulary: if more have a subword's mark, the text is in subwords
 _MAX_HEADER_LINES = 10
 
 
@@ -40,10 +46,25 @@ def _read_lines(path: PathLike, settings: TextSettings, encoding: str) -> list[_
     return [line for line in lines if line.words]
 
 
+def marks_among(words: Collection[str], settings: TextSettings) -> set[str]:
+    """Return those words of a vocabulary, other than `<unk>`, that mark an unknown word."""
+    marks = set(filter(is_unknown_mark, words))
+    certain = {mark for mark in marks if is_unknown_mark(mark, among_subwords=True)}
+    others = (word for word in words if word not in certain)
+    cut = sum(word.startswith(("\u2581", "##")) or word.endswith("@@") for word in others)
+    if not settings.has_whole_words or cut > _SUBWORD_SHARE * len(words):
+        marks = certain
+    if settings.unicode_form == "NFKC" and "??" in words:  # that form of SentencePiece's mark
+        marks.add("??")
+    return marks - {RESERVED_WORDS[UNK]}
+
+
+def _names_columns(line: _Line) -> bool:
+    names = line.fields[line.fields[0] == "#" :]
+    return len(names) > 1 and all(map(_COLUMN_NAME.fullmatch, names))
+
+
 def _without_header(path: PathLike, lines: list[_Line], size: int) -> list[_Line]:
-    """Drop so many lines, and then one that names the columns."""
-    if lines[size:] and _COLUMN_NAMES.fullmatch(" ".join(lines[size].fields)):
-        size += 1
     if size:
         last = lines[size - 1].number
         _logger.info("%s: skipped a header, to line %d", source_name(path), last)
@@ -52,10 +73,16 @@ def _without_header(path: PathLike, lines: list[_Line], size: int) -> list[_Line
 
 def read_word_list(path: PathLike, settings: TextSettings, encoding: str) -> dict[str, None]:
     """Read an ordered set: words between any blanks, or lines of a word and its count."""
-    lines = _without_header(path, _read_lines(path, settings, encoding), 0)
-    if not lines:
+    words = dict.fromkeys(map(settings.fold, _listed_words(path, settings, encoding)))
+    marks = marks_among(words, settings)
+    return dict.fromkeys(word for word in words if word not in marks)
+
+
+def _listed_words(path: PathLike, settings: TextSettings, encoding: str) -> list[str]:
+    if not (lines := _read_lines(path, settings, encoding)):
         raise InputError(f"{source_name(path)}: the word list is empty")
-    longer = [line for line in lines if len(line.fields) > 1]
+    header = int(_names_columns(lines[0]))  # in a list with no counts, those names are words
+    longer = [line for line in lines[header:] if len(line.fields) > 1]
     for column, form in enumerate(("word count", "count word")):
         misfits = [
             line
@@ -67,8 +94,8 @@ def read_word_list(path: PathLike, settings: TextSettings, encoding: str) -> dic
                 raise InputError(
                     f"{source_name(path)}, line {line.number}: expected `{form}`, as on most lines"
                 )
-            return dict.fromkeys(settings.fold(line.words[-column]) for line in lines)
-    return dict.fromkeys(settings.fold(word) for line in lines for word in line.words)
+            return [line.words[-column] for line in _without_header(path, lines, header)]
+    return [word for line in lines for word in line.words]
 
 
 @dataclass
@@ -83,25 +110,24 @@ class ClassFile:
     def read(cls, path: PathLike, settings: TextSettings, encoding: str) -> "ClassFile":
         """Read `word class` lines (mkcls, word2vec), or `bits word count` (Brown clusters)."""
         lines = _read_lines(path, settings, encoding)
-        lines = _without_header(path, lines, _header_size(lines))
+        brown = sum(_is_brown(line.fields) for line in lines)
+        width = 3 if brown > sum(len(line.fields) == 2 for line in lines) else 2
+        lines = _without_header(path, lines, _header_size(lines, width))
+        _check_entries(path, lines, width)
+        word, label = (1, 0) if width == 3 else (0, 1)
+        marks = marks_among({settings.fold(line.words[word]) for line in lines}, settings)
+        not_words = NOT_WORDS | marks
         read = cls(settings, {}, Counter())
         as_written: dict[str, str] = {}
-        for line in lines:
-            (number, fields, words), is_brown = line, _is_brown(line.fields)
+        for number, fields, words in lines:
             place = f"{source_name(path)}, line {number}"
-            if not (len(fields) == len(words) == len(lines[0].fields) == 2 + is_brown):
-                raise InputError(
-                    f"{place}: expected `word class` on every line (mkcls, word2vec), "
-                    "or `bits word count` on every line (Brown clusters)"
-                )
-            word, label = (1, 0) if is_brown else (0, 1)
             if as_written.setdefault(fields[word], fields[label]) != fields[label]:
                 raise InputError(
                     f"{place}: {fields[word]!r} is already in class {as_written[fields[word]]}"
                 )
-            if settings.fold(words[word]) not in NOT_WORDS:
+            if settings.fold(words[word]) not in not_words:
                 read.labels.setdefault(words[word], fields[label])
-                read.counts[words[word]] += int(float(fields[2])) if is_brown else 0
+                read.counts[words[word]] += int(float(fields[2])) if width == 3 else 0
         if not read.labels:
             raise InputError(f"{source_name(path)}: the class file is empty")
         return read
@@ -126,20 +152,42 @@ def _is_brown(fields: list[str]) -> bool:
     return len(fields) == 3 and not fields[0].strip("01") and fields[2].isdecimal()
 
 
-def _header_size(lines: list[_Line]) -> int:
-    """Count the first lines, if they are unlike all that follow them."""
+def _label(fields: list[str]) -> str:
+    return fields[0] if _is_brown(fields) else fields[-1]
 
-    def shape(fields: list[str]) -> tuple[int, bool]:
-        return len(fields), bool(_NUMBER.fullmatch(fields[-1]))
 
-    shapes = [shape(line.fields) for line in lines]
-    if not shapes or not (shapes[-1][0] == 2 or _is_brown(lines[-1].fields)):
-        return 0
-    size = shapes.index(shapes[-1])
-    if size > _MAX_HEADER_LINES or len(set(shapes[size:])) > 1 or 2 * size > len(lines):
-        return 0
-    # Some files start with their counts of words and of classes.
-    return size + (lines[size].fields[:-1] == [str(len(lines) - size - 1)])
+def _header_size(lines: list[_Line], width: int) -> int:
+    """Count the first lines that cannot be entries of `width` fields, even mistyped ones."""
+    for size, line in enumerate(lines[:_MAX_HEADER_LINES]):
+        rest = [each for each in lines[size + 1 :] if len(each.fields) == width]
+        labels = {_label(each.fields) for each in rest}
+        # A mistyped entry has gained a field at most, or has been joined to another.
+        is_long = len(line.fields) > width + (line.fields[0] != "#")
+        is_comment = is_long and labels.isdisjoint(line.fields)
+        is_totals = line.fields in ([str(len(rest))], [str(len(rest)), str(len(labels))])
+        is_names = _names_columns(line) and labels.isdisjoint(line.fields)
+        if not (rest and (is_comment or is_totals or is_names)):
+            return size
+    return 0
+
+
+def _check_entries(path: PathLike, lines: list[_Line], width: int) -> None:
+    """Refuse the first line that is unlike the others."""
+    labels = Counter(_label(line.fields) for line in lines)
+    numbered = sum(count for label, count in labels.items() if _NUMBER.fullmatch(label))
+    for line in lines:
+        label = _label(line.fields)
+        if not (len(line.fields) == len(line.words) == width == 2 + _is_brown(line.fields)):
+            cause = (
+                "expected `word class` on every line (mkcls, word2vec), "
+                "or `bits word count` on every line (Brown clusters)"
+            )
+        elif 2 * numbered >= len(lines) and labels[label] == 1 and not _NUMBER.fullmatch(label):
+            cause = f"the class {label!r} is not a number, as the others are, and has no other word"
+        else:
+            continue
+        remedy = "correct it" + (", or delete it if it is a header" if line is lines[0] else "")
+        raise InputError(f"{source_name(path)}, line {line.number}: {cause}; {remedy}")
 
 
 def read_class_file(path: PathLike, settings: TextSettings, encoding: str) -> dict[str, str]:
