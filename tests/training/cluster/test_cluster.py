@@ -14,6 +14,7 @@ from ray_cluster import HEAD, NoNamespaceError, announced_worker, namespace, two
 from rbmlm_training import train
 from rbmlm_training.cluster.driver import deal_files
 from rbmlm_training.cluster.merging import Rows, apply_changes, merge, take_changes
+from rbmlm_training.cluster.shard import Shard
 from rbmlm_training.data import numbering
 from rbmlm_training.parameters.packing import copy_weights, pack, parameters
 from support import (
@@ -117,6 +118,12 @@ def test_shares_hold_each_line_once(tmp_path, monkeypatch, block_bytes):
         for n in range(3)
     ]
     assert shares == [[str(line) for line in range(1000) if line // 32 % 3 == n] for n in range(3)]
+
+
+def test_a_node_with_another_copy_of_the_corpus_is_refused(corpus):
+    reading = numbering.Reading(rbmlm.TextSettings(), "utf-8", 1, None)
+    with pytest.raises(rbmlm.InputError, match="give every node the same corpus"):
+        Shard(0, 2).read([str(corpus)], reading, {str(corpus): corpus.stat().st_size + 1})
 
 
 def test_whole_files_are_dealt_only_if_that_is_even(tmp_path):

@@ -59,14 +59,14 @@ class RayEngine(Engine):
                     f"{path}: with --ray, the corpus must be files that every node can read"
                 )
         team, files = self._team, [os.path.abspath(path) for path in paths]
-        dealt = deal_files(files, team.size)
+        dealt, sizes = deal_files(files, team.size), {path: os.path.getsize(path) for path in files}
         remote = dataclasses.replace(reading, threads=team.threads, progress=False)
         shards = team.set_up(
             "read",
             [
-                (dealt[number], remote)
+                (dealt[number], remote, sizes)
                 if dealt
-                else (files, dataclasses.replace(remote, share=(number, team.size)))
+                else (files, dataclasses.replace(remote, share=(number, team.size)), sizes)
                 for number in range(team.size)
             ],
         )

@@ -9,6 +9,7 @@ import numpy as np
 
 import rbmlm
 from rbmlm.arrays import Ints, Longs
+from rbmlm.errors import InputError
 from rbmlm_training.cluster.merging import (
     Changes,
     apply_changes,
@@ -60,8 +61,14 @@ class Shard:
         """Return where this worker runs, and its version of rbmlm."""
         return f"{socket.gethostname()}, process {os.getpid()}", rbmlm.__version__
 
-    def read(self, paths: list[str], reading: Reading) -> Counts:
-        """Read and count the shard."""
+    def read(self, paths: list[str], reading: Reading, sizes: dict[str, int]) -> Counts:
+        """Read and count the shard. `sizes` are those of the driver's files, by path."""
+        for path in filter(os.path.isfile, paths):
+            if (size := os.path.getsize(path)) != sizes[path]:
+                raise InputError(
+                    f"{path}: has {size:,} bytes on {socket.gethostname()}, and had "
+                    f"{sizes[path]:,} on the driver; give every node the same corpus"
+                )
         self._text, self._threads = number_text(paths, None, reading), reading.threads
         text = self._text
         return Counts(text.spellings, text.counts, text.sentences, text.dropped)
