@@ -28,7 +28,7 @@ _SAMPLE_LINES = 1000
 # The share of lines that must show a sign.
 _NEARLY_ALL = 0.9
 _MOST = 0.6
-_MANY = 0.2
+_MANY = 0.15
 # Fewer lines than these could show a sign by chance: a strong one, and a weak one.
 _FEW_LINES = 3
 _SOME_LINES = 10

@@ -17,7 +17,7 @@ _VALUE = re.compile(r"[(\[]?[-+]?[0-9]+(?:[.,:/-][0-9]+)+(?:e[-+]?[0-9]+)?[)\],:
 _GROUPED_NUMBER = re.compile(r"[1-9][0-9]{0,2}(?:,[0-9]{3})+")
 _SCORE = re.compile(r"-[0-9.]+|[0-9]*\.[0-9]{3,}|[0-9.]+e[-+][0-9]+")
 # A digit after a letter (unlike 1990s, 3rd and 10-year), an inner underscore, or a path.
-_CODE = re.compile(r"[A-Za-z][-_.:#]?[0-9]|[A-Za-z0-9]_+[A-Za-z0-9]|\w/\w.*[./]\w")
+_CODE = re.compile(r"[A-Za-z][-_.:#]?[0-9]|[^\W_]_+[^\W_]|\w/\w.*[./]\w")
 _LONG_NUMBER = re.compile(r"[(\[]?(?:0[0-9]{2,}|[0-9]{8,}|[0-9]+(?:-[0-9]+){2,})[)\]]?")
 _TAG = re.compile(r"[A-Z][-+$A-Za-z]*[A-Z$]|[A-Z]|[A-Z]-\w+")
 
@@ -42,7 +42,11 @@ def is_markup(token: str) -> bool:
 def is_id(token: str) -> bool:
     """Say whether a token is a name made for a machine, as `utt12` and `0042` are."""
     token = token[:_LONGEST]
-    is_code = token.isascii() and _CODE.search(token) and not SPECIAL_TOKEN.fullmatch(token)
+    is_code = (
+        (token.isascii() or "_" in token)
+        and _CODE.search(token)
+        and not SPECIAL_TOKEN.fullmatch(token)
+    )
     return bool(is_code or _LONG_NUMBER.fullmatch(token))
 
 
