@@ -14,7 +14,7 @@ from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 from rbmlm_rerank.features import check_name
 from rbmlm_rerank.formats import SEPARATOR, Block, ListFormat
-from rbmlm_rerank.lists.hypotheses import HypothesisReader
+from rbmlm_rerank.lists.hypotheses import STRAY_JOINTS, HypothesisReader, subwords_in
 from rbmlm_rerank.lists.reading import ListReader
 from rbmlm_rerank.nbest import NBestList
 from rbmlm_rerank.sources import ListSources
@@ -131,13 +131,15 @@ class _Adder:
         for name in self._names:
             check_name(name)
         self.needs_source = any(each.info.source for each in self._ours)
-        self._reader, self._template = HypothesisReader(form), b""
+        self._form, self._reader, self._template = form, HypothesisReader(form), b""
 
     def add(self, block: Block, sources: Sources | None, name: str) -> dict[str, list[float]]:
         """Change a block's rows, and return the values that were added."""
         if not (entries := block.entries):
             return {}
         _check_names(block, self._names, name)
+        if not self._template and self._form.subwords is None:
+            self._check_subwords(entries, sources, name)
         at = block.features_at
         self._template = template = self._template or _template(entries[0][at], self._names)
         columns = [
@@ -149,6 +151,23 @@ class _Adder:
             features = row[at].rstrip()
             row[at] = features + template % values + row[at][len(features) :]
         return dict(zip(self._names, columns, strict=True))
+
+    def _check_subwords(
+        self, entries: list[list[bytes]], sources: Sources | None, name: str
+    ) -> None:
+        """Refuse a list in subwords if a model knows its words much better once they are joined."""
+        subwords = subwords_in(self._reader.lines(entries).decode().split("\n")[:-1], STRAY_JOINTS)
+        joining = HypothesisReader(dataclasses.replace(self._form, subwords=subwords))
+        for scorer in self._ours if subwords else ():
+            cut, joined = (
+                sum(_score(scorer, reader, entries, sources, True)[1])
+                for reader in (self._reader, joining)
+            )
+            if joined < cut / 2:
+                raise InputError(
+                    f"{name}: is in subwords, but the model's text was in words; to join them, "
+                    f"give --undo {subwords}, or to keep them, --undo none"
+                )
 
     def finish(self) -> None:
         """Warn if the text looked prepared unlike the models'."""

@@ -11,10 +11,11 @@ from rbmlm_rerank.mert import Search
 from rbmlm_rerank.metrics import Judge
 
 FOLDS = 5
-# Among several settings, one gains on a few sentences by luck, and a standard error from so few
-# is itself unreliable. So a gain must also exceed this many points of the metric for one sentence.
+# On few sentences, one of several settings gains by luck, and what is learned from them does harm
+# elsewhere. So on N sentences a gain counts only above this many points × (1/N − 1/_ENOUGH).
 # BLEU needs the most: the length that suits a few sentences costs dearly on others.
-_LUCK = {"bleu": 80.0, "chrf": 80.0, "wer": 10.0, "cer": 10.0}
+_LEAST_GAIN = {"bleu": 160.0, "chrf": 160.0, "wer": 20.0, "cer": 20.0}
+_ENOUGH = 1000  # sentences, from which on any gain counts
 
 
 class Validated(NamedTuple):
@@ -37,8 +38,8 @@ def cross_validate(
         threads: How many folds to tune at a time. The result does not depend on it.
 
     Returns:
-        The least regularised setting whose gain is clear of chance, and not clearly below the
-        best gain. None if no gain is clear of chance.
+        The least regularised setting whose gain counts, and is within two standard errors of the
+        best. None if no gain counts.
     """
     judge = search.judge
     present = judge.first_choice() >= 0
@@ -53,10 +54,10 @@ def cross_validate(
     with ThreadPoolExecutor(threads) as pool:
         by_fold = list(pool.map(choices_without, range(folds.max() + 1)))
     held_out = np.choose(folds, by_fold)  # [settings, sentences]
-    gains, errors = np.transpose([_lead(judge, each, judge.first_choice()) for each in held_out])
-    clear = np.flatnonzero(gains > errors + _LUCK[judge.metric] / count)
-    for setting in clear[::-1]:
-        lead, error = _lead(judge, held_out[clear[gains[clear].argmax()]], held_out[setting])
+    gains = np.array(list(map(judge.quality, held_out))) - judge.quality(judge.first_choice())
+    least = _LEAST_GAIN[judge.metric] * max(1 / count - 1 / _ENOUGH, 0)
+    for setting in np.flatnonzero(gains > least)[::-1]:
+        lead, error = _lead(judge, held_out[gains.argmax()], held_out[setting])
         if lead <= 2 * error:
             return Validated(int(setting), float(gains[setting]))
     return None

@@ -15,7 +15,6 @@ from rbmlm_rerank.metrics import Judge
 from rbmlm_rerank.progress import Progress
 
 _MAX_ITERATIONS = 300
-_TOLERANCE, _ROUGH_TOLERANCE = 2.2e-9, 1e-6  # relative gains of a step, at which a search stops
 _NUDGE = 1e-3  # of a summed statistic, to find the metric's slope
 
 
@@ -53,14 +52,11 @@ class Expectation:
         gradient = np.einsum("fh,h->f", self.features, by_score)
         return float(values[0]), gradient + np.einsum("h,h", self.offsets, by_score) * unit(weights)
 
-    def maximize(
-        self, start: Doubles, pulls: Sequence[float], progress: Progress, *, rough: bool = False
-    ) -> list[Doubles]:
+    def maximize(self, start: Doubles, pulls: Sequence[float], progress: Progress) -> list[Doubles]:
         """Return the best weights, with length 1, under each pull toward `start`.
 
         A pull is the strength of an L2 penalty, in points of the metric for one sentence. Each
-        search goes on from the one before, so give the strongest first. A `rough` search stops
-        sooner, which is enough to compare the pulls.
+        search goes on from the one before, so give the strongest first.
         """
         if not len(start):
             return [start] * len(pulls)
@@ -72,10 +68,7 @@ class Expectation:
             away = weights - centre
             return pull / 2 * float(away @ away) - quality, pull * away - gradient
 
-        path, options = (
-            [centre],
-            {"maxiter": _MAX_ITERATIONS, "ftol": _ROUGH_TOLERANCE if rough else _TOLERANCE},
-        )
+        path, options = [centre], {"maxiter": _MAX_ITERATIONS}
         for pull in pulls:
             scaled = (pull / len(self._firsts),)
             found = minimize(loss, path[-1], scaled, jac=True, method="L-BFGS-B", options=options)

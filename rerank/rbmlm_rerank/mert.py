@@ -87,12 +87,19 @@ class Search:
         return best
 
     def restarts(
-        self, start: Doubles, count: int, seed: int, threads: int, progress: Progress
+        self,
+        start: Doubles,
+        count: int,
+        seed: int,
+        threads: int,
+        progress: Progress,
+        *,
+        refine: bool,
     ) -> list[tuple[float, Doubles]]:
         """Return each restart's quality and weights, best first.
 
-        Half of them start far from `start`; the others start near the best of those. The winner
-        is then refined by ever smaller nudges, which leaves the rest varied enough to average.
+        Half of them start far from `start`; the others start near the best of those. To `refine`
+        the winner, it is then nudged ever less, which leaves the rest varied enough to average.
         """
 
         def restart(number: int, centre: Doubles, spread: float) -> tuple[float, Doubles]:
@@ -111,7 +118,7 @@ class Search:
                 lambda n: restart(n, leaders[n % len(leaders)], _KICK), range(half, count)
             )
             found.sort(key=lambda result: -result[0])
-            for first in range(count, 2 * count - _WAVE + 1, _WAVE):
+            for first in range(count, 2 * count - _WAVE + 1, _WAVE) if refine else ():
                 spread = _FIRST_NUDGE * _NUDGE_DECAY ** ((first - count) / count)
                 nudge = functools.partial(restart, centre=found[0][1], spread=spread)
                 tries = [found[0], *pool.map(nudge, range(first, first + _WAVE))]

@@ -16,7 +16,7 @@ from rbmlm.errors import InputError, LimitError
 from rbmlm.files import PathLike
 from rbmlm_rerank.features import parse_features
 from rbmlm_rerank.formats import SEPARATOR, Block, ListFormat, without_ids
-from rbmlm_rerank.lists.hypotheses import HypothesisReader, subwords_in
+from rbmlm_rerank.lists.hypotheses import STRAY_JOINTS, HypothesisReader, subwords_in
 from rbmlm_rerank.lists.in_memory import block_of
 from rbmlm_rerank.lists.kaldi import RANK
 from rbmlm_rerank.lists.reading import Encoding, ListReader
@@ -25,7 +25,6 @@ _logger = logging.getLogger("rbmlm")
 
 MAX_SENTENCES = 10_000_000
 _SAMPLE_HYPOTHESES = 5000
-_STRAY_JOINTS = 0.02  # the share of lines in which `@@` or `##` may be part of the text
 
 
 @dataclass
@@ -142,7 +141,7 @@ class NBestList:
     @functools.cached_property
     def subwords_left(self) -> str | None:
         """The kind of subwords that the texts are still in, if any."""
-        return subwords_in(self.texts[:: 1 + len(self.texts) // _SAMPLE_HYPOTHESES], _STRAY_JOINTS)
+        return subwords_in(self.texts[:: 1 + len(self.texts) // _SAMPLE_HYPOTHESES], STRAY_JOINTS)
 
     def check_joined(self, why: str) -> None:
         """Raise InputError, which gives `why`, if subwords are left that were not asked for."""

@@ -1,6 +1,5 @@
 """Tune a list's weights."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +8,7 @@ from rbmlm.arrays import Doubles
 from rbmlm.cores import usable_cores
 from rbmlm.errors import InputError
 from rbmlm_rerank import linear
-from rbmlm_rerank.cross_validation import FOLDS, cross_validate
+from rbmlm_rerank.cross_validation import cross_validate
 from rbmlm_rerank.expected import Expectation
 from rbmlm_rerank.linear import unit
 from rbmlm_rerank.mert import Search, best_choice
@@ -35,7 +34,7 @@ class Tuning:
     best_restart: float  # before MERT averages its restarts; otherwise the same as `score`
     method: str = "mert"
     # Cross-validated, in points of the metric; for an error rate, its fall. It is 0 if no gain
-    # was clear of chance, and then the weights keep the decoder's choice.
+    # was large enough to trust, and then the weights keep the decoder's choice.
     gain: float = 0.0
 
 
@@ -116,7 +115,7 @@ class _Expected:
     def fit_fold(self, search: Search) -> list[Doubles]:
         """Return the weights for each strength of regularisation."""
         expectation = Expectation(search.judge, search.features, search.offsets)
-        return expectation.maximize(self._start, _PULLS, self._progress, rough=True)
+        return expectation.maximize(self._start, _PULLS, self._progress)
 
     def fit(self, search: Search, strength: int) -> tuple[Doubles, float | None]:
         """Return the weights for one strength. There is no best restart."""
@@ -134,18 +133,19 @@ class _Mert:
         self._seed, self._threads = seed, threads
         self._progress = Progress("tuning, search")
 
-    def _path(self, search: Search, parts: int, threads: int) -> tuple[list[Doubles], float]:
-        restarts, average = (math.ceil(each / parts) for each in (self._restarts, self._average))
-        found = search.restarts(self._start, restarts, self._seed, threads, self._progress)
-        mean = unit(np.mean([vector for _, vector in found[:average]], axis=0))
-        path = [unit(share * mean + (1 - share) * self._start) for share in _SHARES]
-        return path, abs(found[0][0])
+    def _path(self, best: list[tuple[float, Doubles]]) -> list[Doubles]:
+        mean = unit(np.mean([vector for _, vector in best], axis=0))
+        return [unit(share * mean + (1 - share) * self._start) for share in _SHARES]
 
     def fit_fold(self, search: Search) -> list[Doubles]:
-        """Return the weights for each strength. The folds share one tuning's restarts."""
-        return self._path(search, FOLDS, threads=1)[0]
+        """Return the weights for each strength. To save time, there are half the restarts."""
+        restarts, average = (self._restarts + 1) // 2, (self._average + 1) // 2
+        found = search.restarts(self._start, restarts, self._seed, 1, self._progress, refine=False)
+        return self._path(found[:average])
 
     def fit(self, search: Search, strength: int) -> tuple[Doubles, float | None]:
         """Return the weights for one strength, and the score of the best restart."""
-        path, best_restart = self._path(search, 1, self._threads)
-        return path[strength], best_restart
+        found = search.restarts(
+            self._start, self._restarts, self._seed, self._threads, self._progress, refine=True
+        )
+        return self._path(found[: self._average])[strength], abs(found[0][0])

@@ -88,6 +88,13 @@ def test_several_models_unknown_counts_and_no_name_twice(cli, model_path, server
     assert "RBMLM2= " in cli(*again, "--name", "RBMLM2").out
 
 
+def test_subwords_are_not_scored_as_unknown_words(cli, model_path, scorer, tmp_path):
+    nbest = write_lines(tmp_path / "n", ["0 ||| the m@@ an se@@ es ||| w= 1 ||| 1"])
+    command = ["nbest", "add", nbest, "--model", model_path]
+    assert "give --undo bpe" in cli(*command, status=1).err
+    assert f"{scorer.score('the m@@ an se@@ es'):.6f}" in cli(*command, "--undo", "none").out
+
+
 def test_any_scorer_will_do(tmp_path):
     class Length:
         def score_batch(self, sentences):

@@ -213,7 +213,7 @@ def tune(arguments: Arguments) -> None:
     scores = f"{METRICS[arguments.metric]}: before {tuning.before:.2f}"
     if not tuning.gain:
         _logger.warning(
-            "%s; cross-validation finds no gain that is clear of chance, so %s keeps the "
+            "%s; cross-validation finds no gain large enough to trust, so %s keeps the "
             "decoder's choice. More dev sentences, or other features, may show one",
             scores,
             arguments.output,

@@ -23,6 +23,7 @@ _JOINTS = {
 }
 _WORD_START = "▁".encode()
 _SAMPLE_BYTES = 4096
+STRAY_JOINTS = 0.02  # the share of lines in which `@@` or `##` may be part of the text
 
 
 class HypothesisReader:
