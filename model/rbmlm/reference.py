@@ -44,15 +44,16 @@ def direct_entries(words: Sequence[int], direct_order: int, size: int) -> list[t
 
 def log_probability(model: Model, ngrams: Ints, source_window: Ints | None = None) -> Doubles:
     """Return a likelihood model's log P(last word | the others) for n-grams [n, N, factors]."""
-    return np.minimum(_uncapped_log_probability(model, ngrams, source_window), 0)
+    return np.minimum(uncapped_log_probability(model, ngrams, source_window), 0)
 
 
-def _uncapped_log_probability(model: Model, ngrams: Ints, source_window: Ints | None) -> Doubles:
+def uncapped_log_probability(model: Model, ngrams: Ints, source_window: Ints | None) -> Doubles:
+    """Return `log_probability` before it is capped at 0, which is what training fits."""
     if model.source and source_window is not None:
         window, cells = model.source.window, (source_window, np.arange(SOURCE_WINDOW))
         bias = model.hidden_bias + window.folded_weights()[cells].sum(axis=0)
         with_source = dataclasses.replace(model, hidden_bias=bias)
-        hidden = _uncapped_log_probability(with_source, ngrams, None)
+        hidden = uncapped_log_probability(with_source, ngrams, None)
         return hidden + float(window.folded_biases()[cells].sum())
     history = np.tile(model.hidden_bias.astype(np.float64), (len(ngrams), 1))
     for factor in range(len(model.vocabularies)):

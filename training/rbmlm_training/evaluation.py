@@ -17,7 +17,7 @@ from rbmlm.arrays import Doubles, Ints
 from rbmlm.cores import usable_cores
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
-from rbmlm.limits import EOS, UNK, UNKNOWN_SPELLINGS
+from rbmlm.limits import EOS, RESERVED_WORDS, UNK
 from rbmlm.model import Model
 from rbmlm.scoring.local_scorer import LocalScorer
 from rbmlm.storage.model_file import read_model
@@ -27,6 +27,7 @@ from rbmlm.text.reader import read_blocks
 from rbmlm.text.settings import TextSettings
 from rbmlm.text.streams import source_name
 from rbmlm_training.data.vocabulary import Lexicon
+from rbmlm_training.data.word_files import marks_among
 from rbmlm_training.kernels.cloze import guess_words
 
 _MISSING = -1
@@ -111,13 +112,13 @@ def evaluate(
     words = skipped = 0
     hits, cloze, cloze_with_oov = _Mean(), _Mean(), _Mean()
     losses, losses_with_oov, log_z, log_z_squared = _Mean(), _Mean(), _Mean(), _Mean()
-    unknown_word, settings = _unknown_word(model), model.reading_settings()
+    settings = model.reading_settings()
     source_settings = model.source.window.reading_settings() if model.source else settings
     guess = functools.partial(_guess, folded)
     predict = functools.partial(_predict, folded, _unseen_words_boost(model))
     with ThreadPoolExecutor(threads or usable_cores()) as pool:
         for block, sources in blocks:
-            lines = unknown_word.sub(b"<unk>", settings.normalize(block))
+            lines = _with_literal_unk(settings.normalize(block).decode(), model).encode()
             ids, lengths, _ = encoded = folded.encode(lines, missing=_MISSING)
             sentences = np.split(ids.reshape(-1, folded.factors), np.cumsum(lengths)[:-1])
             words += int(lengths.sum())
@@ -159,10 +160,11 @@ def evaluate(
     )
 
 
-def _unknown_word(model: Model) -> re.Pattern[bytes]:
-    """Return a pattern for `<UNK>` and the like, as a word or as a token's first field."""
-    spellings = set(UNKNOWN_SPELLINGS).difference(model.vocabularies[0][UNK + 1 :])
-    return re.compile(rf"(?<!\S)(?:{'|'.join(map(re.escape, spellings))})(?=[\s|])".encode())
+def _with_literal_unk(lines: str, model: Model) -> str:
+    """Write `<unk>` for each other mark of an unknown word, also in a token's first field."""
+    word = re.compile(r"(?<!\S)[^\s|]+" if model.text.factors else r"\S+")
+    marks = marks_among(set(word.findall(lines)), model.text).difference(model.vocabularies[0])
+    return word.sub(lambda found: RESERVED_WORDS[UNK] if found[0] in marks else found[0], lines)
 
 
 def _with_unk_as_one_event(model: Model) -> Model:

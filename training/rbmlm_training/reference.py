@@ -76,7 +76,9 @@ def likelihood_loss(
         rivals = np.repeat(ngram[None], len(candidates), axis=0)
         rivals[:, -1] = token_words[candidates]
         odds = (
-            reference.log_probability(model, rivals, seen) - log_q[candidates] - np.log(len(noise))
+            reference.uncapped_log_probability(model, rivals, seen)
+            - log_q[candidates]
+            - np.log(len(noise))
         )
         loss += np.logaddexp(0, -odds[0]) + np.logaddexp(0, odds[1:]).sum()
     return float(loss)

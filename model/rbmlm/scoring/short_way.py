@@ -12,11 +12,15 @@ from rbmlm.text.settings import TextSettings
 
 # On any of these, the calls for batches take over. They have the messages for users.
 DECLINED = (single.DeclinedError, TypeError, AttributeError, UnicodeEncodeError)
-# What `TextSettings.recase` does for most models, with no call of a Python function.
-_BUILT_IN_RECASING: dict[tuple[LetterCase, ...], Callable[[str], str]] = {
-    (): str.__str__,
-    (LetterCase(LOWER),): str.lower,
-}
+
+
+def _fastest_recase(text: TextSettings) -> Callable[[str], str]:
+    """Return the equal of `text.recase` that takes the fewest calls of Python functions."""
+    if not text.letter_cases:
+        return str.__str__
+    if text.factors:
+        return text.recase
+    return str.lower if text.letter_cases[0] == LetterCase(LOWER) else text.letter_cases[0].apply
 
 
 class ShortWay:
@@ -27,7 +31,7 @@ class ShortWay:
         self._model = folded.lookup, folded.tables, folded.mean_ids, empty_memo()
         self.prepare_ascii: Callable[[str], str] = self.prepare
         if text.keeps_ascii:
-            self.prepare_ascii = _BUILT_IN_RECASING.get(text.letter_cases, text.recase)
+            self.prepare_ascii = _fastest_recase(text)
 
     def prepare(self, sentence: str) -> str:
         """Apply the text settings."""

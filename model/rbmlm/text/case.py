@@ -61,12 +61,14 @@ class LetterCase:
 
     def apply(self, text: str) -> str:
         """Put a text in this case, but for the exceptions, `<unk>`, `<s>` and `</s>`."""
-        converted = self.convert(text)
-        if converted == text:
+        if (self.case == LOWER and text.islower()) or (converted := self.convert(text)) == text:
             return text
         words = set(text.split())
         if not (kept := words.intersection(self.exceptions + RESERVED_WORDS)):
             return converted
+        others = " ".join(words - kept)
+        if self.convert(others) == others:
+            return text
         return _replaced(text, {word: self.convert(word) for word in words - kept})
 
 

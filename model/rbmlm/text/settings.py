@@ -15,6 +15,7 @@ from rbmlm.text.case import LetterCase, apply_by_field, to_lower
 from rbmlm.text.normal_form import in_form
 from rbmlm.text.tokenizer import tokenize
 from rbmlm.text.units import SENTENCEPIECE, UNITS, WORD, WORD_START, cut_lines, is_cut, uncut
+from rbmlm.text.unknown_marks import with_plain_marks
 
 _BOM = "\ufeff"  # joined files leave byte order marks at the start of inner lines
 _FIRST_MARK = "\u0300".encode()[0]  # any text of smaller bytes is in NFC
@@ -107,7 +108,10 @@ class TextSettings:
         """Apply the settings to UTF-8 lines. The number of lines never changes."""
         lines = self._normalize(lines)
         if self.units == WORD and any(each.may_change(lines) for each in self.letter_cases):
-            return self.recase(lines.decode()).encode()
+            text = lines.decode()
+            # Most lines need no change. Factored tokens are taken apart once for the whole text.
+            parts = [text] if self.factors else text.split("\n")
+            return "\n".join(map(self.recase, parts)).encode()
         return lines
 
     def _normalize(self, lines: bytes) -> bytes:
@@ -137,7 +141,7 @@ class TextSettings:
 
     def _finish(self, text: str) -> str:
         if self.units == WORD:
-            return self._as_words(text)
+            return self._as_words(with_plain_marks(text) if self.keep_tokens else text)
         if WORD_START in text:
             return "\n".join(map(self._cut_once, text.split("\n")))
         return self._cut(text)
@@ -149,7 +153,7 @@ class TextSettings:
         return self.fold(text)
 
     def _cut(self, text: str) -> str:
-        return cut_lines(self.recase(self._as_words(text)), self.pieces)
+        return cut_lines(self.recase(self._as_words(with_plain_marks(text))), self.pieces)
 
     def _cut_once(self, line: str) -> str:
         """Keep a line that is in the model's own units, and join any others before cutting."""

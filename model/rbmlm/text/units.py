@@ -17,9 +17,13 @@ _KEPT_WHOLE = re.compile(
 )
 
 
-def cut_lines(text: str, pieces: str) -> str:
-    """Cut by a SentencePiece model, given in base64, or with none into characters."""
-    cut = _piece_model(pieces).cut if pieces else _characters
+def cut_lines(text: str, pieces: str, *, split_unseen: bool = True) -> str:
+    """Cut by a SentencePiece model, given in base64, or with none into characters.
+
+    SentencePiece makes one piece of a run of unseen characters, however long it is, and the run
+    would cost as much as one of them. So `split_unseen` makes a unit of each.
+    """
+    cut = functools.partial(_piece_model(pieces).cut, split_unseen) if pieces else _characters
 
     def cut_line(line: str) -> str:
         parts = _KEPT_WHOLE.split(line) if "<" in line or "[" in line else [line]
@@ -69,12 +73,14 @@ class _PieceModel:
             raise InputError("the model's SentencePiece units cannot be read") from None
         self._model = model
         self.pieces = frozenset(map(model.id_to_piece, range(model.get_piece_size())))
-        unseen = f"[^ {re.escape(''.join(piece for piece in self.pieces if len(piece) == 1))}]"
-        self._unseen_run = re.compile(unseen + "{2,}")
+        alphabet = re.escape("".join(piece for piece in self.pieces if len(piece) == 1))
+        self._all_seen = re.compile(f"[ {alphabet}]*+")
+        self._unseen_run = re.compile(f"[^ {alphabet}]{{2,}}")
 
-    def cut(self, words: str) -> str:
-        # SentencePiece makes one piece of a run of unseen characters, however long it is.
+    def cut(self, split_unseen: bool, words: str) -> str:
         units = " ".join(self._model.encode(words, out_type=str))
+        if not split_unseen or self._all_seen.fullmatch(words):
+            return units
         return self._unseen_run.sub(lambda run: " ".join(run[0]), units)
 
 

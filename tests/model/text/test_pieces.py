@@ -41,6 +41,13 @@ def test_another_models_pieces_are_joined_and_cut_anew(scorer):
     assert scorer.words_of(cut) == scorer.words_of(SENTENCE)
 
 
+def test_a_corpus_in_pieces_trains_the_raw_texts_model():
+    settings = {"units": "sentencepiece", "piece_count": 50, **SMALL}
+    raw = train(sentences=RAW, **settings)
+    cut = train(sentences=map(raw.text.normalize_sentence, RAW), **settings)
+    assert cut.score(SENTENCE) == raw.score(SENTENCE)
+
+
 def test_each_unseen_character_is_an_unknown_unit(scorer):
     japanese = "猫は馬を見た男の子は赤い犬を見た"
     assert sum(each.unknown for each in scorer.full_scores(japanese)) >= len(japanese)

@@ -39,6 +39,16 @@ def test_other_kinds_of_model(mark, settings):
     assert_is_unknown(mark, **settings)
 
 
+@pytest.mark.parametrize("mark", ["\u2047", "UNK", "<<unk>>", "@@UNKNOWN@@", "&lt;unk&gt;"])
+@pytest.mark.parametrize(
+    "settings",
+    [{"units": "char"}, {"units": "sentencepiece"}, {"tokenize": "en", "lowercase": True}],
+    ids=str,
+)
+def test_a_mark_is_not_cut_up(mark, settings):
+    assert_is_unknown(mark, **settings)
+
+
 def test_a_field_of_factored_text():
     factored = [" ".join(f"{word}|{len(word)}" for word in text.split()) for text in SENTENCES]
     assert_is_unknown("\u2047", factored, factors=(0, 1))

@@ -15,7 +15,7 @@ from rbmlm.limits import NOT_WORDS
 from rbmlm.text.lines import split_words
 from rbmlm.text.settings import TextSettings
 from rbmlm.text.streams import source_name
-from rbmlm.text.units import CHAR, SENTENCEPIECE, WORD
+from rbmlm.text.units import CHAR, SENTENCEPIECE, WORD, uncut
 from rbmlm_training.data.inputs import InputFiles
 from rbmlm_training.data.word_files import marks_among
 from rbmlm_training.options import CHAR_ORDER, DEFAULT_PIECES
@@ -75,7 +75,7 @@ def _short_lines(files: InputFiles, encoding: str, skip_bad_bytes: bool) -> Iter
 def _learn(sample: list[str], words: TextSettings, count: int, corpus: PathLike) -> str:
     import sentencepiece  # few runs need it
 
-    normalized = [words.normalize_sentence(line) for line in sample]
+    normalized = [words.normalize_sentence(uncut(line)) for line in sample]
     left_out = NOT_WORDS | marks_among(
         {word for line in normalized for word in line.split()}, words
     )
