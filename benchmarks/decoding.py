@@ -14,7 +14,7 @@ import numpy as np
 
 from ensemble import PAIRS, trained
 from harness import RBMLM, parser_with_data, print_table, run
-from rbmlm_rerank import Judge, NBestList
+from rbmlm_rerank import Judge, ListFormat, NBestList
 from tasks import Bench
 from translation import SEEDS, describe_gain
 
@@ -83,7 +83,9 @@ class System:
         outputs = [enumerate(path.read_text().split("\n")[:-1]) for path in files]
         lines = (f"{n} ||| {text} ||| F= 0\n" for output in outputs for n, text in output)
         (self.work / "outputs").write_text("".join(lines))
-        judge = Judge(NBestList.read(self.work / "outputs"), self.files("test")[1])
+        judge = Judge(
+            NBestList.read(self.work / "outputs", ListFormat(merge=True)), self.files("test")[1]
+        )
         choices = np.split(judge.first_choice() + np.arange(len(files))[:, None], len(rows))
         for members, each in zip(rows, choices, strict=True):
             scores = list(map(judge.score, each))

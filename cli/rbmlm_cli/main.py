@@ -1,6 +1,7 @@
 """Parse the command line, run a subcommand, and turn errors into messages and exit statuses."""
 
 import argparse
+import contextlib
 import gc
 import io
 import logging
@@ -66,7 +67,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logger.addHandler(handler)
     logger.setLevel(logging.WARNING if options.quiet else logging.INFO)
     try:
-        options.run(options)
+        with contextlib.ExitStack() as options.until_exit:
+            options.run(options)
         sys.stdout.flush()
     except rbmlm.RbmlmError as error:
         logger.error("%s", error)

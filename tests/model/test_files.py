@@ -11,7 +11,7 @@ import pytest
 import rbmlm
 from rbmlm.files import atomic_write, check_output, derived_from
 from rbmlm.storage.ensemble_folder import write_members
-from support import random_model, saved
+from support import SMALL_FLAGS, random_model, saved, toy_sentences, write_lines
 
 # Writes its second argument to its first, and finishes when its input ends.
 WRITER = """
@@ -130,7 +130,18 @@ def test_copies_of_a_private_model_are_private(cli, tmp_path, open_umask):
     cli("quantize", folder, "-o", out / "folder")
     cli("export", model, "--npz", out / "npz", "--rows", out / "rows", "--word2vec", out / "vec")
     private = {path.name for path in out.rglob("*") if not path.stat().st_mode & 0o077}
-    assert private == {"small", "folder", "default.rbm", "npz", "rows", "vec"}
+    assert private == {"small", "folder", "default.rbm", "ensemble.json", "npz", "rows", "vec"}
+
+
+def test_what_is_made_from_private_text_is_private(cli, model_path, tmp_path, open_umask):
+    (text := write_lines(tmp_path / "text", toy_sentences(50))).chmod(0o600)
+    (out := tmp_path / "out").mkdir()
+    cli("train", text, "-o", out / "model", "--classes", 0, *SMALL_FLAGS)
+    cli("classes", text, "-o", out / "classes", "--classes", 3)
+    cli("filter", model_path, text, "--keep", 0.5, "-o", out / "kept")
+    cli("export", model_path, "--npz", out / "public")
+    private = {path.name for path in out.iterdir() if not path.stat().st_mode & 0o077}
+    assert private == {"model", "classes", "kept"}
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])

@@ -10,7 +10,7 @@ from typing import Any
 
 from rbmlm.cores import usable_cores
 from rbmlm.errors import InputError
-from rbmlm.files import PathLike, check_output, is_stream
+from rbmlm.files import PathLike, check_output, derived_from, is_stream
 from rbmlm.limits import EOS, RESERVED_WORDS
 from rbmlm.text.lines import batch_lines
 from rbmlm_training.cluster.driver import ray_engine
@@ -87,6 +87,7 @@ def train(
             as_is=as_is,
         )
         _check_outputs(files, output, init, log, plot)
+        held.enter_context(derived_from(*files.paths, init))
         repeats = corpus_repeats(files.corpus, corpus_weights)
         if ray and (source or skip_bad_bytes or sentences is not None):
             flag = "--source" if source else "--skip-bad-bytes" if skip_bad_bytes else "sentences="

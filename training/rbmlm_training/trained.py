@@ -1,12 +1,12 @@
 """What `train` returns: a model that can also score, and save itself."""
 
-import functools
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from rbmlm.files import PathLike
+from rbmlm.forking import on_first_use
 from rbmlm.model import Model
 from rbmlm.scoring.local_scorer import LocalScorer, load
 from rbmlm.storage.model_file import write_model
@@ -19,7 +19,7 @@ class TrainedModel(Model):
         """Write the file that `rbmlm.load` and the commands take, and return its hash."""
         return write_model(self, path)
 
-    @functools.cached_property
+    @on_first_use
     def scorer(self) -> LocalScorer:
         """What `rbmlm.load` would give for the saved model, with all of a scorer's methods."""
         with tempfile.TemporaryDirectory() as folder:  # a mapped file outlives its name

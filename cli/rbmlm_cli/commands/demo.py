@@ -64,7 +64,8 @@ def demo(arguments: Arguments) -> None:
         texts[folder / f"{name}.ref"] = references
         texts[folder / f"{name}.nbest"] = simulated_list(references, words, generator)
     steps = _reranking_steps(folder, held_out)
-    outputs = [model, Path(f"{model}.checkpoint"), *texts, *(Path(step[-1]) for step in steps)]
+    checkpoint = Path(f"{model}.checkpoint")
+    outputs = [model, checkpoint, *texts, *(Path(step[-1]) for step in steps)]
     check_outputs(arguments, outputs, [arguments.corpus])
     for path, text in texts.items():
         with atomic_write(path) as file:
@@ -75,7 +76,8 @@ def demo(arguments: Arguments) -> None:
     from rbmlm_training import train
 
     _logger.info("Training. The first run also compiles the kernels, which takes most of the time.")
-    train(corpus, model, lowercase=True, progress=sys.stderr.isatty() and not arguments.quiet)
+    progress = sys.stderr.isatty() and not arguments.quiet
+    train(corpus, model, lowercase=True, progress=progress, resume=checkpoint.exists())
     scrambled = [_scramble(text, generator) for text in held_out]
     with Server(model, "127.0.0.1:0") as server, Client(server.address) as client:
         _logger.info("Scoring through a gRPC server at %s.", server.address)
@@ -91,7 +93,7 @@ def demo(arguments: Arguments) -> None:
         "\nReranking. The lists are simulated: held-out sentences with random mistakes. Real lists"
         "\ngain far less.\n"
     )
-    _run(steps)
+    _run(steps, arguments)
     print("\nTry next:\n")
     _show("score", model, test, "--words")
     _show("eval", model, test)
@@ -123,13 +125,13 @@ def _reranking_steps(folder: Path, references: list[str]) -> list[list[str]]:
     ]
 
 
-def _run(steps: list[list[str]]) -> None:
+def _run(steps: list[list[str]], arguments: Arguments) -> None:
     """Run the very commands that are shown."""
     parser = argparse.ArgumentParser()
     nbest.register(parser.add_subparsers())
     for words in steps:
         _show("nbest", *words)
-        step = parser.parse_args(["nbest", *words])
+        step = parser.parse_args(["nbest", *words], Arguments(until_exit=arguments.until_exit))
         step.run(step)
 
 

@@ -7,7 +7,6 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from rbmlm.files import derived_from
 from rbmlm.storage.ensemble_folder import member_paths
 from rbmlm_cli.arguments import (
     Arguments,
@@ -140,13 +139,12 @@ def export(arguments: Arguments) -> None:
         arguments.parser.error("say what to write: --npz, --rows or --word2vec")
     check_outputs(arguments, outputs, [arguments.model])
     model, model_hash = read_model_and_hash(arguments.model)
-    with derived_from(arguments.model):
-        if arguments.npz:
-            formats.export_npz(model, arguments.npz)
-        if arguments.rows:
-            formats.export_rows(model, model_hash, arguments.rows)
-        if arguments.word2vec:
-            WordVectors.of(model).write_word2vec(arguments.word2vec, binary=arguments.binary)
+    if arguments.npz:
+        formats.export_npz(model, arguments.npz)
+    if arguments.rows:
+        formats.export_rows(model, model_hash, arguments.rows)
+    if arguments.word2vec:
+        WordVectors.of(model).write_word2vec(arguments.word2vec, binary=arguments.binary)
 
 
 def evaluate(arguments: Arguments) -> None:

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from rbmlm.errors import InputError
-from rbmlm.files import atomic_write, check_output, derived_from, is_stream
+from rbmlm.files import atomic_write, is_stream
 from rbmlm.storage.ensemble_folder import LIST_NAME, member_path, member_paths, write_members
 from rbmlm_cli.arguments import Arguments, Commands, add_command
 from rbmlm_cli.outputs import check_outputs
@@ -35,7 +35,7 @@ def quantize(arguments: Arguments) -> None:
 
     model, output = Path(arguments.model), Path(arguments.output)
     if not model.is_dir():
-        check_output(output, [model])
+        check_outputs(arguments, [output], [model])
         _quantize_file(arguments, model, output)
         return
     members = member_paths(model)
@@ -67,8 +67,7 @@ def _quantize_file(arguments: Arguments, path: Path, output: Path) -> None:
         small = quantizing.quantize(model, arguments.bits, keep_direct=arguments.keep_direct)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    with derived_from(path):
-        write_model(small, output)
+    write_model(small, output)
     errors, (sentences, words) = quantizing.score_errors(model, small), quantizing.SAMPLE
     streamed = is_stream(output)
     sizes = (

@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from rbmlm.files import check_output
 from rbmlm.storage.ensemble_folder import UNFINISHED
 from rbmlm.text.units import UNITS
 from rbmlm_cli.arguments import (
@@ -21,6 +20,7 @@ from rbmlm_cli.arguments import (
     text_settings,
     whole_number,
 )
+from rbmlm_cli.outputs import check_outputs
 from rbmlm_training.options import (
     DEFAULT_CLASSES,
     DEFAULT_MERGES,
@@ -230,7 +230,7 @@ def train(arguments: Arguments) -> None:
 
 def classes(arguments: Arguments) -> None:
     """Induce word classes, and write them as mkcls does."""
-    check_output(arguments.output, arguments.corpus)
+    check_outputs(arguments, [arguments.output], arguments.corpus)
     from rbmlm_training import induce_classes
     from rbmlm_training.data.word_files import write_class_file
 

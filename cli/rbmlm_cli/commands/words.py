@@ -6,7 +6,6 @@ import sys
 from typing import TYPE_CHECKING
 
 import rbmlm
-from rbmlm.files import check_output
 from rbmlm.text.reader import read_lines
 from rbmlm_cli.arguments import (
     Arguments,
@@ -119,7 +118,7 @@ def plot(arguments: Arguments) -> None:
     """Draw a t-SNE map of the frequent words."""
     from rbmlm_training.plots import draw_word_map
 
-    check_output(arguments.output, [arguments.model])
+    check_outputs(arguments, [arguments.output], [arguments.model])
     vectors = rbmlm.WordVectors.of(rbmlm.read_model(arguments.model))
     if len(vectors.words) < arguments.words:
         _logger.warning("--words %d: the model has only %d", arguments.words, len(vectors.words))
