@@ -105,6 +105,28 @@ def test_checkpoint_version_4(tmp_path):
     assert resumed.training["history"][0]["train_loss"] == pytest.approx(3.72183432)
 
 
+def test_checkpoint_version_4_of_pieces(tmp_path):
+    """Its corpus has a run of unseen characters, which that version left as one piece."""
+    shutil.copy(STORED / "checkpoint-v4-pieces", tmp_path / "m.checkpoint")
+    resumed = train(STORED / "unseen.txt", tmp_path / "m", resume=True, threads=1)
+    first, _ = resumed.training["history"]
+    assert first["train_loss"] == pytest.approx(4.26434049)
+
+
+def test_checkpoint_version_5(tmp_path):
+    shutil.copy(STORED / "checkpoint-v5", tmp_path / "m.checkpoint")
+    corpus, base = STORED / "corpus.txt", STORED / "model-v2"
+    first, _ = train(corpus, tmp_path / "m", init=base, resume=True, threads=1).training["history"]
+    assert first["train_loss"] == pytest.approx(6.24633333)
+
+
+def test_an_ensembles_run_version_2(tmp_path):
+    (tmp_path / "unfinished").mkdir()
+    shutil.copy(STORED / "ensemble-run-v2", tmp_path / "unfinished/run.json")
+    members = train_ensemble(STORED / "corpus.txt", tmp_path, resume=True, threads=1)
+    assert [rbmlm.load(path).info.hidden for path in members.values()] == [4, 4, 4]
+
+
 def test_ensemble_version_1():
     assert member_scores(STORED / "ensemble-v1") == pytest.approx(MEMBERS, abs=1e-4)
 

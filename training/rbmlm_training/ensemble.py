@@ -12,7 +12,7 @@ from typing import Any
 
 from rbmlm.cores import usable_cores
 from rbmlm.errors import InputError, ModelError, RbmlmError
-from rbmlm.files import PathLike, atomic_write, copy_permissions
+from rbmlm.files import PathLike, atomic_write, copy_permissions, derived_from
 from rbmlm.storage.ensemble_folder import (
     LIST_NAME,
     UNFINISHED,
@@ -29,6 +29,7 @@ from rbmlm_training.loop.continuing import (
     FREE_ON_RESUME,
     as_flags_give_them,
     split_settings,
+    with_first_unit_rules,
     without_same_language,
 )
 from rbmlm_training.loop.engine import Engine
@@ -46,7 +47,7 @@ _MEMBERS: dict[str, dict[str, Any]] = {
     "backward": {"objective": "likelihood", "backward": True},
     _SOURCE_MEMBER: {"objective": SOURCE_OBJECTIVE},
 }
-_PLAN_NAME, _PLAN_VERSION = "run.json", 1
+_PLAN_NAME, _PLAN_VERSION = "run.json", 2
 
 
 def train_ensemble(
@@ -90,7 +91,9 @@ def train_ensemble(
         _check_no_other_models(folder, names)
         settings = with_units(with_language_rules(settings), files, encoding, skip_bad_bytes)
     text = split_settings(settings)[1]
-    with _workshop(folder) as workshop:
+    if before and before["version"] == 1:
+        text = with_first_unit_rules(text)
+    with derived_from(*files.paths), _workshop(folder) as workshop:
         files.check([*(member_path(folder, name) for name in names), folder / LIST_NAME, *reports])
         reading = Reading(
             text,
@@ -203,6 +206,7 @@ def _earlier_plan(folder: Path, resume: bool) -> dict[str, Any] | None:
         if plan["version"] > _PLAN_VERSION:
             raise ModelError(f"{path}: is from a newer release; upgrade rbmlm")
         return {
+            "version": plan["version"],
             "settings": dict(plan["settings"]),
             "checksum": plan["checksum"],
             "file_checksums": dict(plan.get("file_checksums", {})),
@@ -238,7 +242,7 @@ def _checked_plan(
             )
         check_same_files(workshop, before["file_checksums"], inputs.file_checksums)
     return {
-        "version": _PLAN_VERSION,
+        "version": before["version"] if before else _PLAN_VERSION,
         "settings": settings,
         "checksum": checksum,
         "file_checksums": inputs.file_checksums,

@@ -11,7 +11,7 @@ import pytest
 
 import rbmlm
 from ray_cluster import HEAD, NoNamespaceError, announced_worker, namespace, two_nodes
-from rbmlm_training import train
+from rbmlm_training import evaluate, train
 from rbmlm_training.cluster.driver import deal_files
 from rbmlm_training.cluster.merging import Rows, apply_changes, merge, take_changes
 from rbmlm_training.cluster.shard import Shard
@@ -159,6 +159,17 @@ def test_kinds_and_objectives_learn_from_the_same_counts(cluster, cli, tmp_path,
     assert spread.training["corpus"] == alone.training["corpus"]
     assert spread.training["history"][1]["words"] == alone.training["corpus"]["words"]
     assert share_above_scrambled(rbmlm.load(tmp_path / "ray"), tagged(toy_sentences(200, 9))) > 0.95
+
+
+def test_workers_replay_the_model_that_they_adapt(cluster, corpus, tmp_path):
+    base = train(corpus, tmp_path / "base", objective="likelihood", order=3, hidden=16, threads=1)
+    new, held_out = (
+        write_lines(tmp_path / name, [" ".join(line.split()[::-1]) for line in lines])
+        for name, lines in (("new", toy_sentences(600, 1)), ("held out", toy_sentences(50, 2)))
+    )
+    trained(cluster, new, "-o", tmp_path / "m", "--init", tmp_path / "base", "--merges", 2)
+    assert evaluate(tmp_path / "m", held_out).perplexity < evaluate(base, held_out).perplexity / 5
+    assert evaluate(tmp_path / "m", corpus).perplexity < 1.4 * evaluate(base, corpus).perplexity
 
 
 def test_workers_read_records(cluster, tmp_path):

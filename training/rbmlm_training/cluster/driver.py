@@ -85,7 +85,9 @@ class RayEngine(Engine):
         sentences = sum(shard.sentences for shard in shards)
         return NumberedText(own.tokens, 0, list(numbers), counts, sentences, dropped=dropped)
 
-    def encode(self, text: NumberedText, word_ids: Ints, threads: int) -> Corpus:
+    def encode(
+        self, text: NumberedText, word_ids: Ints, threads: int, must_validate: bool
+    ) -> Corpus:
         """Return a sample of the corpus, with the counts of the whole."""
         (words, token_of), reserved = token_table(word_ids), len(RESERVED_WORDS)
         own, shared = encode_corpus(text, words, token_of, threads, 0), self._team.ray.put(words)
@@ -96,6 +98,7 @@ class RayEngine(Engine):
                     shared,
                     np.append(token_of[:reserved], token_of[reserved + found]),
                     not len(own.tokens),
+                    must_validate,
                 )
                 for found in self._numbers
             ],

@@ -73,10 +73,10 @@ class Shard:
         text = self._text
         return Counts(text.spellings, text.counts, text.sentences, text.dropped)
 
-    def encode(self, words: Ints, token_of: Ints, hold_out: bool) -> Encoding:
+    def encode(self, words: Ints, token_of: Ints, hold_out: bool, always: bool) -> Encoding:
         """Rewrite the shard in the whole corpus's token numbers."""
         share = hold_out / self._count
-        corpus = encode_corpus(self._text, words, token_of, self._threads, share)
+        corpus = encode_corpus(self._text, words, token_of, self._threads, share, always)
         self._corpus = corpus
         del self._text
         return Encoding(
@@ -96,6 +96,7 @@ class Shard:
         self._base, self._weights = copy_weights(weights), copy_weights(weights)
         self._chains = np.array(recipe.chains)
         tables = tuple(table._make(map(np.array, table)) for table in recipe.tables)
+        self._corpus.replay = recipe.replay
         recipe = Recipe(recipe.options, tables, self._chains)
         learners = make_learners(self._threads, recipe, self._weights)
         self._workers = ThreadWorkers(learners, self._corpus)

@@ -22,6 +22,7 @@ _CHUNK_TOKENS = 1 << 20
 _HELD_OUT_SHARE = 0.01
 _HELD_OUT_TOKENS = 2000, 100_000
 _MIN_TOKENS_TO_HOLD_OUT = 20_000
+_SMALL_TEXT_STEP = 8  # if a smaller text must be tested on, one block in so many is held out
 
 
 class Sentences(NamedTuple):
@@ -38,6 +39,22 @@ class Sentences(NamedTuple):
         return int((self.spans[:, 1] - self.spans[:, 0]).sum())
 
 
+class Replay(NamedTuple):
+    """Sentences that stand for the text of the model that is being adapted."""
+
+    tokens: Ints  # EOS ends each sentence
+    ratio: float  # how many of them to learn from for each token of the corpus
+    shares: Doubles  # [distinct tokens]: the unigram of that text
+
+    def added_to(self, tokens: Ints, generator: np.random.Generator) -> Ints:
+        """Return some sentences of the corpus, followed by a random run of these."""
+        size = min(int(self.ratio * len(tokens)), len(self.tokens))
+        start = generator.integers(len(self.tokens) - size + 1)
+        run = self.tokens[start : start + size]
+        ends = np.flatnonzero(run == EOS) + 1
+        return np.concatenate([tokens, run[ends[0] : ends[-1]]]) if len(ends) else tokens
+
+
 @dataclass
 class Corpus:
     """Each distinct tuple of word ids has one token number, so kernels need not know of factors."""
@@ -51,6 +68,7 @@ class Corpus:
     validation_blocks: Longs  # empty if the corpus is too small to spare any
     own_blocks: int  # those after them are from a validation file
     source_windows: Ints | None = None  # memory-mapped, [tokens, SOURCE_WINDOW]
+    replay: Replay | None = None
 
     def read(self, blocks: Longs) -> Ints:
         """Return the tokens of some blocks."""
@@ -61,9 +79,13 @@ class Corpus:
         spans = zip(self.bounds[blocks].tolist(), self.bounds[blocks + 1].tolist(), strict=True)
         return np.concatenate([array[:0], *(array[start:stop] for start, stop in spans)])
 
-    def sentences(self, blocks: Longs, order: int) -> Sentences:
-        """Return the padded sentences of some blocks."""
+    def sentences(
+        self, blocks: Longs, order: int, replaying: np.random.Generator | None = None
+    ) -> Sentences:
+        """Return the padded sentences of some blocks and, given a generator, some of `replay`."""
         tokens = self.read(blocks)
+        if self.replay and replaying:
+            tokens = self.replay.added_to(tokens, replaying)
         spans = np.empty((np.count_nonzero(tokens == EOS), 2), np.int32)
         padded = np.empty(len(tokens) + len(spans) * (2 * order - 3), np.int32)
         pad_sentences(tokens, order, padded, spans)
@@ -92,10 +114,10 @@ class Corpus:
 
 
 def build_corpus(
-    text: NumberedText, word_ids: Ints, threads: int, *, hold_out: bool = True
+    text: NumberedText, word_ids: Ints, threads: int, *, hold_out: bool = True, always: bool = False
 ) -> Corpus:
     """Rewrite the map in place, given each distinct spelling's word ids [spellings, factors]."""
-    return encode_corpus(text, *token_table(word_ids), threads, hold_out)
+    return encode_corpus(text, *token_table(word_ids), threads, hold_out, always)
 
 
 def token_table(word_ids: Ints) -> tuple[Ints, Ints]:
@@ -112,9 +134,17 @@ def token_table(word_ids: Ints) -> tuple[Ints, Ints]:
 
 
 def encode_corpus(
-    text: NumberedText, words: Ints, token_of: Ints, threads: int, share: float
+    text: NumberedText,
+    words: Ints,
+    token_of: Ints,
+    threads: int,
+    share: float,
+    always: bool = False,
 ) -> Corpus:
-    """Apply a `token_table`. With no validation text, hold out `share` times the usual amount."""
+    """Apply a `token_table`. With no validation text, hold out `share` times the usual amount.
+
+    A small text has none to spare, unless some is `always` needed.
+    """
 
     def rewrite(chunk: Ints) -> None:
         chunk[:] = token_of[chunk]
@@ -132,7 +162,7 @@ def encode_corpus(
         words,
         counts,
         checksum,
-        *_blocks(text.tokens, text.training_size, share, text.repeats),
+        *_blocks(text.tokens, text.training_size, share, text.repeats, always),
     )
 
 
@@ -144,7 +174,11 @@ def with_text(corpus: Corpus, tokens: Ints, training_size: int) -> Corpus:
 
 
 def _blocks(
-    tokens: Ints, training_size: int, share: float, repeats: Sequence[tuple[int, float]] = ()
+    tokens: Ints,
+    training_size: int,
+    share: float,
+    repeats: Sequence[tuple[int, float]] = (),
+    always: bool = False,
 ) -> tuple[Longs, Longs, Longs, int]:
     bounds, times = np.zeros(1, np.int64), np.empty(0, np.int64)
     for stop, mean in repeats or [(training_size, 1.0)]:
@@ -156,7 +190,7 @@ def _blocks(
     if training_size < len(tokens):
         bounds = np.append(bounds, training_size + _block_bounds(tokens[training_size:])[1:])
         return bounds, np.repeat(own, times), np.arange(len(own), len(bounds) - 1), len(own)
-    held_out = _held_out(len(own), training_size / share) if share else own[:0]
+    held_out = _held_out(len(own), training_size / share, always) if share else own[:0]
     kept = np.setdiff1d(own, held_out)
     return bounds, np.repeat(kept, times[kept]), np.repeat(held_out, times[held_out]), len(own)
 
@@ -171,10 +205,10 @@ def _block_bounds(tokens: Ints) -> Longs:
     return bounds[: cut_blocks(tokens, size, bounds) + 1]
 
 
-def _held_out(blocks: int, tokens: float) -> Longs:
+def _held_out(blocks: int, tokens: float, always: bool) -> Longs:
     wanted = np.clip(_HELD_OUT_SHARE * tokens, *_HELD_OUT_TOKENS)
     if tokens < _MIN_TOKENS_TO_HOLD_OUT or blocks < 10:
-        return np.empty(0, np.int64)
+        return np.arange(1, blocks if always else 1, _SMALL_TEXT_STEP)
     step = min(blocks, int(tokens / wanted))
     return np.arange(step // 2, blocks, step)
 

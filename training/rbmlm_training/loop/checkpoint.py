@@ -11,7 +11,6 @@ from typing import Any
 from rbmlm.arrays import Tensors
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike, is_stream
-from rbmlm.limits import MAX_SHORT_ORDER
 from rbmlm.model import Model
 from rbmlm.storage.container import Container
 from rbmlm.storage.model_file import MALFORMED, assemble_model, describe_model, model_tensors
@@ -20,7 +19,7 @@ from rbmlm_training.loop.state import Progress, TrainingState
 from rbmlm_training.options import TrainingOptions
 from rbmlm_training.parameters.packing import adagrad_sums, pack, viewed
 
-CHECKPOINT_FILE = Container("checkpoint", version=4)
+CHECKPOINT_FILE = Container("checkpoint", version=5)
 _LEARNED = ("hidden_bias", ".weights", ".biases", ".projections")
 
 
@@ -79,8 +78,12 @@ def write_checkpoint(
     options: TrainingOptions,
     corpus: Corpus,
     file_checksums: Mapping[str, int],
+    version: int,
 ) -> None:
-    """Write atomically, so that a kill leaves the checkpoint before."""
+    """Write atomically, so that a kill leaves the checkpoint before.
+
+    A resumed run keeps its `version`, from 4 on, since that says by which rules the run goes on.
+    """
     tensors = model_tensors(state.best) | {
         "chains": state.chains,
         "learning_direct": state.weights.direct,
@@ -98,9 +101,7 @@ def write_checkpoint(
         "corpus_checksum": corpus.checksum,
         "file_checksums": file_checksums,
     }
-    is_later = state.best.has_later_text_rules or state.best.order > MAX_SHORT_ORDER
-    version = 4 if is_later else 3  # the oldest that holds it
-    dataclasses.replace(CHECKPOINT_FILE, version=version).write(path, description, tensors)
+    dataclasses.replace(CHECKPOINT_FILE, version=max(version, 4)).write(path, description, tensors)
 
 
 @dataclass
@@ -130,6 +131,11 @@ class Checkpoint:
             )
         except MALFORMED as error:
             raise CHECKPOINT_FILE.damaged(path, str(error)) from None
+
+    @property
+    def version(self) -> int:
+        """The version of the file's format."""
+        return int(self._description["version"])
 
     def restore(self, corpus: Corpus, file_checksums: Mapping[str, int]) -> TrainingState:
         """Return the state, if these are the corpus and the other files that the run was on."""

@@ -7,6 +7,7 @@ from typing import Any
 from rbmlm.errors import InputError
 from rbmlm.model import CLASSES, WORDS, Model
 from rbmlm.text.settings import TextSettings
+from rbmlm.text.units import cut_lines
 from rbmlm_training.data.languages import TURKIC, language_code
 from rbmlm_training.data.spelling import spelling_blocks
 from rbmlm_training.objectives.base import Objective
@@ -42,6 +43,19 @@ def resumed_settings(
     fixed = {name: value for name, value in stored.items() if name not in FREE_ON_RESUME}
     _refuse_changes(given, fixed, "the checkpoint")
     return stored | dict(given)
+
+
+class _FirstUnitRules(TextSettings):
+    """Cuts every line, and leaves a run of unseen characters as one piece."""
+
+    def _finish(self, text: str) -> str:
+        words = self._as_words(text)
+        return words if self.has_whole_words else cut_lines(words, self.pieces, split_unseen=False)
+
+
+def with_first_unit_rules(text: TextSettings) -> TextSettings:
+    """Return settings that give a run of release 0.1.0 the very tokens that it began with."""
+    return _FirstUnitRules(**vars(text))
 
 
 def inherited_settings(given: Mapping[str, Any], model: Model) -> dict[str, Any]:

@@ -19,9 +19,11 @@ class Engine:
         """Count and number the tokens."""
         return number_text(paths, valid, reading)
 
-    def encode(self, text: NumberedText, word_ids: Ints, threads: int) -> Corpus:
-        """Turn the numbers into the chosen vocabulary's."""
-        return build_corpus(text, word_ids, threads)
+    def encode(
+        self, text: NumberedText, word_ids: Ints, threads: int, must_validate: bool
+    ) -> Corpus:
+        """Turn the numbers into the vocabulary's. `must_validate` holds out even a small text's."""
+        return build_corpus(text, word_ids, threads, always=must_validate)
 
     def schedule(self, local: Schedule, recipe: Recipe) -> Schedule:
         """Return what trains each epoch, given what would on this machine."""

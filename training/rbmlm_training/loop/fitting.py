@@ -19,6 +19,7 @@ from rbmlm_training.data.languages import with_language_rules
 from rbmlm_training.data.pieces import with_units
 from rbmlm_training.data.vocabulary import Lexicon, choose_lexicons
 from rbmlm_training.loop.checkpoint import (
+    CHECKPOINT_FILE,
     Checkpoint,
     checkpoint_path,
     mark_path,
@@ -26,12 +27,18 @@ from rbmlm_training.loop.checkpoint import (
     stopped_run_error,
     write_checkpoint,
 )
-from rbmlm_training.loop.continuing import inherited_settings, resumed_settings, split_settings
+from rbmlm_training.loop.continuing import (
+    inherited_settings,
+    resumed_settings,
+    split_settings,
+    with_first_unit_rules,
+)
 from rbmlm_training.loop.engine import Engine
 from rbmlm_training.loop.epochs import TrainingLoop
 from rbmlm_training.loop.reports import Reporter
 from rbmlm_training.loop.state import TrainingState
 from rbmlm_training.loop.workers import ThreadWorkers
+from rbmlm_training.objectives.adaptation import Adaptation, missing_tokens
 from rbmlm_training.objectives.base import Objective
 from rbmlm_training.objectives.level import LEVEL, measure_level
 from rbmlm_training.objectives.recipe import Recipe, make_learners
@@ -40,6 +47,9 @@ from rbmlm_training.parameters.source import add_source
 from rbmlm_training.registry import SOURCE_OBJECTIVE
 
 _logger = logging.getLogger("rbmlm")
+
+# A run with an older checkpoint goes on as it began: with no replay, and the first rules for units.
+_REPLAY_VERSION = 5
 
 
 class Run:
@@ -61,6 +71,8 @@ class Run:
         self._saving = checkpoint_path(output) if output and not is_stream(output) else None
         self._checkpoint: Checkpoint | None = None
         self._base: Model | None = None
+        self._adaptation: Adaptation | None = None
+        self._version = CHECKPOINT_FILE.version
         self._origin: dict[str, Any] = (
             {"corpus_weights": list(corpus_weights)} if corpus_weights else {}
         )
@@ -70,7 +82,7 @@ class Run:
         if self._saving and self._saving.exists() and not resume:
             raise stopped_run_error(self._saving)
         if resume:
-            settings = self._resume(files, settings)
+            settings = self._resume(files, init, settings)
         elif init:
             settings = self._adapt(files, init, settings)
         else:
@@ -79,16 +91,29 @@ class Run:
             settings = implied | with_units(settings, files, encoding, skip_bad_bytes)
         self._settings = dict(settings)
         self._options, self.text = split_settings(settings)
+        if self._version < _REPLAY_VERSION:
+            self.text = with_first_unit_rules(self.text)
+        elif self._base:
+            self.text = self._base.reading_settings()
         objective = Objective.of(self._options)
         if files.source and not objective.formula.is_probability:
             raise InputError(f"--source needs --objective {SOURCE_OBJECTIVE}, which it implies")
         objective.check()
 
-    def _resume(self, files: InputFiles, settings: Mapping[str, Any]) -> dict[str, Any]:
+    def _resume(
+        self, files: InputFiles, init: PathLike | None, settings: Mapping[str, Any]
+    ) -> dict[str, Any]:
         if self._saving is None:
             raise InputError("resume needs an output file, beside which the checkpoint is")
         self._checkpoint = Checkpoint.read(self._saving)
-        best = self._checkpoint.best
+        best, self._version = self._checkpoint.best, self._checkpoint.version
+        base_hash = best.training.get("init_hash")
+        if base_hash and self._version >= _REPLAY_VERSION:
+            self._base, given_hash = read_model_and_hash(init) if init else (None, None)
+            if given_hash != base_hash:
+                raise InputError(
+                    f"{self._saving}: the run adapts a model; give the same one to --init"
+                )
         if (before := best.training.get("corpus_weights")) != self._origin.get("corpus_weights"):
             raise InputError(f"--corpus-weights cannot change: the checkpoint has {before}")
         if bool(files.source) != bool(best.source):
@@ -119,7 +144,9 @@ class Run:
     ) -> None:
         """Run the epochs. This uses up the tokens of the inputs."""
         self._counts = inputs.target.counts
-        defaults = Objective.of(self._options).defaults(self._counts[0].total())
+        defaults = Objective.of(self._options).defaults(
+            self._counts[0].total(), adapting=bool(self._base)
+        )
         self._options, _ = split_settings(defaults | self._settings)
         self._corpus, state = self._start(inputs, engine)
         self._checkpoint = self._base = None  # free them: each is as large as the model
@@ -127,7 +154,9 @@ class Run:
 
         def save() -> None:
             if self._saving:
-                write_checkpoint(self._saving, state, options, corpus, inputs.file_checksums)
+                write_checkpoint(
+                    self._saving, state, options, corpus, inputs.file_checksums, self._version
+                )
 
         recipe = Recipe.of(options, state.best, corpus, state.chains)
         local = ThreadWorkers(make_learners(reading.threads, recipe, state.weights), corpus)
@@ -153,7 +182,12 @@ class Run:
                 target.counts, options, inputs.listed, inputs.class_maps, base
             )
         word_ids = np.stack(list(map(Lexicon.ids, lexicons, target.spellings)), axis=1)
-        corpus = engine.encode(target.numbered, word_ids, inputs.reading.threads)
+        replays = base is not None and base.formula.is_probability
+        if base and replays:
+            missing = missing_tokens(base, word_ids, target.numbered.counts)
+            word_ids = np.concatenate([word_ids, missing])
+            target.numbered.counts = np.pad(target.numbered.counts, (0, len(missing)))
+        corpus = engine.encode(target.numbered, word_ids, inputs.reading.threads, replays)
         size = len(lexicons[0].words)
         _logger.info(
             "%s words in %s sentences; a vocabulary of %s",
@@ -162,22 +196,32 @@ class Run:
         source = checkpoint.best.source if checkpoint else None
         if inputs.source:
             corpus, source = add_source(corpus, size, inputs, inputs.source, options, source)
-        if checkpoint:
-            return corpus, checkpoint.restore(corpus, inputs.file_checksums)
+        restored = checkpoint.restore(corpus, inputs.file_checksums) if checkpoint else None
+        start = grown_model(base, lexicons, corpus) if base else None
+        if base and start and replays:
+            self._adaptation = Adaptation(start, base.counts[0])
+            corpus.replay = self._adaptation.replay(corpus, options)
+        if restored:
+            return corpus, restored
         if base:
             self._origin[LEVEL] = measure_level(base)
-            start = grown_model(base, lexicons, corpus)
-        else:
-            start = new_model(
-                lexicons, inputs.class_maps, corpus, options, self.text, inputs.induced
-            )
+        start = start or new_model(
+            lexicons, inputs.class_maps, corpus, options, self.text, inputs.induced
+        )
         start.training, start.source = self._origin, source
         return corpus, TrainingState.start(start, corpus, options, trained=base is not None)
 
     def finish(self) -> Model:
         """Take the objective's last step, and write the model if there is an output."""
         options = self._options
-        model = Objective.of(options).finish(self._best, self._corpus, self._counts)
+
+        def last_step(model: Model) -> Model:
+            return Objective.of(options).finish(model, self._corpus, self._counts)
+
+        if self._adaptation:
+            model = self._adaptation.finish(self._best, self._corpus, last_step)
+        else:
+            model = last_step(self._best)
         model.training = {
             **model.training,
             "rbmlm_version": rbmlm.__version__,

@@ -109,11 +109,13 @@ class ThreadWorkers(Schedule):
             step = learner.learn if learn else learner.measure
             while not (stop and stop.is_set()) and (entry := next(waiting, None)):
                 number, task = entry
-                text = self._corpus.sentences(task.blocks, weights.order)
+                generator, size = np.random.default_rng(task.seed), self._corpus.size(task.blocks)
+                replaying = generator if learn else None
+                text = self._corpus.sentences(task.blocks, weights.order, replaying)
                 learner.set_progress(task.epochs_done, task.share)
-                loss = step(own, text, np.random.default_rng(task.seed))
+                loss = step(own, text, generator)
                 outcomes[number] = Outcome(*loss, text.words)
-                advance(self._corpus.size(task.blocks))
+                advance(size)
 
         with self._for_threads(weights, learn) as each, ThreadPoolExecutor(len(each)) as pool:
             list(pool.map(work, self._learners, each))

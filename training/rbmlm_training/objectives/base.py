@@ -74,7 +74,7 @@ class Objective(abc.ABC):
         objective: Objective = objective_class(options.objective)(options)
         return objective
 
-    def defaults(self, words: int) -> dict[str, Any]:
+    def defaults(self, words: int, *, adapting: bool = False) -> dict[str, Any]:
         """Return its own values for options that were not given, for a corpus of this size."""
         return {}
 

@@ -46,6 +46,7 @@ _CUT_CHANCE = 0.005  # of a word's history being made unknown
 _UNSEEN_SHARE = 0.1  # of the probability of a word seen once, for one never seen
 _CALIBRATION_WINDOWS = 1000
 _SIZES = np.log([4e5, 2e7])  # corpora of these sizes, in words, were tuned on
+ADAPTED_SIZES = np.log([2e4, 2e5])  # and new texts of these, for `--init`
 
 
 class Likelihood(Objective):
@@ -69,21 +70,29 @@ class Likelihood(Objective):
         super().__init__(options)
         self.formula = BACKWARD if options.backward else FORWARD
 
-    def defaults(self, words: int) -> dict[str, Any]:
+    def defaults(self, words: int, *, adapting: bool = False) -> dict[str, Any]:
         def between(small: float, large: float) -> float:
             return float(np.interp(math.log(words), _SIZES, [small, large]))
 
-        return {
+        epochs = max(3, round(between(6, 2)))
+        defaults = {
             "spelling": True,
             "negatives": 64,
             "dropout": round(between(0.2, 0.03), 3),
             "l2": round(between(0.003, 0.0007), 5),
-            "epochs": max(3, round(between(6, 2))),
+            "epochs": epochs,
             "direct_bits": min(max(round(math.log2(words)), 20), 27),
             # The falling rate does the work of an average, and makes the last epoch the best.
             "average": False,
             "patience": 0,
         }
+        if adapting:
+            # More work makes up for the share of the model that the old domain keeps. A small text
+            # would only be learned by heart.
+            effort = float(np.interp(math.log(words), ADAPTED_SIZES, [1, 1.6]))
+            defaults["negatives"], defaults["epochs"] = 192, round(epochs * effort)
+            defaults["learning_rate"] = round(self.default_rate() * effort, 3)
+        return defaults
 
     def adagrad_rate(self) -> float:
         return 0.2
@@ -98,7 +107,11 @@ class Likelihood(Objective):
     def noise_tables(self, structure: Model, corpus: Corpus) -> NoiseTables:
         """Return the distribution of noise words."""
         # Validation text may hold tokens that training never saw, and they need a log q too.
-        mass = np.maximum(corpus.counts, 1.0) ** NOISE_POWER
+        counts = np.maximum(corpus.counts, 1.0)
+        if replay := corpus.replay:
+            shares = np.maximum(replay.shares, 1 / structure.counts[0].sum())
+            counts = corpus.counts + replay.ratio * corpus.counts.sum() * shares
+        mass = counts**NOISE_POWER
         cumulative = np.cumsum(mass)
         log_q = np.log(mass / cumulative[-1]) - log_shares(structure.counts[0])[corpus.words[:, 0]]
         return (Noise(cumulative / cumulative[-1], log_q.astype(np.float32)),)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from rbmlm.arrays import Ints
 from rbmlm.model import Model
-from rbmlm_training.data.corpus import Corpus
+from rbmlm_training.data.corpus import Corpus, Replay
 from rbmlm_training.kernels.weights import Weights
 from rbmlm_training.objectives.base import Learner, NoiseTables, Objective
 from rbmlm_training.options import TrainingOptions
@@ -17,13 +17,15 @@ class Recipe:
     options: TrainingOptions
     tables: NoiseTables  # the objective's `noise_tables`
     chains: Ints  # the objective's state
+    replay: Replay | None = None
 
     @classmethod
     def of(
         cls, options: TrainingOptions, structure: Model, corpus: Corpus, chains: Ints
     ) -> "Recipe":
         """Build the tables from a corpus's counts."""
-        return cls(options, Objective.of(options).noise_tables(structure, corpus), chains)
+        tables = Objective.of(options).noise_tables(structure, corpus)
+        return cls(options, tables, chains, corpus.replay)
 
 
 def make_learners(count: int, recipe: Recipe, weights: Weights) -> list[Learner]:
