@@ -128,7 +128,7 @@ def feature_sets(path: Path) -> dict[str, Dense]:
     table /= table.std()
 
     def embeddings(words: list[str]) -> np.ndarray:
-        ids = scorer.encode_lines(" ".join(words).encode()).ids
+        ids = scorer.engine.encode_lines(" ".join(words).encode()).ids
         padded = np.pad(table[ids], ((2, 2), (0, 0)))
         return np.hstack([padded[first : first + len(words)] for first in range(5)])
 

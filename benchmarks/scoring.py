@@ -86,7 +86,7 @@ def kenlm_timers(binary: Path, lines: list[str]) -> dict[str, Timer]:
 
 def our_timers(scorer: rbmlm.LocalScorer, client: Client, lines: list[str]) -> dict[str, Timer]:
     """Return our way of doing each job."""
-    ids, lengths, _ = scorer.encode_lines(join_lines(lines))
+    ids, lengths, _ = scorer.engine.encode_lines(join_lines(lines))
     decoder, sentences = scorer.decoder(), list(map(str.split, lines))
 
     def steps() -> None:

@@ -141,7 +141,7 @@ def likelihood_model(order=3, hidden=5, scale=1.0, *, backward=False, direct_ord
         generator, size = np.random.default_rng(1), len(model.vocabularies[0])
         model.direct = np.zeros((1 << 13, 2), np.int16)
         for ngram in generator.integers(size, size=(1500, order)):
-            for at, tag in direct_entries(model, ngram):
+            for at, tag in ngram_entries(model, ngram):
                 model.direct[at] = tag, generator.integers(-3000, 3000)
     return model
 
@@ -180,7 +180,7 @@ def source_terms(model, length, source, alignment):
     ]
 
 
-def direct_entries(model, ngram):
+def ngram_entries(model, ngram):
     """The index and tag of each entry that an n-gram of word ids reads, as docs/model.md says."""
     key = 0
     for word in ngram[::-1][1 : model.direct_order]:
@@ -218,7 +218,7 @@ def word_log_probabilities(
             model.hidden_bias + x[:-1].sum(axis=0) + added[0][start],
             visible + added[1][start],
         )
-        entries = [(*model.direct[at], tag) for at, tag in direct_entries(model, ngrams[0])]
+        entries = [(*model.direct[at], tag) for at, tag in ngram_entries(model, ngrams[0])]
         direct = sum(int(weight) for owner, weight, tag in entries if owner == tag) / 2048
         terms.append(visible + (np.logaddexp(0, c + x[-1]) - np.logaddexp(0, c)).sum() + direct)
     if model.formula.backward:

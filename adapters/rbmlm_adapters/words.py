@@ -33,7 +33,7 @@ class WordModel:
         except ModelError as error:
             raise LoadError(f"{error}; make a model with: {remedy('MODEL')}") from None
         info = scorer.info
-        if info.source or scorer.folded.formula.backward:
+        if info.source or scorer.engine.folded.formula.backward:
             fault = "needs a source sentence" if info.source else "reads sentences from their end"
         elif needs_probabilities and info.formula != FORWARD.name:
             fault = "gives no probabilities"
@@ -72,12 +72,12 @@ class WordModel:
         else:
             token = text.recase(text.fold(token))
             units = token if is_unit(token, text.pieces) else " ".join(token)
-            score, ids, unknown = self.scorer.short_way.extend(ids, units, True, False)
+            score, ids, unknown = self.scorer.engine.fast_path.extend(ids, units, True, False)
         return score, ids + _IN_UNITS, unknown
 
     def context_length(self, state: State) -> int:
         """Return how many words a state knows, of which `<s>` is one."""
-        ids = self._ids.unpack_from(state)[:: self.scorer.folded.factors]
+        ids = self._ids.unpack_from(state)[:: self.scorer.engine.folded.factors]
         return sum(each == UNK or each > EOS for each in ids) + (BOS in ids)
 
     def __contains__(self, word: str) -> bool:

@@ -6,6 +6,7 @@ import gc
 import io
 import logging
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -117,6 +118,8 @@ def run() -> None:
     # Imports make many lasting objects, and collecting them is much of a short run.
     gc.set_threshold(200_000, 20, 20)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # Exit by an exception, so that partial outputs are removed.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     _fill_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # for files' names

@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterable
 
 from rbmlm.errors import InputError
-from rbmlm.files import PathLike, check_output, derived_from
+from rbmlm.files import PathLike, check_output
+from rbmlm.permissions import derived_from
 from rbmlm_cli.arguments import Arguments
 
 STANDARD_OUTPUT = "/dev/stdout"

@@ -2,7 +2,6 @@
 
 import lazy_loader
 
-from rbmlm.compat.aliases import install_aliases, released_names
 from rbmlm.forking import without_fork
 
 __version__ = "0.1.0"
@@ -12,10 +11,6 @@ _export, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
 @without_fork
-def _export_once(name: str) -> object:
+def __getattr__(name: str) -> object:
     """Keep the export, so that later uses never wait for the lock."""
     return globals().setdefault(name, _export(name))
-
-
-__getattr__ = released_names(__name__, _export_once)
-install_aliases()

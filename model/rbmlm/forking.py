@@ -12,10 +12,10 @@ from typing import Any, Generic, TypeVar, cast
 
 Value = TypeVar("Value")
 
+at_fork: Callable[..., None] = getattr(os, "register_at_fork", lambda **_: None)  # Windows has none
+
 NO_FORK = threading.RLock()
-os.register_at_fork(
-    before=NO_FORK.acquire, after_in_parent=NO_FORK.release, after_in_child=NO_FORK.release
-)
+at_fork(before=NO_FORK.acquire, after_in_parent=NO_FORK.release, after_in_child=NO_FORK.release)
 
 
 def without_fork(function: Callable[..., Value]) -> Callable[..., Value]:

@@ -1,16 +1,22 @@
-"""Find folders whose contents no other user can have written.
+"""Owners and modes: which folders to trust, and who may read an output.
 
-Caches are mapped and compiled code is run as it is found, so both are read only from such folders.
+Caches are mapped and compiled code is run unchecked, so both are read only from folders that no
+other user can write to. Windows has no owners or modes of this kind, and every folder passes there.
 """
 
 import contextlib
+import contextvars
 import errno
 import os
+import shutil
 import stat
 from collections.abc import Container, Iterator
 from pathlib import Path
 
-WRITABLE_BY_OTHERS = stat.S_IWGRP | stat.S_IWOTH
+USER: int = os.geteuid() if hasattr(os, "geteuid") else 0
+WRITABLE_BY_OTHERS = stat.S_IWGRP | stat.S_IWOTH if os.name == "posix" else 0
+
+_input_statuses = contextvars.ContextVar[tuple[os.stat_result, ...]]("inputs", default=())
 
 
 class UntrustedError(PermissionError):
@@ -35,14 +41,15 @@ def trusted_folder(path: Path, owners: Container[int], mode: int | None) -> Iter
     """
     if mode is not None:
         path.mkdir(mode, parents=True, exist_ok=True)
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        if not is_trusted(os.fstat(descriptor), owners):
+    with contextlib.ExitStack() as held:
+        folder = path
+        if os.path.isdir("/proc/self/fd"):
+            descriptor = os.open(os.path.join(path, ""), os.O_RDONLY)  # the slash demands a folder
+            held.callback(os.close, descriptor)
+            folder = Path(f"/proc/self/fd/{descriptor}")
+        if not is_trusted(folder.stat(), owners):
             raise UntrustedError(path)
-        pinned = Path(f"/proc/self/fd/{descriptor}")
-        yield pinned if pinned.is_dir() else path
-    finally:
-        os.close(descriptor)
+        yield folder
 
 
 @contextlib.contextmanager
@@ -51,12 +58,12 @@ def own_folder(root: Path, *, create: bool = True) -> Iterator[Path]:
 
     Raises as `trusted_folder` does.
     """
-    user, mode = os.geteuid(), 0o700 if create else None
+    mode = 0o700 if create else None
     with contextlib.ExitStack() as held:
         try:
-            folder = held.enter_context(trusted_folder(root, {user}, mode))
+            folder = held.enter_context(trusted_folder(root, {USER}, mode))
         except UntrustedError:
-            folder = held.enter_context(trusted_folder(root / f"user-{user}", {user}, mode))
+            folder = held.enter_context(trusted_folder(root / f"user-{USER}", {USER}, mode))
         yield folder
 
 
@@ -65,3 +72,37 @@ def with_user_folders(root: Path) -> list[Path]:
     with contextlib.suppress(OSError):
         return [root, *sorted(each for each in root.glob("user-[0-9]*") if not each.is_symlink())]
     return []
+
+
+@contextlib.contextmanager
+def derived_from(*inputs: str | os.PathLike[str] | None) -> Iterator[None]:
+    """Keep what `atomic_write` writes in this block from users who cannot read all the inputs.
+
+    Inputs that are not regular files, such as pipes, restrict nothing.
+    """
+    statuses = [os.stat(path) for path in inputs if path and os.path.isfile(path)]
+    before = _input_statuses.set((*_input_statuses.get(), *statuses))
+    try:
+        yield
+    finally:
+        _input_statuses.reset(before)
+
+
+def copy_permissions(old: Path, new: Path) -> None:
+    """Give a file the permissions of any that it replaces, less those that `derived_from` bars."""
+    if old.exists():
+        with contextlib.suppress(OSError):
+            if hasattr(os, "chown"):
+                os.chown(new, -1, old.stat().st_gid)
+                os.chown(new, old.stat().st_uid, -1)  # only root may
+        with contextlib.suppress(OSError):
+            shutil.copystat(old, new)  # which copies access control lists too
+        new.touch()
+    status, hidden = new.stat(), 0
+    for source in _input_statuses.get():
+        if not source.st_mode & stat.S_IROTH:
+            is_for_group = source.st_mode & stat.S_IRGRP and source.st_gid == status.st_gid
+            hidden |= stat.S_IRWXO | (0 if is_for_group else stat.S_IRWXG)
+    if status.st_mode & hidden:
+        with contextlib.suppress(OSError):  # a disk may have no modes
+            new.chmod(stat.S_IMODE(status.st_mode) & ~hidden)

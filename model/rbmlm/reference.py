@@ -7,7 +7,7 @@ import numpy as np
 
 from rbmlm.arrays import Doubles, Ints
 from rbmlm.limits import BOS, EOS, SOURCE_WINDOW
-from rbmlm.model import DIRECT_STEP, MAX_JUMP, Model
+from rbmlm.model import MAX_JUMP, NGRAM_WEIGHT_SCALE, Model
 
 
 def windows(ids: Ints, order: int, bos: bool = True, eos: bool = True) -> Ints:
@@ -32,8 +32,8 @@ def free_energy(model: Model, ngrams: Ints, hidden_scales: Doubles | float = 1.0
     return energies
 
 
-def direct_entries(words: Sequence[int], direct_order: int, size: int) -> list[tuple[int, int]]:
-    """Return the index and the tag of each direct weight that could count for an n-gram."""
+def ngram_entries(words: Sequence[int], direct_order: int, size: int) -> list[tuple[int, int]]:
+    """Return the index and the tag of each hashed weight that could count for an n-gram."""
     key, entries = 0, []
     for word in words[-2::-1][: max(direct_order - 1, 0)]:
         key = (key ^ (int(word) + 1)) * 0x9E3779B97F4A7C15 % 2**64
@@ -61,8 +61,8 @@ def uncapped_log_probability(model: Model, ngrams: Ints, source_window: Ints | N
         history += rows.sum(axis=1, dtype=np.float64)
     direct = [
         sum(
-            DIRECT_STEP * int(model.direct[at, 1])
-            for at, tag in direct_entries(words, model.direct_order, len(model.direct))
+            NGRAM_WEIGHT_SCALE * int(model.direct[at, 1])
+            for at, tag in ngram_entries(words, model.direct_order, len(model.direct))
             if model.direct[at, 0] == tag
         )
         for words in ngrams[:, :, 0]
@@ -71,21 +71,21 @@ def uncapped_log_probability(model: Model, ngrams: Ints, source_window: Ints | N
     return logs
 
 
-def link_chances(odds: Doubles, alone: Doubles, jumps: Doubles) -> Doubles:
-    """Return the chance of each link [words, partners], under one of an aligner's two models.
+def link_probabilities(odds: Doubles, null: Doubles, jumps: Doubles) -> Doubles:
+    """Return the probability of each link [words, partners], under one of an aligner's two models.
 
-    `odds` are the links', and `alone` each word's odds of having none.
+    `odds` are the links', and `null` each word's odds of having none.
     """
     partners = odds.shape[1]
-    places = np.arange(-1, partners + 1)  # the picks start before the first and end after the last
-    distances = places - places[:, None]
+    positions = np.arange(-1, partners + 1)  # a path starts and ends outside the sentence
+    distances = positions - positions[:, None]
     near = np.where(abs(distances) <= MAX_JUMP, jumps.take(distances + MAX_JUMP, mode="clip"), 0)
     moves = near + (1 - jumps.sum()) / partners
     linking = [moves * np.pad(row, 1) for row in odds]
-    steps = [each + stay * np.eye(len(places)) for each, stay in zip(linking, alone, strict=True)]
-    before, after = [np.eye(len(places))[0]], [moves[:, -1]]
+    steps = [each + stay * np.eye(len(positions)) for each, stay in zip(linking, null, strict=True)]
+    before, after = [np.eye(len(positions))[0]], [moves[:, -1]]
     for step, back in zip(steps, steps[::-1], strict=True):
         before.append(before[-1] @ step)
         after.insert(0, back @ after[0])
-    chances = [before[at] @ each * after[at + 1] for at, each in enumerate(linking)]
-    return np.asarray(np.array(chances)[:, 1:-1] / (before[0] @ after[0]))
+    probabilities = [before[at] @ each * after[at + 1] for at, each in enumerate(linking)]
+    return np.asarray(np.array(probabilities)[:, 1:-1] / (before[0] @ after[0]))

@@ -4,11 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from rbmlm.compat.aliases import released_names
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
-
-__getattr__ = released_names(__name__)
 
 SEPARATOR = b"|||"  # as in `id ||| words ||| features ||| total`
 NAME_MARK = b"id=name"  # a last field, which says that an id of digits is no line number

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from rbmlm.arrays import Doubles, Flags, Longs
-from rbmlm.compat.aliases import released_names
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 from rbmlm_rerank import mismatches
@@ -17,8 +16,6 @@ from rbmlm_rerank.kernels.metrics import BLEU, CHRF, WER, qualities
 from rbmlm_rerank.nbest import NBestList
 from rbmlm_rerank.progress import Progress
 from rbmlm_rerank.references import References, plain, read_references
-
-__getattr__ = released_names(__name__)
 
 _logger = logging.getLogger("rbmlm")
 

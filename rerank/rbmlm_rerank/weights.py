@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from rbmlm.errors import InputError
-from rbmlm.files import PathLike, atomic_write
+from rbmlm.files import PathLike, text_output
 from rbmlm.text.reader import read_lines
 from rbmlm.text.streams import source_name
 from rbmlm_rerank.counting import METRICS
@@ -123,7 +123,7 @@ class FeatureWeights:
 
     def write(self, path: PathLike) -> None:
         """Write the weights atomically."""
-        with atomic_write(path) as file:
+        with text_output(path) as file:
             file.write(str(self).encode())
 
 

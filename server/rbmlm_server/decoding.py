@@ -16,9 +16,9 @@ from rbmlm_server.work import Work
 def _phrases(work: Work, decoder: LocalDecoder, phrases: pb.Phrases) -> Encoded:
     lines = checked_lines(phrases.lines, phrases.texts)
     if not phrases.HasField("word_ids"):
-        return work.encode(lines, decoder.encode)
+        return work.encode(lines, work.scorer.engine.encode_phrases)
     ids, lengths, _ = checked_ids(work.scorer, phrases.word_ids, lines)
-    return work.scorer.folded.as_phrases(ids, lengths)
+    return work.scorer.engine.folded.as_phrases(ids, lengths)
 
 
 def _states(work: Work, decoder: LocalDecoder, states: bytes, prefixes: Sequence[str]) -> Ints:
@@ -27,11 +27,13 @@ def _states(work: Work, decoder: LocalDecoder, states: bytes, prefixes: Sequence
     if states:
         raise InputError("set only one of states and prefixes")
     work.claim.add_reply(len(decoder.begin()) * len(prefixes))
-    words = work.encode(checked_lines(b"", prefixes), decoder.encode)
+    words = work.encode(checked_lines(b"", prefixes), work.scorer.engine.encode_phrases)
     starts = decoder.unpack(decoder.begin() * len(prefixes))
     parts = work.map(
         words,
-        lambda part, at: work.scorer.folded.extend(starts[at], part.ids, part.lengths, False)[1],
+        lambda part, at: work.scorer.engine.folded.extend(
+            starts[at], part.ids, part.lengths, False
+        )[1],
         0,
     )
     return np.concatenate(parts)
@@ -46,7 +48,7 @@ def begin_reply(work: Work, _: object) -> pb.BeginSentenceResponse:
 
 def extend_reply(work: Work, request: pb.ExtendRequest) -> pb.ExtendResponse:
     """Extend states by phrases."""
-    folded, decoder = work.scorer.folded, LocalDecoder(work.scorer, request.lookahead)
+    folded, decoder = work.scorer.engine.folded, LocalDecoder(work.scorer.engine, request.lookahead)
     phrases, packed = _phrases(work, decoder, request.phrases), request.states
     if not (packed or request.prefixes):
         packed = decoder.begin() * len(request.phrases.texts)
@@ -72,7 +74,7 @@ def extend_reply(work: Work, request: pb.ExtendRequest) -> pb.ExtendResponse:
 
 def end_reply(work: Work, request: pb.EndSentenceRequest) -> pb.EndSentenceResponse:
     """Close sentences."""
-    folded, decoder = work.scorer.folded, LocalDecoder(work.scorer, request.lookahead)
+    folded, decoder = work.scorer.engine.folded, LocalDecoder(work.scorer.engine, request.lookahead)
     states = _states(work, decoder, request.states, request.prefixes)
     check_batch_size(len(states), "states")
     zeros = np.zeros(len(states), np.int32)
@@ -89,8 +91,8 @@ def end_reply(work: Work, request: pb.EndSentenceRequest) -> pb.EndSentenceRespo
 def estimate_reply(work: Work, request: pb.EstimatePhrasesRequest) -> pb.EstimatePhrasesResponse:
     """Estimate phrases without context."""
     folded, phrases = (
-        work.scorer.folded,
-        _phrases(work, LocalDecoder(work.scorer, True), request.phrases),
+        work.scorer.engine.folded,
+        _phrases(work, LocalDecoder(work.scorer.engine, True), request.phrases),
     )
     parts = work.map(
         phrases, lambda part, _: folded.estimate(part.ids, part.lengths), folded.order - 1

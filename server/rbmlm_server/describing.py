@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from rbmlm.api.values import ModelInfo
 from rbmlm.arrays import Ints
 from rbmlm.errors import InputError
 from rbmlm.limits import EOS
-from rbmlm.storage.export import check_has_rows, rows_version
+from rbmlm.storage.export import check_has_rows
 from rbmlm.tables.folded_model import FoldedModel
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_server.fields import checked_lines
@@ -64,17 +65,16 @@ def vocabulary_replies(
 
 def rows_replies(work: Work, request: pb.GetRowsRequest) -> Iterator[pb.GetRowsResponse]:
     """Stream the header, the rows of all words or of those listed, and what else the model has."""
-    scorer, folded = work.scorer, work.scorer.folded
+    scorer, folded = work.scorer, work.scorer.engine.folded
     reply = functools.partial(pb.GetRowsResponse, model_hash=scorer.info.hash)
     check_has_rows(scorer.info.text)
-    is_later = scorer.info.text.has_later_rules or scorer.info.source_text.has_later_rules
-    if max(request.rows_version, 1) < (needed := rows_version(folded, is_later)):
+    if max(request.rows_version, 1) < (needed := _rows_version(scorer.info)):
         raise InputError(
             f"this model needs version {needed} of the rows, which is newer than the "
             "client reads; upgrade the client"
         )
     _claim_stream(work)
-    listed = work.encode(checked_lines(b"", request.words), scorer.encode_lines).ids
+    listed = work.encode(checked_lines(b"", request.words), scorer.engine.encode_lines).ids
     header = _header(folded)
     header.info.CopyFrom(info_reply(work, None))
     yield reply(header=header)
@@ -86,20 +86,30 @@ def rows_replies(work: Work, request: pb.GetRowsRequest) -> Iterator[pb.GetRowsR
         yield reply(direct=folded.direct[start : start + _REPLY_BYTES // 4].astype("<i2").tobytes())
 
 
+def _rows_version(info: ModelInfo) -> int:
+    """Return the oldest version of the rows that can hold a model, as scoring.proto lists them."""
+    texts = info.text, info.source_text
+    if info.order > 8 or any(
+        text.turkic_case or text.keep_tokens or text.unicode_form == "none" for text in texts
+    ):
+        return 5
+    return 4 if info.bits < 32 else 3 if info.source else 2 if info.is_probability else 1
+
+
 def _header(folded: FoldedModel) -> pb.RowsHeader:
     means = [_rows(folded, factor, folded.mean_ids[[factor]]) for factor in range(folded.factors)]
     return pb.RowsHeader(
-        hidden_bias=folded.tables.bias.tolist(),
-        in_logs=folded.tables.in_logs,
+        hidden_bias=folded.tables.hidden_bias.tolist(),
+        in_logs=folded.tables.IN_LOGS,
         mean_words=means,
         direct_size=len(folded.direct),
-        steps=folded.tables.steps[: len(folded.tables.bias)].tolist(),
+        steps=np.trim_zeros(folded.tables.scales).tolist(),
         source=_header(folded.source.window) if folded.source else None,
     )
 
 
 def _word_rows(folded: FoldedModel, listed: Ints | None) -> Iterator[pb.Rows]:
-    step = _REPLY_BYTES // (folded.order * (4 * len(folded.tables.bias) + 8) + 32)
+    step = _REPLY_BYTES // (folded.order * (4 * len(folded.tables.hidden_bias) + 8) + 32)
     for factor in range(folded.factors):
         words = folded.vocabulary(factor)
         ids = np.arange(len(words), dtype=np.int32)

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rbmlm.api.sources import Sources, given_sources
-from rbmlm.compat.aliases import released_names
 from rbmlm.errors import InputError, LimitError
 from rbmlm.limits import MAX_LINE_BYTES
 from rbmlm.scoring.local_scorer import LocalScorer
@@ -17,7 +16,6 @@ from rbmlm_proto.limits import MAX_BATCH_ITEMS
 from rbmlm_proto.v1 import scoring_pb2 as pb
 
 _MAX_SENTENCE_WORDS = MAX_LINE_BYTES // 2
-__getattr__ = released_names(__name__)
 
 
 def unpack(packed: bytes, field: str) -> NDArray[np.uint32]:
@@ -70,7 +68,7 @@ def checked_ids(scorer: LocalScorer, packed: pb.WordIds, text: bytes) -> Encoded
         raise InputError("set only one of word_ids and text")
     lengths = unpack(packed.lengths, "word_ids.lengths")
     check_batch_size(len(lengths), "sentences")
-    encoded = scorer.checked_sentences(unpack(packed.ids, "word_ids.ids"), lengths)
+    encoded = scorer.engine.checked_sentences(unpack(packed.ids, "word_ids.ids"), lengths)
     if lengths.max(initial=0) > _MAX_SENTENCE_WORDS:
         raise LimitError(f"a sentence is over the limit of {_MAX_SENTENCE_WORDS:,} words")
     return encoded

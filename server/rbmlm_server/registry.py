@@ -57,11 +57,6 @@ def _stamp(path: PathLike) -> object:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def _guard(scorer: LocalScorer) -> None:
-    if scorer.cache_file:
-        scorer.cache_file.guard()
-
-
 def _member_files(
     models: Mapping[str, PathLike],
 ) -> tuple[dict[str, PathLike], dict[str, list[str]]]:
@@ -105,8 +100,7 @@ class Registry:
     def _load(self, path: PathLike) -> LocalScorer:
         with self._loading(path):
             scorer = load(path, self._cache_dir)
-            _guard(scorer)
-            warm_up(scorer.folded)
+            warm_up(scorer.engine.folded)
         return scorer
 
     @contextlib.contextmanager
@@ -136,7 +130,7 @@ class Registry:
         )
 
     def _sound(self, scorer: LocalScorer) -> LocalScorer:
-        if (file := scorer.cache_file) and file.has_changed():
+        if scorer.engine.cache_has_changed():
             self._wake.set()
             raise RebuildingError("the model's cache was changed, and is being rebuilt; try again")
         return scorer
@@ -181,40 +175,14 @@ class Registry:
     def _tend_caches(self, name: str, entry: _Entry) -> None:
         """Replace caches that are written to. Drop the retired models that are expired or lost."""
         now = time.monotonic()
-        if now >= entry.next_rebuild and not self._keep_cache(name, entry.current):
-            entry.failures += 1
+        if now >= entry.next_rebuild and entry.current.engine.cache_has_changed():
+            self._refresh(name, entry)
             entry.next_rebuild = time.monotonic() + _REBUILD_PAUSE_SECONDS
         entry.retired = {
             model_hash: (scorer, end)
             for model_hash, (scorer, end) in entry.retired.items()
-            if now < end and self._keep_cache(name, scorer)
+            if now < end and not scorer.engine.cache_has_changed()
         }
-
-    def _keep_cache(self, name: str, scorer: LocalScorer) -> bool:
-        """Give a model a new cache if it needs one. Return False if that fails."""
-        old = scorer.cache_file  # kept to the end, so its writer waits until the new one is guarded
-        if not (old and (old.has_writer() or old.has_changed())):
-            return True
-        details = {"model": name, "hash": scorer.info.hash}
-        try:
-            with self._loading(self._entries[name].path):
-                scorer.renew_cache()
-        except Exception as error:  # the watcher must go on
-            _logger.error(
-                "the cache of %s was written to, and rebuilding it takes the file with hash %s: %s",
-                name,
-                scorer.info.hash,
-                str(error),
-                extra=details | {"event": "rebuild_failed"},
-            )
-            return False
-        _guard(scorer)
-        _logger.warning(
-            "something opened the cache of %s for writing, so it has a new one",
-            name,
-            extra=details | {"event": "cache_rebuilt"},
-        )
-        return True
 
     def _refresh(self, name: str, entry: _Entry) -> None:
         entry.stamp, old = _stamp(entry.path), entry.current
@@ -231,6 +199,6 @@ class Registry:
             return
         if new.info.hash != old.info.hash:
             entry.retired = entry.retired | {old.info.hash: (old, time.monotonic() + self._grace)}
-            entry.current = new
+        entry.current = new
         details = {"event": "reloaded", "model": name, "hash": new.info.hash}
         _logger.info("%s now has hash %s", name, new.info.hash, extra=details)

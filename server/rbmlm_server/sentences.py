@@ -27,23 +27,24 @@ def score_reply(work: Work, request: pb.ScoreRequest) -> pb.ScoreResponse:
     if request.HasField("word_ids"):
         encoded = checked_ids(scorer, request.word_ids, lines)
     else:
-        encoded = work.encode(lines, scorer.encode_lines)
+        encoded = work.encode(lines, scorer.engine.encode_lines)
     bos, eos, details = not request.omit_bos, not request.omit_eos, request.want_ngrams
     sources = checked_sources(request, len(encoded.lengths)) if scorer.info.source else None
     if sources:
         work.text_watch.note_sources(work.name, scorer, request.sources)
-    edge = scorer.folded.order - 1
+    edge = scorer.engine.folded.order - 1
     if details:
         work.claim.add_reply(
-            9 * len(encoded.ids) // scorer.folded.factors + (8 * edge + 10) * len(encoded.lengths)
+            9 * len(encoded.ids) // scorer.engine.folded.factors
+            + (8 * edge + 10) * len(encoded.lengths)
         )
     reply = pb.ScoreResponse(model_hash=scorer.info.hash)
     for scores in work.map(
         encoded,
-        lambda part, places: scorer.score_encoded(
+        lambda part, places: scorer.engine.score_encoded(
             part, bos, eos, details, sources and sources.part(places)
         ),
-        scorer.folded.formula.extra_windows(scorer.order, bos, eos),
+        scorer.engine.folded.formula.extra_windows(scorer.order, bos, eos),
     ):
         reply.scores.extend(scores.totals.tolist())
         if details or request.want_counts:
@@ -52,7 +53,7 @@ def score_reply(work: Work, request: pb.ScoreRequest) -> pb.ScoreResponse:
         if details:
             reply.ngram_free_energies.extend((-scores.ngram_scores).tolist())
     if details:
-        reply.unknown_flags = (encoded.ids[:: scorer.folded.factors] == UNK).tobytes()
+        reply.unknown_flags = (encoded.ids[:: scorer.engine.folded.factors] == UNK).tobytes()
     return reply
 
 
@@ -67,17 +68,19 @@ def ngrams_reply(work: Work, request: pb.ScoreNgramsRequest) -> pb.ScoreNgramsRe
     if request.ngrams:
         if len(ids):
             raise InputError("set only one of ngrams and ids")
-        encoder = functools.partial(scorer.encode_lines, keep_markers=True)
-        encoded = scorer.checked_ngrams(work.encode(checked_lines(b"", request.ngrams), encoder))
+        encoder = functools.partial(scorer.engine.encode_lines, keep_markers=True)
+        encoded = scorer.engine.checked_ngrams(
+            work.encode(checked_lines(b"", request.ngrams), encoder)
+        )
     else:
-        count, rest = divmod(len(ids), span := scorer.order * scorer.folded.factors)
+        count, rest = divmod(len(ids), span := scorer.order * scorer.engine.folded.factors)
         if rest:
             raise InputError(f"{len(ids)} ids are not a whole number of n-grams of {span} ids")
         check_batch_size(count, "n-grams")
-        encoded = scorer.checked_sentences(ids, np.full(count, scorer.order))
+        encoded = scorer.engine.checked_sentences(ids, np.full(count, scorer.order))
     parts = work.map(
         encoded,
-        lambda part, _: scorer.folded.score_ngrams(part.ids),
+        lambda part, _: scorer.engine.folded.score_ngrams(part.ids),
         1 - scorer.order,
     )
     return pb.ScoreNgramsResponse(
@@ -102,8 +105,10 @@ def features_reply(
     work: Work, request: pb.GetHiddenFeaturesRequest
 ) -> pb.GetHiddenFeaturesResponse:
     """Give each word's hidden activations."""
-    folded, info = work.scorer.folded, work.scorer.info
-    encoded = work.encode(checked_lines(request.lines, request.sentences), work.scorer.encode_lines)
+    folded, info = work.scorer.engine.folded, work.scorer.info
+    encoded = work.encode(
+        checked_lines(request.lines, request.sentences), work.scorer.engine.encode_lines
+    )
     work.claim.add_reply(
         4 * info.hidden * len(encoded.ids) // folded.factors + 2 * len(encoded.lengths)
     )

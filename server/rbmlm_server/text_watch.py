@@ -36,7 +36,7 @@ class TextWatch:
         """Note lines that were sent to the model `name`, and what it made of them."""
         watch = self._watch_of(scorer, f"words sent to {name}")
         unknown = sum(encoded.unknown_counts.tolist())
-        if watch.is_due(lines, len(encoded.ids) // scorer.folded.factors, unknown):
+        if watch.is_due(lines, len(encoded.ids) // scorer.engine.folded.factors, unknown):
             self._check(watch, scorer, is_source=False)
 
     def note_sources(self, name: str, scorer: LocalScorer, sources: Sequence[str]) -> None:
@@ -65,8 +65,8 @@ class TextWatch:
 def _count(scorer: LocalScorer, is_source: bool, lines: bytes) -> tuple[int, int]:
     """Return the number of words in some lines, and of unknown ones."""
     encoded = (
-        encode_sources(scorer.folded, scorer.info.source_text, lines)
+        encode_sources(scorer.engine.folded, scorer.info.source_text, lines)
         if is_source
-        else scorer.encode_lines(lines)
+        else scorer.engine.encode_lines(lines)
     )
     return int(encoded.lengths.sum()), int(encoded.unknown_counts.sum())

@@ -82,7 +82,7 @@ class Work:
 
         Each sentence has `padding` more n-grams than words.
         """
-        factors, count = self.scorer.folded.factors, len(encoded.lengths)
+        factors, count = self.scorer.engine.folded.factors, len(encoded.lengths)
         self.words += len(encoded.ids) // factors
         self.unknown_words += sum(encoded.unknown_counts.tolist())
         self.ngrams += max(0, len(encoded.ids) // factors + count * padding)

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import rbmlm
-from rbmlm.files import atomic_write, check_output, derived_from
+from rbmlm.files import atomic_write, check_output
+from rbmlm.permissions import derived_from
 from rbmlm.storage.ensemble_folder import write_members
 from support import SMALL_FLAGS, random_model, saved, toy_sentences, write_lines
 

@@ -159,7 +159,7 @@ def test_the_client_splits_any_amount_of_input_and_keeps_order(client, scorer):
     sentences = toy_sentences(30_000) + [""] * (MAX_BATCH_ITEMS + 1)
     text = "\n".join([*sentences, ""]).encode()
     expected = scorer.score_lines(text, details=True)
-    encoded = scorer.encode_lines(text)
+    encoded = scorer.engine.encode_lines(text)
     assert client.score_batch(sentences[:40_000]) == expected.totals[:40_000].tolist()
     np.testing.assert_equal(client.score_lines(text, details=True), expected)
     np.testing.assert_equal(client.score_ids(encoded.ids, encoded.lengths, details=True), expected)

@@ -12,7 +12,8 @@ from typing import Any
 
 from rbmlm.cores import usable_cores
 from rbmlm.errors import InputError, ModelError, RbmlmError
-from rbmlm.files import PathLike, atomic_write, copy_permissions, derived_from
+from rbmlm.files import PathLike, atomic_write
+from rbmlm.permissions import copy_permissions, derived_from
 from rbmlm.storage.ensemble_folder import (
     LIST_NAME,
     UNFINISHED,

@@ -10,8 +10,9 @@ from typing import Any
 
 from rbmlm.cores import usable_cores
 from rbmlm.errors import InputError
-from rbmlm.files import PathLike, check_output, derived_from, is_stream
+from rbmlm.files import PathLike, check_output, is_stream
 from rbmlm.limits import EOS, RESERVED_WORDS
+from rbmlm.permissions import derived_from
 from rbmlm.text.lines import batch_lines
 from rbmlm_training.cluster.driver import ray_engine
 from rbmlm_training.data.class_induction import ClassInducer

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator
 from typing import IO, TYPE_CHECKING
 
 from rbmlm.errors import InputError
-from rbmlm.files import atomic_write
+from rbmlm.files import text_output
 from rbmlm.text.lines import join_lines
 from rbmlm.text.reader import open_text
 from rbmlm.text.records import json_text
@@ -200,6 +200,6 @@ def filter_lines(arguments: Arguments) -> None:
         count = min(total, max(1, round(arguments.keep * total)))
         # Neither output takes its name until both are whole.
         for side, path in zip(sides, (arguments.output, arguments.source_output), strict=False):
-            output = held.enter_context(atomic_write(path)) if path else sys.stdout.buffer
+            output = held.enter_context(text_output(path)) if path else sys.stdout.buffer
             side.write((flag for run in selection.best(count) for flag in run.tolist()), output)
     _logger.info("kept %s of %s lines", f"{count:,}", f"{total:,}")

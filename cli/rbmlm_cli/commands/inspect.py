@@ -107,6 +107,8 @@ def _summary(member: str, model: "ModelInfo") -> Iterator[tuple[str, object]]:
         yield "lexicon", f"{source.lexicon_size:,} pairs"
         yield "source window", "ahead" if source.ahead else "aligned"
     text = model.text.to_json() | {"pieces": ""}  # those are a whole model of their own
+    if model.text.has_whole_words:
+        del text["units"]
     yield (
         "text",
         ", ".join(

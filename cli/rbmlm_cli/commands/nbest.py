@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rbmlm.files import PathLike, atomic_write
+from rbmlm.files import PathLike, text_output
 from rbmlm.storage.ensemble_folder import LIST_NAME, member_paths
 from rbmlm_cli.arguments import (
     Arguments,
@@ -135,7 +135,7 @@ def _check_output(arguments: Arguments, others: Iterable[PathLike | None]) -> No
 
 def _write(arguments: Arguments, blocks: Iterable[bytes]) -> None:
     if arguments.output not in (None, "-"):
-        with atomic_write(arguments.output) as file:
+        with text_output(arguments.output) as file:
             file.writelines(blocks)
     elif sys.stdout.isatty():
         sys.stdout.writelines(for_terminal(each.decode(errors="replace")) for each in blocks)

@@ -143,20 +143,19 @@ def _with_words(
 ) -> Iterator[dict[str, Any]]:
     """Give each word its n-gram, and the closing ones to `</s>`, or if read backward to `<s>`."""
     formula = FORMULAS[info.formula]
-    marker, marked = ("<s>", bos) if formula.backward else ("</s>", eos)
-    unscored = 0 if bos or formula.is_probability else info.order - 1
+    marked, unscored = formula.scores_end(bos, eos), formula.unscored_words(info.order, bos)
     ngram_scores, flags = iter(scores.ngram_scores.tolist()), iter(scores.unknown_flags.tolist())
     texts = info.text.normalize(lines).decode().split("\n")
     for record, line, total in zip(records, texts, scores.totals.tolist(), strict=False):
         words = split_words(line)
-        ends = range(len(words) + formula.extra_windows(info.order, True, True) * marked)
+        ends = range(len(words) + formula.end_windows(info.order) * marked)
         values = [next(ngram_scores) if end >= unscored else 0.0 for end in ends]
         unknown = [next(flags) for _ in words]
         if 0 < len(values) <= unscored:  # too short for an n-gram, so it has an estimate
             values[-1] = total
         if marked:
             values[len(words) :] = [sum(values[len(words) :])]
-            words, unknown = [*words, marker], [*unknown, False]
+            words, unknown = [*words, formula.end_marker], [*unknown, False]
         yield record | {
             "words": words,
             "word_scores": [round(value, 6) for value in values],

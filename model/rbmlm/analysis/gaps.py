@@ -1,4 +1,4 @@
-"""Which words fit a place in a sentence: exactly, over the whole vocabulary, from both sides.
+"""Which words fit a position in a sentence: exactly, over the whole vocabulary, from both sides.
 
 The vocabulary can be summed over, so these are true probabilities under every kind of model.
 """
@@ -22,7 +22,7 @@ _GAP_WORD = "rbmlmgap"  # stands for the gap, since no text setting splits it
 
 
 class WordFit(NamedTuple):
-    """How a word of a sentence fares against every other word in its place."""
+    """How a word of a sentence fares against every other word in its position."""
 
     word: str
     unknown: bool
@@ -40,26 +40,26 @@ def fill(folded: FoldedModel, text: TextSettings, sentence: str, top: int) -> li
     marked, gaps = _GAP.subn(_GAP_WORD, sentence)
     words, padded = _read(folded, text, marked)
     column = text.factors[0] if text.factors else 0
-    places = [
+    positions = [
         at
         for at, word in enumerate(map(str.lower, words))
         if _GAP_WORD in (word, *word.split("|")[column:][:1])
     ]
-    if gaps != 1 or len(places) != 1:
+    if gaps != 1 or len(positions) != 1:
         raise InputError('mark one whole word as the gap, as in "a man ___ a horse"')
-    place = folded.as_read(np.arange(len(words), dtype=np.int32))[places[0]]
-    return _best(folded, _log_probabilities(folded, padded, place), top)
+    position = folded.formula.in_reading_order(np.arange(len(words), dtype=np.int32))[positions[0]]
+    return _best(folded, _log_probabilities(folded, padded, position), top)
 
 
 def explain(folded: FoldedModel, text: TextSettings, sentence: str, top: int) -> list[WordFit]:
     """Judge each word of a sentence in turn."""
     words, padded = _read(folded, text, sentence)
     fits = []
-    for place, word in zip(
-        folded.as_read(np.arange(len(words), dtype=np.int32)), words, strict=True
+    for position, word in zip(
+        folded.formula.in_reading_order(np.arange(len(words), dtype=np.int32)), words, strict=True
     ):
-        own = padded[(place + folded.order - 1) * folded.factors]
-        logs = _log_probabilities(folded, padded, place)
+        own = padded[(position + folded.order - 1) * folded.factors]
+        logs = _log_probabilities(folded, padded, position)
         ahead = int(np.count_nonzero(logs[EOS + 1 :] > logs[own]))
         fits.append(
             WordFit(
@@ -79,9 +79,9 @@ def _read(folded: FoldedModel, text: TextSettings, sentence: str) -> tuple[list[
     return split_words(line.decode()), folded.padded(folded.encode(line).ids)
 
 
-def _log_probabilities(folded: FoldedModel, padded: Ints, place: int) -> Doubles:
+def _log_probabilities(folded: FoldedModel, padded: Ints, position: int) -> Doubles:
     around, context = folded.gap_scratch()
-    around[:] = padded[place * folded.factors :][: len(around)]
+    around[:] = padded[position * folded.factors :][: len(around)]
     scores = np.empty(folded.first_rows[1])
     score_candidates(folded.tables, around, context, scores)
     scores[[BOS, EOS]] = -np.inf

@@ -13,18 +13,20 @@ def hidden_features(folded: FoldedModel, ids: Ints, lengths: Ints) -> Floats:
     """Return sigmoid(x) of the window centred on each word, [words, H]."""
     folded.check_needs_no_source()
     tables, tokens = folded.tables, ids.reshape(-1, folded.factors)
-    hidden, ends = len(tables.bias), np.cumsum(lengths)
-    direction, before, after = (-1, EOS, BOS) if folded.formula.backward else (1, BOS, EOS)
+    hidden, ends = len(tables.hidden_bias), np.cumsum(lengths)
     features = np.empty((len(tokens), hidden), np.float32)
+    direction = folded.formula.in_reading_order(np.array([1, -1]))[0]
+    offsets = direction * (np.arange(folded.order) - folded.order // 2)
+    before, after = folded.formula.in_reading_order(np.array([BOS, EOS]))
     for start in range(0, len(tokens), _CHUNK_WORDS):
         centres = np.arange(start, min(start + _CHUNK_WORDS, len(tokens)))
         sentences = np.searchsorted(ends, centres, side="right")
-        x = np.tile(tables.bias, (len(centres), 1))
-        for position in range(folded.order):
-            places = centres + direction * (position - folded.order // 2)
-            neighbours = tokens.take(places, axis=0, mode="clip")
-            neighbours[places < ends[sentences] - lengths[sentences]] = before
-            neighbours[places >= ends[sentences]] = after
+        x = np.tile(tables.hidden_bias, (len(centres), 1))
+        for position, offset in enumerate(offsets):
+            indices = centres + offset
+            neighbours = tokens.take(indices, axis=0, mode="clip")
+            neighbours[indices < ends[sentences] - lengths[sentences]] = before
+            neighbours[indices >= ends[sentences]] = after
             for cells in ((neighbours + folded.first_rows[:-1]) * folded.order + position).T:
                 x += tables.decode(cells)
         features[centres] = 0.5 + 0.5 * np.tanh(x / 2)

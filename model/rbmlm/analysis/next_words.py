@@ -6,10 +6,8 @@ import numpy as np
 
 from rbmlm.api.values import Guess
 from rbmlm.arrays import Doubles, Floats, Ints
-from rbmlm.errors import InputError
-from rbmlm.kernels.formulas import NO_HISTORY
 from rbmlm.kernels.next_words import score_next_words
-from rbmlm.limits import BOS, EOS, UNK
+from rbmlm.limits import BOS, EOS, NO_HISTORY, UNK
 from rbmlm.tables.folded_model import FoldedModel
 from rbmlm.tables.translations import contexts_of
 
@@ -24,12 +22,12 @@ def next_word_windows(
     windows = folded.windows_from(sentences, folded.order, ends=True)
     if source_windows is None:
         return windows
-    order = folded.reading_order(np.array(list(map(len, sentences)), np.int32))
+    order = folded.formula.reading_order(np.array(list(map(len, sentences)), np.int32))
     return np.hstack([windows, source_windows[order]])
 
 
 def next_word_scores(folded: FoldedModel, windows: Ints, words: Ints | None = None) -> Floats:
-    """Return the uncapped score of windows [n, ids] with each word in the last place, [n, words].
+    """Return the uncapped scores [n, words] of windows [n, ids], with each word in turn last.
 
     `words` are by default the whole vocabulary. For a model that reads the source, each window is
     followed by the ids of its source window.
@@ -55,12 +53,8 @@ def log_sums(scores: Floats) -> Doubles:
 
 def predict(folded: FoldedModel, prefix: Ints, top: int, bos: bool) -> list[Guess]:
     """Return the likeliest words after some ids."""
-    folded.check_left_to_right()
-    if not folded.formula.is_probability:
-        raise InputError(
-            "this model gives no probability of the next word; train one with "
-            "`rbmlm train --objective likelihood`, or try `rbmlm fill`"
-        )
+    folded.check_needs_no_source()
+    folded.formula.check_predicts()
     span = folded.order * folded.factors
     padded = np.pad(
         prefix, (span, folded.factors), constant_values=(BOS if bos else NO_HISTORY, UNK)

@@ -7,7 +7,7 @@ import numpy as np
 
 from rbmlm.arrays import Floats
 from rbmlm.errors import InputError
-from rbmlm.files import PathLike, atomic_write
+from rbmlm.files import PathLike, text_output
 from rbmlm.limits import EOS
 from rbmlm.model import WORDS, Model
 from rbmlm.text.lines import join_lines
@@ -69,7 +69,7 @@ class WordVectors:
     def write_word2vec(self, path: PathLike, *, binary: bool = False) -> None:
         """Write word2vec's text or binary format."""
         numbers = " ".join(["%.6g"] * self.vectors.shape[1]).encode()
-        with atomic_write(path) as file:
+        with text_output(path) as file:
             file.write(b"%d %d\n" % self.vectors.shape)
             for word, vector in zip(self.words, self.vectors, strict=True):
                 values = (

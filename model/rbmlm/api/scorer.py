@@ -11,6 +11,7 @@ from rbmlm.api.sources import Sources, given_sources
 from rbmlm.api.values import Guess, ModelInfo, NgramScore, Scores
 from rbmlm.arrays import Floats, Ints
 from rbmlm.errors import InputError
+from rbmlm.formulas import FORMULAS
 from rbmlm.text.lines import batch_lines, check_lines, count_lines, join_lines, split_words
 from rbmlm.text.mismatch import MismatchWatch
 
@@ -203,11 +204,8 @@ class Scorer(abc.ABC):
         scores = self._score_one(join_lines([sentence]), bos, eos, True, source, alignment)
         if len(scores.unknown_flags) and not len(scores.ngram_scores):
             return [NgramScore(float(scores.totals[0]), bool(scores.unknown_flags[-1]))]
-        padding = self.order - 1
-        flags = (
-            scores.unknown_flags.tolist()[0 if bos or self.info.is_probability else padding :]
-            + [False] * padding
-        )
+        unscored = FORMULAS[self.info.formula].unscored_words(self.order, bos)
+        flags = scores.unknown_flags.tolist()[unscored:] + [False] * (self.order - 1)
         return list(map(NgramScore, scores.ngram_scores.tolist(), flags))
 
     @property

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rbmlm.arrays import Doubles, Flags, Ints, Longs
+from rbmlm.arrays import Doubles, Flags, Ints
 from rbmlm.errors import InputError
-from rbmlm.formulas import FORMULAS, FREE_ENERGY, Formula
+from rbmlm.formulas import FORMULAS, FREE_ENERGY
 from rbmlm.text.settings import TextSettings
 
 
@@ -83,13 +83,6 @@ class Guess(NamedTuple):
 
     word: str
     probability: float
-
-
-def window_counts(
-    lengths: Ints, order: int, bos: bool, eos: bool, formula: Formula = FREE_ENERGY
-) -> Longs:
-    """Return how many n-grams sentences of these lengths have."""
-    return np.maximum(lengths.astype(np.int64) + formula.extra_windows(order, bos, eos), 0)
 
 
 def as_whole_numbers(values: ArrayLike, what: str) -> Ints:

@@ -14,7 +14,12 @@ def _is_inside(last_word: int) -> bool:
 
 @inlined
 def _score_after(
-    tables: Tables, scratch: Ints, length: int, mean_ids: Ints, lookahead: bool, memo: Bits | None
+    tables: Tables,
+    scratch: Ints,
+    length: int,
+    mean_ids: Ints,
+    lookahead: bool,
+    score_cache: Bits | None,
 ) -> float:
     """Score `length` tokens after a state and, with look-ahead, mean words after those."""
     factors = len(tables.last_cells)
@@ -23,7 +28,7 @@ def _score_after(
         for at in range(size):
             scratch[end + at] = mean_ids[at % factors]
         length += tables.order - 1
-    return sum_windows(tables, scratch, 0, length, factors, None, 0, memo)
+    return sum_windows(tables, scratch, 0, length, factors, None, 0, score_cache)
 
 
 @inlined
@@ -34,7 +39,7 @@ def extend_state(
     mean_ids: Ints,
     lookahead: bool,
     scratch: Ints,
-    memo: Bits | None,
+    score_cache: Bits | None,
 ) -> float:
     """Return the score that a phrase adds, and move the state on in place.
 
@@ -42,25 +47,27 @@ def extend_state(
     """
     factors = len(tables.last_cells)
     size, score = len(tables.first_cells) - factors, 0.0
-    lookahead = lookahead and not tables.formula.is_conditional()
-    had_advance = lookahead and _is_inside(state[size - factors])
+    lookahead = lookahead and tables.formula.needs_lookahead()
+    looked_ahead = lookahead and _is_inside(state[size - factors])
     for at in range(size):
         scratch[at] = state[at]
-    if had_advance:  # refund the step before
-        score -= _score_after(tables, scratch, 0, mean_ids, had_advance, memo)
+    if looked_ahead:  # take back what the step before added for its mean words
+        score -= _score_after(tables, scratch, 0, mean_ids, looked_ahead, score_cache)
     for at in range(len(phrase)):
         scratch[size + at] = phrase[at]
     for at in range(size):
         state[at] = scratch[len(phrase) + at]
-    has_advance = lookahead and _is_inside(state[size - factors])
-    score += _score_after(tables, scratch, len(phrase) // factors, mean_ids, has_advance, memo)
-    if had_advance != has_advance:
-        # An advance counts from that of the empty sentence. Or the first word would pay for N − 1
-        # more windows than any other, and a search would prefer to have no word at all.
+    looks_ahead = lookahead and _is_inside(state[size - factors])
+    score += _score_after(
+        tables, scratch, len(phrase) // factors, mean_ids, looks_ahead, score_cache
+    )
+    if looked_ahead != looks_ahead:
+        # Look-ahead is relative to that of the empty sentence. Otherwise the first word would pay
+        # for N − 1 more windows than any other, and a search would prefer to have no word at all.
         for at in range(size):
             scratch[at] = BOS
-        opening = _score_after(tables, scratch, 0, mean_ids, lookahead, memo)
-        score += opening if had_advance else -opening
+        opening = _score_after(tables, scratch, 0, mean_ids, lookahead, score_cache)
+        score += opening if looked_ahead else -opening
     return score
 
 
@@ -74,11 +81,13 @@ def extend_states(
     lookahead: bool,
     scratch: Ints,
     scores: Doubles,
-    memo: Bits | None = None,
+    score_cache: Bits | None = None,
 ) -> None:
     """Write the score that each phrase adds, and move its state on in place."""
     read = 0
     for number, state in enumerate(states):
         phrase = ids[read : read + lengths[number] * len(mean_ids)]
-        scores[number] = extend_state(tables, state, phrase, mean_ids, lookahead, scratch, memo)
+        scores[number] = extend_state(
+            tables, state, phrase, mean_ids, lookahead, scratch, score_cache
+        )
         read += len(phrase)

@@ -1,39 +1,24 @@
-"""What the scoring kernels must know of a formula. Each is a class with the same methods."""
+"""The formulas as kernels see them. Both classes have the same methods.
+
+`rbmlm.formulas` has what Python code needs to know of each, and `rbmlm.reference` the same maths in
+plain numpy.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from rbmlm.arrays import Ints, Shorts
-from rbmlm.kernels.compiler.jit import compiled_method, inlined
-from rbmlm.kernels.simd import prefetch
-from rbmlm.limits import BOS, EOS
-from rbmlm.model import DIRECT_STEP
-
-# No real history holds `</s>`, so training uses it there for "the words before are not known".
-NO_HISTORY = EOS
-# The word number under which a history has a direct weight of its own. `<s>` is never predicted.
-ANY_WORD = BOS
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-
-
-@inlined
-def extend_history(key: np.uint64, word: int) -> np.uint64:
-    """Return the hash of a history that starts one word earlier. An empty one's is 0."""
-    key = (key ^ np.uint64(word + 1)) * _GOLDEN
-    return key ^ (key >> np.uint64(32))
-
-
-@inlined
-def direct_index(key: np.uint64, word: int, size: int) -> np.uint64:
-    """Return where a word's weight after a history is. One history's words lie side by side."""
-    return (key + np.uint64(word)) & np.uint64(size - 1)
-
-
-@inlined
-def direct_tag(key: np.uint64) -> int:
-    """Return the 15 bits, never all 0, by which an entry shows whose it is."""
-    return int(np.int64(key >> np.uint64(49)) | 1)
+from rbmlm.arrays import Doubles, Ints, Numbers, Shorts
+from rbmlm.formulas import Formula
+from rbmlm.kernels.compiler.jit import compiled_method
+from rbmlm.kernels.gaps import score_candidates_sharing_context, score_each_candidate
+from rbmlm.kernels.ngram_weights import ANY_WORD, extend_history, ngram_slot, ngram_tag
+from rbmlm.kernels.rows import Tables
+from rbmlm.kernels.simd import opaque, prefetch
+from rbmlm.kernels.source.contexts import Contexts
+from rbmlm.kernels.windows import first_units, float64_softplus_sum, joined_rows, window_cells
+from rbmlm.limits import BOS, NO_HISTORY
+from rbmlm.model import NGRAM_WEIGHT_SCALE
 
 
 class FreeEnergy(NamedTuple):
@@ -42,9 +27,44 @@ class FreeEnergy(NamedTuple):
     backward: bool = False
 
     @compiled_method
-    def is_conditional(self) -> bool:
-        """Say whether a window's last word is scored given the others."""
-        return False
+    def padding(self, order: int, bos: bool, eos: bool) -> tuple[int, int, int]:
+        """Return the id that opens a sentence, how often it does, and how many `</s>` close it."""
+        return BOS, (order - 1) * bos, (order - 1) * eos
+
+    @compiled_method
+    def needs_lookahead(self) -> bool:
+        """Say whether a word is also scored in windows that end after it."""
+        return True
+
+    @compiled_method
+    def hidden_term(
+        self, tables: Tables, ids: Ints, at: int, source: Contexts | None, context: int
+    ) -> float:
+        """Return the hidden units' part of the score of the window at ids[at]."""
+        cells = window_cells(tables, ids, at, tables.first_cells)
+        total, lane = tables.empty_sum(), 0
+        while lane < tables.rows.shape[1]:
+            units = first_units(tables, source, context, lane)
+            units = tables.apply(units, joined_rows(tables, cells, lane), lane)
+            total = tables.add_units(total, units)
+            lane = opaque(lane + tables.lanes())
+        return tables.difference(total, tables.empty_sum())
+
+    @compiled_method
+    def float64_hidden_term(
+        self, tables: Tables, ids: Ints, at: int, source: Contexts | None, context: int
+    ) -> float:
+        """Return `hidden_term` for a window whose hidden units could overflow a vector."""
+        return float64_softplus_sum(tables, ids, at, len(tables.first_cells), source, context)
+
+    @compiled_method
+    def ngram_weights(self, ids: Ints, last: int, factors: int) -> float:
+        """Return the hashed n-gram weights of the window whose last token starts at ids[last]."""
+        return 0.0
+
+    @compiled_method
+    def prefetch_ngram_weights(self, ids: Ints, last: int, factors: int) -> None:
+        """Prefetch what `ngram_weights` will read."""
 
     @compiled_method
     def capped(self, score: float) -> float:
@@ -52,51 +72,76 @@ class FreeEnergy(NamedTuple):
         return score
 
     @compiled_method
-    def padding(self, order: int, bos: bool, eos: bool) -> tuple[int, int, int]:
-        """Return the id that opens a sentence, how often it does, and how many `</s>` close it."""
-        return BOS, (order - 1) * bos, (order - 1) * eos
-
-    @compiled_method
-    def direct_sum(self, ids: Ints, last: int, factors: int) -> float:
-        """Return the direct weights of the window whose last token starts at ids[last]."""
-        return 0.0
-
-    @compiled_method
-    def prefetch_direct(self, ids: Ints, last: int, factors: int) -> None:
-        """Ask memory for what `direct_sum` will read."""
+    def fill_gap(self, tables: Tables, around: Ints, scratch: Numbers, scores: Doubles) -> None:
+        """Do the work of `gaps.score_candidates`."""
+        score_candidates_sharing_context(tables, around, scratch, scores)
 
 
 class NextWord(NamedTuple):
-    """A window scores log P(its last word | the others): the others' −F is taken off."""
+    """A window scores log P(its last word | the others): its −F, less that of its history."""
 
     backward: bool
-    direct: Shorts
+    direct: Shorts  # the hashed n-gram weights
     direct_order: int
-
-    def is_conditional(self) -> bool:
-        return True
-
-    def capped(self, score: float) -> float:
-        # Training only makes the probabilities sum to about 1, so a likely word can exceed it.
-        return min(score, 0.0)
 
     def padding(self, order: int, bos: bool, eos: bool) -> tuple[int, int, int]:
         if self.backward:
             bos, eos = eos, bos
         return BOS if bos else NO_HISTORY, order - 1, int(eos)
 
-    def direct_sum(self, ids: Ints, last: int, factors: int) -> float:
+    def needs_lookahead(self) -> bool:
+        return False
+
+    def hidden_term(
+        self, tables: Tables, ids: Ints, at: int, source: Contexts | None, context: int
+    ) -> float:
+        history = window_cells(tables, ids, at, tables.history_cells)
+        last = window_cells(tables, ids, at + len(history), tables.last_cells)
+        with_word = without_word = tables.empty_sum()
+        lane = 0
+        while lane < tables.rows.shape[1]:
+            units = first_units(tables, source, context, lane)
+            units = tables.apply(units, joined_rows(tables, history, lane), lane)
+            without_word = tables.add_units(without_word, units)
+            units = tables.apply(units, joined_rows(tables, last, lane), lane)
+            with_word = tables.add_units(with_word, units)
+            lane = opaque(lane + tables.lanes())
+        return tables.difference(with_word, without_word)
+
+    def float64_hidden_term(
+        self, tables: Tables, ids: Ints, at: int, source: Contexts | None, context: int
+    ) -> float:
+        whole = float64_softplus_sum(tables, ids, at, len(tables.first_cells), source, context)
+        return whole - float64_softplus_sum(
+            tables, ids, at, len(tables.history_cells), source, context
+        )
+
+    def ngram_weights(self, ids: Ints, last: int, factors: int) -> float:
         key, total = np.uint64(0), 0
         for back in range(1, self.direct_order):
             key = extend_history(key, ids[np.uint64(last - back * factors)])
             for word in (np.int64(ANY_WORD), np.int64(ids[np.uint64(last)])):
-                at = direct_index(key, int(word), len(self.direct))
-                total += self.direct[at, 1] * (self.direct[at, 0] == direct_tag(key))
-        return total * DIRECT_STEP
+                at = ngram_slot(key, int(word), len(self.direct))
+                total += self.direct[at, 1] * (self.direct[at, 0] == ngram_tag(key))
+        return total * NGRAM_WEIGHT_SCALE
 
-    def prefetch_direct(self, ids: Ints, last: int, factors: int) -> None:
+    def prefetch_ngram_weights(self, ids: Ints, last: int, factors: int) -> None:
         key = np.uint64(0)
         for back in range(1, self.direct_order):
             key = extend_history(key, ids[np.uint64(last - back * factors)])
             for word in (np.int64(ANY_WORD), np.int64(ids[np.uint64(last)])):
-                prefetch(self.direct, 2 * int(direct_index(key, int(word), len(self.direct))))
+                prefetch(self.direct, 2 * int(ngram_slot(key, int(word), len(self.direct))))
+
+    def capped(self, score: float) -> float:
+        # Training only makes the probabilities sum to about 1, so a likely word can exceed 1.
+        return min(score, 0.0)
+
+    def fill_gap(self, tables: Tables, around: Ints, scratch: Numbers, scores: Doubles) -> None:
+        score_each_candidate(tables, around, scores)
+
+
+def kernel_formula(formula: Formula, direct: Shorts, direct_order: int) -> FreeEnergy | NextWord:
+    """Return a model's formula in the form that kernels take."""
+    if formula.is_probability:
+        return NextWord(formula.backward, direct, direct_order)
+    return FreeEnergy()

@@ -1,55 +1,63 @@
-"""Score every word of the vocabulary in one place of a sentence."""
+"""Score every word of the vocabulary in one position of a sentence."""
 
 from rbmlm.arrays import Doubles, Ints, Numbers
-from rbmlm.kernels.compiler.jit import kernel
-from rbmlm.kernels.rows import Tables, add_with_cell, apply_cell
+from rbmlm.kernels.compiler.jit import inlined, kernel
+from rbmlm.kernels.rows import BIAS, BOUND, Tables, apply_cell, softplus_sum_with_cell
 from rbmlm.kernels.scoring import sum_windows
 from rbmlm.kernels.simd import load, store
 from rbmlm.limits import EOS
 
 
 @kernel
-def score_candidates(tables: Tables, around: Ints, context: Numbers, scores: Doubles) -> None:
+def score_candidates(tables: Tables, around: Ints, scratch: Numbers, scores: Doubles) -> None:
     """Write the score of the windows in `around`, for each word as its middle token's first factor.
 
-    `around` has 2N − 1 tokens. `context` is scratch space for N rows.
+    `around` has 2N − 1 tokens. `scratch` has room for N sets of hidden units.
     """
-    order, width = tables.order, tables.rows.shape[1]
-    factors = len(tables.last_cells)
-    gap = (order - 1) * factors
-    if tables.formula.is_conditional():
-        windows = 2  # the last is that of the first `</s>`
-        while windows < order and around[gap + (windows - 1) * factors] != EOS:
-            windows += 1
-        for word in range(len(scores)):
-            around[gap] = word
-            scores[word] = sum_windows(tables, around, 0, windows, factors)
-        return
+    tables.formula.fill_gap(tables, around, scratch, scores)
 
-    fixed = widest = 0.0
+
+@inlined
+def score_each_candidate(tables: Tables, around: Ints, scores: Doubles) -> None:
+    """Score the windows anew for each word, up to the one that ends in the first `</s>`."""
+    factors, gap, windows = len(tables.last_cells), len(tables.history_cells), 2
+    while windows < tables.order and around[gap + (windows - 1) * factors] != EOS:
+        windows += 1
+    for word in range(len(scores)):
+        around[gap] = word
+        scores[word] = sum_windows(tables, around, 0, windows, factors)
+
+
+@inlined
+def score_candidates_sharing_context(
+    tables: Tables, around: Ints, scratch: Numbers, scores: Doubles
+) -> None:
+    """Add up the other words' rows once for each of the N windows, and then try each word."""
+    order, width = tables.order, tables.rows.shape[1]
+    factors, gap = len(tables.last_cells), len(tables.history_cells)
+    context_bias = context_bound = 0.0
     for position in range(order):
-        first, reach = gap - position * factors, 0.0
+        first, bound = gap - position * factors, 0.0
         for lane in range(0, width, tables.lanes()):
-            store(context, position * width + lane, load(tables.start, lane))
-        for place in range(order * factors):
-            if first + place != gap:
-                cell = around[first + place] * order + tables.first_cells[place]
-                fixed += tables.sides[cell, 0]
-                reach += tables.sides[cell, 1]
-                apply_cell(tables, cell, context, position * width)
-        widest = max(widest, reach)
+            store(scratch, position * width + lane, load(tables.start, lane))
+        for index in range(order * factors):
+            if first + index != gap:
+                cell = around[first + index] * order + tables.first_cells[index]
+                context_bias += tables.bias_and_bound[cell, BIAS]
+                bound += tables.bias_and_bound[cell, BOUND]
+                apply_cell(tables, cell, scratch, position * width)
+        context_bound = max(context_bound, bound)
 
     for word in range(len(scores)):
-        visible = reach = 0.0
+        bias = bound = 0.0
         for cell in range(word * order, (word + 1) * order):
-            visible += tables.sides[cell, 0]
-            reach = max(reach, tables.sides[cell, 1])
-        if widest + reach > tables.max_reach():
+            bias += tables.bias_and_bound[cell, BIAS]
+            bound = max(bound, tables.bias_and_bound[cell, BOUND])
+        if context_bound + bound > tables.max_bound():
             around[gap] = word
             scores[word] = sum_windows(tables, around, 0, order, factors)
             continue
-        scores[word] = fixed + visible
+        scores[word] = context_bias + bias
         for position in range(order):
             cell = word * order + position
-            total = add_with_cell(tables, tables.no_units(), cell, context, position * width)
-            scores[word] += tables.difference(total, tables.no_units())
+            scores[word] += softplus_sum_with_cell(tables, cell, scratch, position * width)

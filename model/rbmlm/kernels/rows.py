@@ -1,8 +1,8 @@
-"""The ways of storing a folded model's rows. Each is a subclass of `Tables`.
+"""The forms in which kernels read a folded model's rows. Each is a subclass of `Tables`.
 
-Kernels, the cache, exports and analyses reach the rows only through its methods. A kernel works on
-a vector of hidden units at a time: it starts from `start`, `join`s some cells' rows, `apply`s them,
-and hands the result to `add_units`. What such a vector holds is the subclass's business.
+A kernel works on one vector of hidden units at a time. It loads the vector from `start`, `join`s
+the rows of a window's cells, `apply`s them to the vector, and passes the result to `add_units`.
+What the numbers in such a vector mean is up to the subclass.
 """
 
 import abc
@@ -11,108 +11,60 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from rbmlm.arrays import LANES, SHORT_LANES, Doubles, Floats, Ints, Numbers, Shorts, Tensors
+from rbmlm.arrays import ALIGNMENT, Doubles, Floats, Ints, Numbers, Shorts
 from rbmlm.kernels.compiler.jit import compiled_method, inlined
-from rbmlm.kernels.formulas import FreeEnergy, NextWord
-from rbmlm.kernels.simd import (
-    Vector,
-    add_softplus,
-    exp,
-    load,
-    log_of_ratio,
-    multiply_in,
-    softplus_difference,
-    splat,
-    store,
-)
-from rbmlm.model import QUANTUM, Model, no_steps
+from rbmlm.kernels.simd import Vector, element_size, load, splat, store
+from rbmlm.kernels.vector_math import add_softplus, log_of_ratio, multiply_in, softplus_difference
+from rbmlm.precision import SCALE_UNIT, Precision, Quantized
 
-# Products of float32 numbers stay normal while their logs stay within this.
-MAX_REACH = 85.0
-_MAX_QUANTIZED_REACH = 63.0  # what an int16 holds, in quanta
-_FREE_ENERGY = FreeEnergy()
-_NO_STEPS = no_steps()
+BIAS, BOUND = range(2)  # the columns of `bias_and_bound`
+_MAX_FLOAT_BOUND = 85.0  # products of float32 numbers stay normal while their logs are within this
+_MAX_INT16_BOUND = 63.0  # what an int16 holds, in SCALE_UNIT
 
 
 class _Arrays(NamedTuple):
+    # A cell is one word at one position of a window: word × N + position.
     rows: Numbers  # [cells, H in whole vectors]: W, in the subclass's form
-    sides: Numbers  # [cells, 2]: a; and the reach, with max |b| added at position 0
+    # [cells, 2]: a; and max |W|, which bounds what the cell adds to a hidden unit. The bounds at
+    # position 0 include max |b|.
+    bias_and_bound: Numbers
     start: Numbers  # [H in whole vectors]: b, in the subclass's form. The padding scores nothing.
-    bias: Doubles  # [H]: b
+    hidden_bias: Doubles  # [H]: b
+    scales: Shorts  # [H in whole vectors]: the quantisation scales, or zeros
+    order: int
+    formula: Any  # one of `kernels.formulas`
     # [N × factors]: the cell of id 0, for each id of a window. A tuple's length is known when
     # compiling, so the loops over a window unroll, which doubles the speed.
     first_cells: tuple[int, ...]
-    order: int
-    in_logs: bool  # the rows stand for W, and not for exp(W)
-    formula: FreeEnergy | NextWord
-    steps: Shorts  # [H in whole vectors], if the model is quantised
     history_cells: tuple[int, ...]  # `first_cells` without the last token's
-    last_cells: tuple[int, ...]  # and those
+    last_cells: tuple[int, ...]  # and those of the last token
 
 
 class Tables(_Arrays, abc.ABC):
-    """What the scoring kernels read. Calling it gives the subclass that reads these rows.
+    """What the scoring kernels read."""
 
-    A cell is one word at one position: word × N + position. Its reach is max_j |W|, the most that
-    it can add to a hidden unit, or infinity if its row must not be used in vectors.
-    """
-
-    LANES: ClassVar[int] = LANES
-    SIDE_TYPE: ClassVar[type] = np.float64
-
-    def __new__(
-        cls,
-        rows: Numbers,
-        sides: Numbers,
-        exp_bias: Numbers,
-        bias: Doubles,
-        first_cells: tuple[int, ...],
-        order: int,
-        in_logs: bool,
-        formula: FreeEnergy | NextWord = _FREE_ENERGY,
-        steps: Shorts = _NO_STEPS,
-    ) -> "Tables":
-        kind = QuantizedTables if len(steps) else LogTables if in_logs else ExpTables
-        given = rows, sides, exp_bias, bias, first_cells, order, in_logs, formula, steps
-        factors = len(first_cells) // order
-        return super().__new__(kind, *given, first_cells[:-factors], first_cells[-factors:])
-
-    def __getnewargs__(self) -> tuple[Any, ...]:
-        return self[:-2]
-
-    @property
-    def exp_bias(self) -> Numbers:
-        """`start`, by the name that fits a model that is not quantised."""
-        return self.start
+    UNIT_TYPE: ClassVar[type] = np.float32  # of a hidden unit in a vector
+    BIAS_TYPE: ClassVar[type] = np.float64
+    IN_LOGS: ClassVar[bool] = True  # the rows stand for W, and not for exp(W)
 
     @staticmethod
     @abc.abstractmethod
-    def encode(weights: Numbers, reaches: Numbers) -> Tensors:
-        """Return the cache's arrays for W [words, N, H]. Both arguments may be overwritten."""
-
-    @staticmethod
-    @abc.abstractmethod
-    def encode_units(model: Model, width: int) -> Tensors:
-        """Return the cache's arrays that have an element for each hidden unit."""
+    def encode(rows: Numbers, bounds: Numbers, hidden_bias: Doubles) -> Numbers:
+        """Put stored rows in this form, in place, and return `start` for a padded b."""
 
     @abc.abstractmethod
     def decode(self, cells: Ints) -> Floats:
         """Return W of some cells, [cells, H]."""
 
     @compiled_method
-    @abc.abstractmethod
     def lanes(self) -> int:
         """Return how many hidden units a vector holds."""
+        return int(ALIGNMENT // element_size(self.start))
 
     @compiled_method
     @abc.abstractmethod
-    def max_reach(self) -> float:
-        """Return the largest sum of reaches that vectors hold. `pre_activation` has no limit."""
-
-    @compiled_method
-    @abc.abstractmethod
-    def load_row(self, at: int) -> Vector:
-        """Return the vector at an index of the flattened rows."""
+    def max_bound(self) -> float:
+        """Return the largest sum of bounds that cannot overflow a vector."""
 
     @compiled_method
     @abc.abstractmethod
@@ -126,8 +78,8 @@ class Tables(_Arrays, abc.ABC):
 
     @compiled_method
     @abc.abstractmethod
-    def no_units(self) -> Any:
-        """Return an empty sum of log(1 + e^x)."""
+    def empty_sum(self) -> Any:
+        """Return an empty sum of softplus(x)."""
 
     @compiled_method
     @abc.abstractmethod
@@ -140,24 +92,27 @@ class Tables(_Arrays, abc.ABC):
         """Return the value of one such sum, less that of another."""
 
     @compiled_method
-    @abc.abstractmethod
     def pre_activation(self, ids: Ints, at: int, count: int, unit: int) -> float:
         """Return x of one hidden unit, for `count` ids of the window at ids[at], in float64."""
+        return float(self.hidden_bias[unit] + _column_sum(self, ids, at, count, unit))
 
 
-class _FloatTables(Tables):
-    """A vector holds e^x. Σ log(1 + e^x) is the log of a product, so a window takes one log."""
+class ExpTables(Tables):
+    """Rows hold exp(W) and vectors e^x, as float32. Σ softplus(x) is the log of one product."""
+
+    IN_LOGS = False
 
     @staticmethod
-    def encode_units(model: Model, width: int) -> Tensors:
-        odds = np.exp(np.minimum(model.hidden_bias.astype(np.float64), MAX_REACH))
-        return {"exp_bias": np.pad(odds.astype(np.float32), (0, width - model.hidden))}
+    def encode(rows: Numbers, bounds: Numbers, hidden_bias: Doubles) -> Numbers:
+        np.exp(rows, out=rows, dtype=np.float64, casting="same_kind")
+        return np.exp(np.minimum(hidden_bias, _MAX_FLOAT_BOUND)).astype(np.float32)
 
-    def lanes(self) -> int:
-        return LANES
+    def decode(self, cells: Ints) -> Floats:
+        weights: Floats = np.log(self.rows[cells, : len(self.hidden_bias)])
+        return weights
 
-    def max_reach(self) -> float:
-        return MAX_REACH
+    def max_bound(self) -> float:
+        return _MAX_FLOAT_BOUND
 
     def join(self, rows: Vector, more: Vector) -> Vector:
         return rows * more
@@ -165,7 +120,7 @@ class _FloatTables(Tables):
     def apply(self, units: Vector, rows: Vector, lane: int) -> Vector:
         return units * rows
 
-    def no_units(self) -> Any:
+    def empty_sum(self) -> Any:
         return splat(1), splat(0)
 
     def add_units(self, total: Any, units: Vector) -> Any:
@@ -174,90 +129,62 @@ class _FloatTables(Tables):
     def difference(self, total: Any, less: Any) -> float:
         return log_of_ratio(total, less)
 
-
-class ExpTables(_FloatTables):
-    """exp(W) as float32, so that scoring only multiplies."""
-
-    @staticmethod
-    def encode(weights: Numbers, reaches: Numbers) -> Tensors:
-        np.exp(weights, out=weights, dtype=np.float64, casting="same_kind")
-        return {"rows": weights, "in_logs": np.array([False])}
-
-    def decode(self, cells: Ints) -> Floats:
-        weights: Floats = np.log(self.rows[cells, : len(self.bias)])
-        return weights
-
-    def load_row(self, at: int) -> Vector:
-        return load(self.rows, at)
-
     def pre_activation(self, ids: Ints, at: int, count: int, unit: int) -> float:
-        x, product = self.bias[unit], 1.0
-        for place in range(count):
-            product *= self.rows[ids[at + place] * self.order + self.first_cells[place], unit]
-            if place % 8 == 7:  # a ninth factor could leave float64's range
+        x, product = self.hidden_bias[unit], 1.0
+        for index in range(count):
+            product *= self.rows[ids[at + index] * self.order + self.first_cells[index], unit]
+            if index % 8 == 7:  # a ninth factor could leave float64's range
                 x += math.log(product)
                 product = 1.0
         return float(x + math.log(product))
 
 
-class LogTables(_FloatTables):
-    """W itself, for a model with a weight whose exponential would not fit a float32."""
+class LogTables(ExpTables):
+    """Rows hold W itself, for a model with a weight whose exponential does not fit a float32.
+
+    The bounds are infinite, so no window is scored in vectors.
+    """
+
+    IN_LOGS = True
+    pre_activation = Tables.pre_activation
 
     @staticmethod
-    def encode(weights: Numbers, reaches: Numbers) -> Tensors:
-        reaches[:] = np.inf
-        return {"rows": weights, "in_logs": np.array([True])}
+    def encode(rows: Numbers, bounds: Numbers, hidden_bias: Doubles) -> Numbers:
+        bounds[:] = np.inf
+        return np.zeros(len(hidden_bias), np.float32)
 
     def decode(self, cells: Ints) -> Floats:
-        return self.rows[cells, : len(self.bias)]
-
-    def load_row(self, at: int) -> Vector:
-        return exp(load(self.rows, at), MAX_REACH)
-
-    def pre_activation(self, ids: Ints, at: int, count: int, unit: int) -> float:
-        return float(self.bias[unit] + _column_sum(self, ids, at, count, unit))
+        return self.rows[cells, : len(self.hidden_bias)]
 
 
 class QuantizedTables(Tables):
-    """W as int8 or int16, in each hidden unit's own step. A vector holds x as int16, in quanta.
+    """Rows hold W as int8 or int16, in each hidden unit's scale. Vectors hold x as int16.
 
-    A sum on the way may wrap around: the last one is right, so long as it is within the reach.
+    A partial sum may wrap around. The last one is still right, if it is within the bound.
     """
 
-    LANES = SHORT_LANES
-    SIDE_TYPE = np.float32
+    UNIT_TYPE = np.int16
+    BIAS_TYPE = np.float32
 
     @staticmethod
-    def encode(weights: Numbers, reaches: Numbers) -> Tensors:
-        return {"rows": weights, "in_logs": np.array([True])}
-
-    @staticmethod
-    def encode_units(model: Model, width: int) -> Tensors:
-        padding, limit = (0, width - model.hidden), _MAX_QUANTIZED_REACH
-        bias = np.pad(model.hidden_bias.clip(-limit, limit), padding, constant_values=-limit)
-        start = np.rint(bias / QUANTUM).astype(np.int16)
-        return {"exp_bias": start, "steps": np.pad(model.steps, padding)}
+    def encode(rows: Numbers, bounds: Numbers, hidden_bias: Doubles) -> Numbers:
+        clipped = hidden_bias.clip(-_MAX_INT16_BOUND, _MAX_INT16_BOUND)
+        return np.asarray(np.rint(clipped / SCALE_UNIT), np.int16)
 
     def decode(self, cells: Ints) -> Floats:
-        weights = self.rows[cells] * (self.steps * np.float32(QUANTUM))
-        return np.asarray(weights[:, : len(self.bias)], np.float32)
+        weights = self.rows[cells] * (self.scales * np.float32(SCALE_UNIT))
+        return np.asarray(weights[:, : len(self.hidden_bias)], np.float32)
 
-    def lanes(self) -> int:
-        return SHORT_LANES
-
-    def max_reach(self) -> float:
-        return _MAX_QUANTIZED_REACH
-
-    def load_row(self, at: int) -> Vector:
-        return load(self.rows, at)
+    def max_bound(self) -> float:
+        return _MAX_INT16_BOUND
 
     def join(self, rows: Vector, more: Vector) -> Vector:
         return rows + more
 
     def apply(self, units: Vector, rows: Vector, lane: int) -> Vector:
-        return units + rows * load(self.steps, lane)
+        return units + rows * load(self.scales, lane)
 
-    def no_units(self) -> Any:
+    def empty_sum(self) -> Any:
         return splat(0)
 
     def add_units(self, total: Any, units: Vector) -> Any:
@@ -267,15 +194,25 @@ class QuantizedTables(Tables):
         return softplus_difference(total, less)
 
     def pre_activation(self, ids: Ints, at: int, count: int, unit: int) -> float:
-        step = self.steps[unit] * QUANTUM
-        return float(self.bias[unit] + step * _column_sum(self, ids, at, count, unit))
+        scale = self.scales[unit] * SCALE_UNIT
+        return float(self.hidden_bias[unit] + scale * _column_sum(self, ids, at, count, unit))
+
+
+TABLE_KINDS: list[type[Tables]] = [ExpTables, LogTables, QuantizedTables]  # the cache has the index
+
+
+def tables_for(precision: Precision, largest_weight: float = 0) -> type[Tables]:
+    """Choose the form of a model's rows. `largest_weight` does not affect their size or type."""
+    if isinstance(precision, Quantized):
+        return QuantizedTables
+    return ExpTables if largest_weight <= _MAX_FLOAT_BOUND else LogTables
 
 
 @inlined
 def _column_sum(tables: Tables, ids: Ints, at: int, count: int, unit: int) -> float:
     total = 0.0
-    for place in range(count):
-        total += tables.rows[ids[at + place] * tables.order + tables.first_cells[place], unit]
+    for index in range(count):
+        total += tables.rows[ids[at + index] * tables.order + tables.first_cells[index], unit]
     return total
 
 
@@ -284,22 +221,15 @@ def apply_cell(tables: Tables, cell: int, units: Numbers, first: int) -> None:
     """Add a cell's row to the hidden units that are stored from a flat index on."""
     width = tables.rows.shape[1]
     for lane in range(0, width, tables.lanes()):
-        row = tables.load_row(cell * width + lane)
+        row = load(tables.rows, cell * width + lane)
         store(units, first + lane, tables.apply(load(units, first + lane), row, lane))
 
 
 @inlined
-def add_with_cell(tables: Tables, total: Any, cell: int, units: Numbers, first: int) -> Any:
-    """Like `add_units`, for the stored hidden units that `apply_cell` would leave."""
-    width = tables.rows.shape[1]
+def softplus_sum_with_cell(tables: Tables, cell: int, units: Numbers, first: int) -> float:
+    """Return Σ softplus(x) of the hidden units that `apply_cell` would store."""
+    width, total = tables.rows.shape[1], tables.empty_sum()
     for lane in range(0, width, tables.lanes()):
-        row = tables.load_row(cell * width + lane)
+        row = load(tables.rows, cell * width + lane)
         total = tables.add_units(total, tables.apply(load(units, first + lane), row, lane))
-    return total
-
-
-def tables_for(largest_weight: float, *, quantized: bool = False) -> type[Tables]:
-    """Choose how to store the rows of a model. Its weights do not affect their layout."""
-    if quantized:
-        return QuantizedTables
-    return ExpTables if largest_weight <= MAX_REACH else LogTables
+    return tables.difference(total, tables.empty_sum())

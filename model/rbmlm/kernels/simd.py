@@ -1,127 +1,267 @@
-"""Explicit 64-byte vectors for numba, as portable LLVM types.
+"""Explicit 64-byte vectors for kernels, and the other instructions that numba lacks.
 
-LLVM maps a vector to one AVX-512 register, two AVX2 ones or four NEON ones. Loads and stores
-take a flat index into a C-contiguous array, and check no bounds.
+A vector has 16 float32 lanes, or 32 int16 lanes that wrap around. LLVM maps it to one AVX-512
+register, two AVX2 ones or four NEON ones. Loads and stores take a flat index into a C-contiguous
+array, and check no bounds.
+
+Each function here emits LLVM. Kernels call it without its first argument, `builder`.
 """
 
-from __future__ import annotations
-
+import operator
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, TypeAlias
 
-import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import models, overload, register_model
 
-from rbmlm.arrays import Bytes, Ints, Numbers
-from rbmlm.kernels.compiler.jit import inlined, instruction
+from rbmlm.arrays import LANES, SHORT_LANES
+from rbmlm.kernels.compiler.internals import I32, I64, NONE, call, emits
 
-
-class Vector(Protocol):
-    """Sixteen float32 lanes, or 32 of int16, which wrap around. Exists only in compiled code."""
-
-    def __add__(self, other: Vector) -> Vector: ...
-    def __sub__(self, other: Vector) -> Vector: ...
-    def __mul__(self, other: Vector) -> Vector: ...
-    def __truediv__(self, other: Vector) -> Vector: ...
+Vector: TypeAlias = Any  # exists only in compiled code
 
 
-load: Callable[[Numbers, int], Vector] = instruction("load")  # it widens int8 to int16
-store: Callable[[Numbers, int, Vector], None] = instruction("store")
-load_eight: Callable[[Bytes, int], np.uint64] = instruction("load_eight")
-prefetch: Callable[[Any, int], None] = instruction("prefetch")
-item: Callable[[tuple[int, ...], int], np.uint64] = instruction("item")
-scaled_sums: Callable[[Ints, int, int, tuple[int, ...]], tuple[int, ...]] = instruction(
-    "scaled_sums"
-)
-element_size: Callable[[Numbers], int] = instruction("element_size")  # known when compiling
-on_stack: Callable[[type, int], Numbers] = instruction("on_stack")
-# Returns its argument. A loop that counts through it stays as it is written: LLVM would unroll and
-# vectorise it for thousands of turns, which costs more than the few that it has.
-opaque: Callable[[int], int] = instruction("opaque")
-trailing_zeros: Callable[[np.uint64], int] = instruction("trailing_zeros")
-splat: Callable[[float], Vector] = instruction("splat")
-minimum: Callable[[Vector, Vector], Vector] = instruction("minimum")
-maximum: Callable[[Vector, Vector], Vector] = instruction("maximum")
-lane_sum: Callable[[Vector], float] = instruction("lane_sum")
-lane_product: Callable[[Vector], float] = instruction("lane_product")
-_mantissa: Callable[[Vector], Vector] = instruction("mantissa")
-_add_exponents: Callable[[Vector, Vector], Vector] = instruction("add_exponents")
-_sum_counters: Callable[[Vector], int] = instruction("sum_exponents")
-_exponents_as_floats: Callable[[Vector], Vector] = instruction("exponents_as_floats")
-_nearest: Callable[[Vector], Vector] = instruction("nearest")
-_power_of_two: Callable[[Vector], Vector] = instruction("power_of_two")
-_shorts: Callable[[int], Vector] = instruction("splat_short")
-_positive_part: Callable[[Vector], Vector] = instruction("positive_part")
-_room_below: Callable[[Vector, Vector], Vector] = instruction("room_below")
-_multiply_high: Callable[[Vector, Vector], Vector] = instruction("multiply_high")
-_add_products: Callable[[Vector, Vector, Vector], Vector] = instruction("add_products")
-
-_LN2 = float(np.log(2))
+class _VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, lanes: Any) -> None:
+        super().__init__(name=str(lanes))
+        self.lanes = lanes
 
 
-@inlined
-def multiply_in(mantissas: Vector, exponents: Vector, factor: Vector) -> tuple[Vector, Vector]:
-    """Extend a running product that cannot overflow, by a factor within e^±87.
-
-    Start from `splat(1), splat(0)`, and take the log at least every 2^20 factors.
-    """
-    product = mantissas * factor
-    return _mantissa(product), _add_exponents(exponents, product)
+@register_model(_VectorType)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, numba_type: Any) -> None:
+        super().__init__(manager, numba_type, numba_type.lanes)
 
 
-@inlined
-def log_of_product(mantissas: Vector, exponents: Vector) -> float:
-    """Return the log of a running product, over all its lanes."""
-    return float(np.log(lane_product(mantissas)) + _LN2 * _sum_counters(exponents))
+_F32 = ir.FloatType()
+_FLOATS, _INTS = ir.VectorType(_F32, LANES), ir.VectorType(I32, LANES)
+_SHORTS, _WIDENED = ir.VectorType(ir.IntType(16), SHORT_LANES), ir.VectorType(I32, SHORT_LANES)
+_FLOAT, _SHORT = _VectorType(_FLOATS), _VectorType(_SHORTS)
+_MANTISSA_BITS = 23
+_EXPONENT_BIAS = 127
 
 
-@inlined
-def log_of_ratio(above: tuple[Vector, Vector], below: tuple[Vector, Vector]) -> float:
-    """Return the log of one running product over another."""
-    twos = _sum_counters(above[1]) - _sum_counters(below[1])
-    return float(np.log(lane_product(above[0]) / lane_product(below[0])) + _LN2 * twos)
+def _address(builder: Any, data: Any, index: Any, pointee: Any) -> Any:
+    return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
 
 
-@inlined
-def add_softplus(counters: Vector, x: Vector) -> Vector:
-    """Add log(1 + e^x), to within 0.0005, for int16 x in 512ths. Start from `splat(0)`.
-
-    That is max(x, 0) + log(1 + e^−|x|). The second term is fitted by least squares, as a polynomial
-    in how far |x| is below 8.26. The counters are in 2^−15, and have room for 1,024 values of x.
-    """
-    room = _room_below(_shorts(4228), x) * _shorts(15)
-    square = _multiply_high(room, room)
-    fourth = _multiply_high(square, square)
-    curve = _shorts(31551) - _multiply_high(fourth, _shorts(9318))
-    curve = _shorts(4571) + _multiply_high(fourth, curve)
-    curve = _multiply_high(square, _shorts(791) + _multiply_high(square, curve))
-    counters = _add_products(counters, _positive_part(x), _shorts(64))
-    return _add_products(counters, curve, _shorts(1))
+def _repeated(builder: Any, number: Any, lanes: int) -> Any:
+    empty, zeros = (ir.VectorType(each, lanes)(None) for each in (number.type, I32))
+    first = builder.insert_element(empty, number, I32(0))
+    return builder.shuffle_vector(first, first, zeros)
 
 
-@inlined
-def softplus_difference(above: Vector, below: Vector) -> float:
-    """Return the sum that one set of `add_softplus` counters holds, less that of another."""
-    return float(np.int32(_sum_counters(above) - _sum_counters(below)) * 2.0**-15)
-
-
-@inlined
-def exp(x: Vector, bound: float) -> Vector:
-    """Return e^x to about six digits, with x clipped to ±bound, which is at most 87."""
-    x = maximum(minimum(x, splat(bound)), splat(-bound))
-    twos = _nearest(x * splat(1 / _LN2))
-    rest = x - twos * splat(_LN2)
-    series = splat(1 / 24) + rest * (splat(1 / 120) + rest * splat(1 / 720))
-    series = splat(1) + rest * (
-        splat(1) + rest * (splat(0.5) + rest * (splat(1 / 6) + rest * series))
+def _define_operator(vector: Any, opcode: str, *functions: Any) -> None:
+    flags = ("contract",) if vector is _FLOAT else ()  # lets LLVM fuse a multiply and an add
+    apply = emits(vector, vector, vector)(
+        lambda builder, left, right: getattr(builder, opcode)(left, right, flags=flags)
     )
-    result: Vector = series * _power_of_two(twos)
-    return result
+    for function in functions:
+        overload(function, jit_options={"forceinline": True}, strict=False)(
+            lambda a, b: (lambda a, b: apply(a, b)) if a == b == vector else None
+        )
 
 
-@inlined
-def lane_products(mantissas: Vector, exponents: Vector, log_scale: Vector, bound: float) -> Vector:
-    """Return each lane's running product times e^log_scale, clipped to about e^±bound."""
-    result: Vector = mantissas * exp(
-        _exponents_as_floats(exponents) * splat(_LN2) + log_scale, bound
+_define_operator(_FLOAT, "fadd", operator.add, operator.iadd)
+_define_operator(_FLOAT, "fsub", operator.sub, operator.isub)
+_define_operator(_FLOAT, "fmul", operator.mul, operator.imul)
+_define_operator(_FLOAT, "fdiv", operator.truediv)
+_define_operator(_SHORT, "add", operator.add)
+_define_operator(_SHORT, "sub", operator.sub)
+_define_operator(_SHORT, "mul", operator.mul)
+
+
+@emits(lambda array, _: _FLOAT if array.dtype == types.float32 else _SHORT, None, types.intp)
+def load(builder: Any, data: Any, index: Any) -> Vector:
+    """Load a vector. int8 is widened to int16."""
+    element = data.type.pointee
+    lanes = _FLOATS if element == _F32 else ir.VectorType(element, SHORT_LANES)
+    vector = builder.load(_address(builder, data, index, lanes), align=1)
+    return vector if element == _F32 else builder.sext(vector, _SHORTS)
+
+
+@emits(types.none, None, types.intp, None)
+def store(builder: Any, data: Any, index: Any, vector: Vector) -> Any:
+    """Store a vector."""
+    builder.store(vector, _address(builder, data, index, vector.type), align=1)
+    return NONE
+
+
+@emits(types.uint64, None, types.intp)
+def load_eight(builder: Any, data: Any, index: Any) -> Any:
+    """Load eight bytes as one number."""
+    return builder.load(_address(builder, data, index, I64), align=1)
+
+
+@emits(types.none, None, types.intp)
+def prefetch(builder: Any, data: Any, index: Any) -> Any:
+    """Start to bring an element into the processor's cache."""
+    byte = _address(builder, data, index, ir.IntType(8))
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), byte, I32(0), I32(3), I32(1))
+    return NONE
+
+
+@emits(types.intp, None)
+def element_size(_: Any, data: Any) -> Any:
+    """Return the bytes in an array's element, as a constant."""
+    return I64(getattr(data.type.pointee, "width", 32) // 8)
+
+
+@emits(types.intp, types.intp)
+def opaque(builder: Any, number: Any) -> Any:
+    """Return the argument, but hide that from the optimiser.
+
+    A loop that counts through it stays as it is written. LLVM would unroll and vectorise the loop
+    for thousands of iterations, which costs more than the few that it has.
+    """
+    nothing = ir.InlineAsm(ir.FunctionType(I64, [I64]), "", "=r,0")
+    return builder.call(nothing, [number], attrs=("readnone", "nounwind"))
+
+
+@emits(types.intp, types.uint64)
+def trailing_zeros(builder: Any, bits: Any) -> Any:
+    """Count the zero bits below the lowest one bit, or return 64."""
+    return builder.cttz(bits, ir.IntType(1)(0))
+
+
+@emits(types.uint64, None, types.uint64)
+def item(builder: Any, numbers: Any, index: Any) -> Any:
+    """Return numbers[index] of a tuple. numba's way is a branch, which stops loops unrolling."""
+    vector = ir.VectorType(I64, len(numbers.type))(None)
+    for at in range(len(numbers.type)):
+        vector = builder.insert_element(vector, builder.extract_value(numbers, at), I32(at))
+    return builder.extract_element(vector, index)
+
+
+@emits(lambda *kinds: kinds[3], None, types.intp, types.intp, None)
+def scaled_sums(builder: Any, data: Any, first: Any, scale: Any, numbers: Any) -> Any:
+    """Return the tuple of data[first + i] × scale + numbers[i], which can stay in registers."""
+    for at in range(len(numbers.type)):
+        element = builder.load(builder.gep(data, [builder.add(first, I64(at))]))
+        scaled = builder.mul(builder.sext(element, I64), scale)
+        total = builder.add(scaled, builder.extract_value(numbers, at))
+        numbers = builder.insert_value(numbers, total, at)
+    return numbers
+
+
+@emits(_FLOAT, types.float32)
+def splat(builder: Any, number: Any) -> Vector:
+    """Return a float vector with one number in every lane."""
+    return _repeated(builder, number, LANES)
+
+
+@emits(_FLOAT, _FLOAT, _FLOAT)
+def minimum(builder: Any, left: Vector, right: Vector) -> Vector:
+    """Return the smaller of each pair of lanes."""
+    return builder.select(builder.fcmp_ordered("<", right, left), right, left)
+
+
+@emits(_FLOAT, _FLOAT, _FLOAT)
+def maximum(builder: Any, left: Vector, right: Vector) -> Vector:
+    """Return the larger of each pair of lanes."""
+    return builder.select(builder.fcmp_ordered(">", right, left), right, left)
+
+
+def _reduction(name: str, neutral: float) -> Callable[[Vector], float]:
+    def emit(builder: Any, vector: Vector) -> Any:
+        function = f"llvm.vector.reduce.{name}.v{LANES}f32"
+        return call(builder, function, _F32, _F32(neutral), vector, fastmath=("reassoc",))
+
+    return emits(types.float32, _FLOAT)(emit)
+
+
+lane_sum, lane_product = _reduction("fadd", -0.0), _reduction("fmul", 1.0)
+
+
+@emits(_FLOAT, _FLOAT)
+def nearest(builder: Any, vector: Vector) -> Vector:
+    """Round each lane to a whole number."""
+    return call(builder, f"llvm.rint.v{LANES}f32", _FLOATS, vector)
+
+
+@emits(_FLOAT, _FLOAT)
+def power_of_two(builder: Any, whole: Vector) -> Vector:
+    """Return 2 to the power of whole numbers from −126 to 127."""
+    biased = builder.add(builder.fptosi(whole, _INTS), _INTS(_EXPONENT_BIAS))
+    return builder.bitcast(builder.shl(biased, _INTS(_MANTISSA_BITS)), _FLOATS)
+
+
+@emits(_FLOAT, _FLOAT)
+def mantissa(builder: Any, vector: Vector) -> Vector:
+    """Scale each positive lane by a power of two, into [1, 2)."""
+    fraction = builder.and_(builder.bitcast(vector, _INTS), _INTS((1 << _MANTISSA_BITS) - 1))
+    return builder.bitcast(builder.or_(fraction, _INTS(_EXPONENT_BIAS << _MANTISSA_BITS)), _FLOATS)
+
+
+# "Counters" are 16 int32 lanes that are typed as a float vector. `splat(0)` gives zeros.
+
+
+@emits(_FLOAT, _FLOAT, _FLOAT)
+def add_exponents(builder: Any, counters: Vector, vector: Vector) -> Vector:
+    """Add the exponents that `mantissa` takes off to counters."""
+    biased = builder.lshr(builder.bitcast(vector, _INTS), _INTS(_MANTISSA_BITS))
+    exponents = builder.sub(biased, _INTS(_EXPONENT_BIAS))
+    return builder.bitcast(builder.add(builder.bitcast(counters, _INTS), exponents), _FLOATS)
+
+
+@emits(types.int32, _FLOAT)
+def sum_counters(builder: Any, counters: Vector) -> Any:
+    """Return the sum of all the counters."""
+    name = f"llvm.vector.reduce.add.v{LANES}i32"
+    return call(builder, name, I32, builder.bitcast(counters, _INTS))
+
+
+@emits(_FLOAT, _FLOAT)
+def counters_as_floats(builder: Any, counters: Vector) -> Vector:
+    """Convert counters to a float vector."""
+    return builder.sitofp(builder.bitcast(counters, _INTS), _FLOATS)
+
+
+@emits(_SHORT, types.int16)
+def splat_short(builder: Any, number: Any) -> Vector:
+    """Return an int16 vector with one number in every lane."""
+    return _repeated(builder, number, SHORT_LANES)
+
+
+@emits(_SHORT, _SHORT)
+def positive_part(builder: Any, vector: Vector) -> Vector:
+    """Return max(vector, 0)."""
+    return call(builder, f"llvm.smax.v{SHORT_LANES}i16", _SHORTS, vector, _SHORTS(None))
+
+
+@emits(_SHORT, _SHORT, _SHORT)
+def distance_below(builder: Any, limit: Vector, vector: Vector) -> Vector:
+    """Return max(limit − |vector|, 0)."""
+    size = call(builder, f"llvm.abs.v{SHORT_LANES}i16", _SHORTS, vector, ir.IntType(1)(0))
+    return call(builder, f"llvm.usub.sat.v{SHORT_LANES}i16", _SHORTS, limit, size)
+
+
+def _fenced(builder: Any, vector: Vector) -> Vector:
+    """Hide from the optimiser where int16 lanes came from, at no cost.
+
+    LLVM uses the processor's own instruction for a widened product only if it has not merged the
+    product with the instructions around it.
+    """
+    floats = builder.bitcast(vector, _FLOATS)
+    fenced = call(builder, f"llvm.arithmetic.fence.v{LANES}f32", _FLOATS, floats)
+    return builder.bitcast(fenced, _SHORTS)
+
+
+@emits(_SHORT, _SHORT, _SHORT)
+def multiply_high(builder: Any, left: Vector, right: Vector) -> Vector:
+    """Return the unsigned product, divided by 2^16."""
+    product = builder.mul(builder.zext(left, _WIDENED), builder.zext(right, _WIDENED))
+    return _fenced(builder, builder.trunc(builder.lshr(product, _WIDENED(16)), _SHORTS))
+
+
+@emits(_FLOAT, _FLOAT, _SHORT, _SHORT)
+def add_products(builder: Any, counters: Vector, left: Vector, right: Vector) -> Vector:
+    """Add two neighbouring signed products to each counter."""
+    left, right = _fenced(builder, left), _fenced(builder, right)
+    products = builder.mul(builder.sext(left, _WIDENED), builder.sext(right, _WIDENED))
+    even, odd = (
+        builder.shuffle_vector(products, products, _INTS(list(range(first, SHORT_LANES, 2))))
+        for first in (0, 1)
     )
-    return result
+    total = builder.add(builder.bitcast(counters, _INTS), builder.add(even, odd))
+    return builder.bitcast(total, _FLOATS)

@@ -1,7 +1,4 @@
-"""Score one window of word ids. `rbmlm.reference` has the same in plain numpy.
-
-A conditional formula takes off the hidden units' sum without the last word.
-"""
+"""Score one window of word ids. `rbmlm.reference` has the same in plain numpy."""
 
 import math
 
@@ -9,33 +6,47 @@ import numpy as np
 
 from rbmlm.arrays import ALIGNMENT, Ints
 from rbmlm.kernels.compiler.jit import inlined
-from rbmlm.kernels.rows import Tables
+from rbmlm.kernels.rows import BIAS, BOUND, Tables
 from rbmlm.kernels.simd import Vector, element_size, item, load, opaque, prefetch, scaled_sums
 from rbmlm.kernels.source.contexts import Contexts
 from rbmlm.limits import SOURCE_WINDOW
 
 
 @inlined
-def _cells(tables: Tables, ids: Ints, at: int, first_cells: tuple[int, ...]) -> tuple[int, ...]:
-    return scaled_sums(ids, at, len(tables.first_cells) // len(tables.last_cells), first_cells)
+def window_cells(
+    tables: Tables, ids: Ints, at: int, first_cells: tuple[int, ...]
+) -> tuple[int, ...]:
+    """Return the cells of the ids from ids[at] on, given the cells that id 0 would have there."""
+    order = len(tables.first_cells) // len(tables.last_cells)  # a constant, unlike `tables.order`
+    cells: tuple[int, ...] = scaled_sums(ids, at, order, first_cells)
+    return cells
 
 
 @inlined
-def _joined_rows(tables: Tables, cells: tuple[int, ...], lane: int) -> Vector:
-    rows = tables.load_row(cells[0] * tables.rows.shape[1] + lane)
-    for place in range(1, len(cells)):
-        at = int(np.int64(item(cells, place))) * tables.rows.shape[1] + lane
-        rows = tables.join(rows, tables.load_row(at))
+def joined_rows(tables: Tables, cells: tuple[int, ...], lane: int) -> Vector:
+    """Return the rows of some cells as one, for the hidden units from `lane` on."""
+    rows = load(tables.rows, cells[0] * tables.rows.shape[1] + lane)
+    for position in range(1, len(cells)):
+        at = int(np.int64(item(cells, position))) * tables.rows.shape[1] + lane
+        rows = tables.join(rows, load(tables.rows, at))
     return rows
 
 
 @inlined
-def _safe_softplus_sum(
+def first_units(tables: Tables, source: Contexts | None, context: int, lane: int) -> Vector:
+    """Return the hidden units from `lane` on, before any target word is added."""
+    if source is None:
+        return load(tables.start, lane)
+    return load(source.units, context * len(tables.start) + lane)
+
+
+@inlined
+def float64_softplus_sum(
     tables: Tables, ids: Ints, at: int, count: int, source: Contexts | None, context: int
 ) -> float:
-    """Score the hidden units of a window's first `count` ids in float64, whatever the weights."""
+    """Return Σ softplus(x) for a window's first `count` ids, however large the weights are."""
     total, unit = 0.0, 0
-    while unit < len(tables.bias):
+    while unit < len(tables.hidden_bias):
         x = tables.pre_activation(ids, at, count, unit)
         if source is not None:
             x += source.tables.pre_activation(source.windows[context], 0, SOURCE_WINDOW, unit)
@@ -45,25 +56,18 @@ def _safe_softplus_sum(
 
 
 @inlined
-def first_units(tables: Tables, source: Contexts | None, context: int, lane: int) -> Vector:
-    """Return some hidden units, before any target word is added."""
-    if source is None:
-        return load(tables.start, lane)
-    return load(source.units, context * len(tables.start) + lane)
-
-
-@inlined
 def prefetch_window(tables: Tables, ids: Ints, at: int) -> None:
-    """Ask memory for all that the window at ids[at] needs."""
-    cells, width = _cells(tables, ids, at, tables.first_cells), tables.rows.shape[1]
-    for place in range(len(cells)):
-        prefetch(tables.sides, 2 * int(np.int64(item(cells, place))))
+    """Prefetch all that the window at ids[at] needs."""
+    cells, width = window_cells(tables, ids, at, tables.first_cells), tables.rows.shape[1]
+    for position in range(len(cells)):
+        prefetch(tables.bias_and_bound, 2 * int(np.int64(item(cells, position))))
     lane = 0
     while lane < width:
-        for place in range(len(cells)):
-            prefetch(tables.rows, int(np.int64(item(cells, place))) * width + lane)
+        for position in range(len(cells)):
+            prefetch(tables.rows, int(np.int64(item(cells, position))) * width + lane)
         lane = opaque(lane + ALIGNMENT // element_size(tables.rows))
-    tables.formula.prefetch_direct(ids, at + len(tables.history_cells), len(tables.last_cells))
+    last = at + len(tables.history_cells)
+    tables.formula.prefetch_ngram_weights(ids, last, len(tables.last_cells))
 
 
 @inlined
@@ -71,34 +75,18 @@ def score_window(
     tables: Tables, ids: Ints, at: int, source: Contexts | None, context: int
 ) -> float:
     """Return the uncapped score of the window at ids[at], with one of the source's contexts."""
-    span, history = len(tables.first_cells), len(tables.history_cells)
-    conditional = tables.formula.is_conditional()
-    cells = _cells(tables, ids, at, tables.first_cells)
-    earlier = _cells(tables, ids, at, tables.history_cells)
-    last = _cells(tables, ids, at + history, tables.last_cells)
-    biases = reaches = np.float32(0)  # widens only if the sides are wider
-    for place in range(span):
-        biases += tables.sides[item(cells, place), 0]
-        reaches += tables.sides[item(cells, place), 1]
-    score = tables.formula.direct_sum(ids, at + history, len(last)) + float(biases)
-    reach = float(reaches)
+    cells, last = window_cells(tables, ids, at, tables.first_cells), at + len(tables.history_cells)
+    biases = bounds = np.float32(0)  # numba widens these if the tables hold float64
+    for position in range(len(cells)):
+        biases += tables.bias_and_bound[item(cells, position), BIAS]
+        bounds += tables.bias_and_bound[item(cells, position), BOUND]
+    score: float = tables.formula.ngram_weights(ids, last, len(tables.last_cells)) + float(biases)
+    bound = float(bounds)
     if source is not None:
-        score += source.sides[context, 0]
-        reach += source.sides[context, 1]
-    if reach > tables.max_reach():
-        if conditional:
-            score -= _safe_softplus_sum(tables, ids, at, history, source, context)
-        return score + _safe_softplus_sum(tables, ids, at, span, source, context)
-    total = before = tables.no_units()
-    lane = 0
-    while lane < tables.rows.shape[1]:
-        units = first_units(tables, source, context, lane)
-        if conditional:
-            units = tables.apply(units, _joined_rows(tables, earlier, lane), lane)
-            before = tables.add_units(before, units)
-            rows = _joined_rows(tables, last, lane)
-        else:
-            rows = _joined_rows(tables, cells, lane)
-        total = tables.add_units(total, tables.apply(units, rows, lane))
-        lane = opaque(lane + tables.lanes())
-    return score + tables.difference(total, before)
+        score += source.bias_and_bound[context, BIAS]
+        bound += source.bias_and_bound[context, BOUND]
+    if bound > tables.max_bound():
+        score += tables.formula.float64_hidden_term(tables, ids, at, source, context)
+    else:
+        score += tables.formula.hidden_term(tables, ids, at, source, context)
+    return score

@@ -8,8 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from rbmlm.arrays import Bits, Bytes, Ints, Longs
+from rbmlm.kernels.compiler.internals import on_stack
 from rbmlm.kernels.compiler.jit import inlined, kernel
-from rbmlm.kernels.simd import load_eight, on_stack, opaque, trailing_zeros
+from rbmlm.kernels.ngram_weights import GOLDEN_RATIO
+from rbmlm.kernels.simd import load_eight, opaque, trailing_zeros
 from rbmlm.limits import BOS, EOS, UNK
 
 LINE_FEED = 10
@@ -18,7 +20,6 @@ _BAR = ord("|")
 _ONES = np.uint64(0x0101010101010101)
 _PAST_SPACES = np.uint64(0x21) * _ONES
 _HIGH_BITS = np.uint64(0x80) * _ONES
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _BOS_BYTES = np.uint64(int.from_bytes(b"<s>", "little"))
 _EOS_BYTES = np.uint64(int.from_bytes(b"</s>", "little"))
 
@@ -42,10 +43,10 @@ def _eight_bytes(text: Bytes, at: int, end: int) -> np.uint64:
     """Return text[at:end], which is not empty, cut or zero-filled to eight bytes."""
     if at + 8 <= len(text):
         spare = np.uint64(64 - 8 * min(end - at, 8))
-        return load_eight(text, at) << spare >> spare
+        return np.uint64(load_eight(text, at) << spare >> spare)
     bits = np.uint64(0)
-    for place in range(end - at):
-        bits |= np.uint64(text[at + place]) << np.uint64(8 * place)
+    for offset in range(end - at):
+        bits |= np.uint64(text[at + offset]) << np.uint64(8 * offset)
     return bits
 
 
@@ -110,10 +111,10 @@ def find_slot(
 ) -> tuple[int, int]:
     """Return the word's slot and its row among the given rows, or a free slot and -1."""
     head = _eight_bytes(text, start, end)
-    mixed = head * _GOLDEN
+    mixed = head * GOLDEN_RATIO
     for at in range(start + 8, end, 8):
-        mixed = (mixed ^ (mixed >> np.uint64(29)) ^ _eight_bytes(text, at, end)) * _GOLDEN
-    mixed = (mixed ^ (mixed >> np.uint64(32))) * _GOLDEN
+        mixed = (mixed ^ (mixed >> np.uint64(29)) ^ _eight_bytes(text, at, end)) * GOLDEN_RATIO
+    mixed = (mixed ^ (mixed >> np.uint64(32))) * GOLDEN_RATIO
     mask = np.uint64(len(index.slots) - 1)
     slot = (mixed >> np.uint64(32)) & mask
     while True:
@@ -171,12 +172,12 @@ def _factor_span(text: Bytes, start: int, end: int, column: int) -> tuple[int, i
 
 @inlined
 def _shared_bytes(text: Bytes, earlier: int, later: int, enough: int) -> int:
-    """Return for how many bytes two places of a text agree. It may stop early."""
+    """Return for how many bytes two parts of a text agree. It may stop early."""
     shared = 0
     while shared < enough and later + shared + 8 <= len(text):
         different = load_eight(text, earlier + shared) ^ load_eight(text, later + shared)
         if different:
-            return shared + (trailing_zeros(different) >> 3)
+            return shared + int(trailing_zeros(different) >> 3)
         shared += 8
     return shared
 
@@ -207,8 +208,8 @@ def encode_lines(
         while length < noted and ends[np.uint64(length)] < shared:
             unknown += ids[np.uint64(first_id + length * factors)] <= UNK
             length = opaque(length + 1)
-        for place in range(length * factors):
-            ids[np.uint64(written + place)] = ids[np.uint64(first_id + opaque(place))]
+        for offset in range(length * factors):
+            ids[np.uint64(written + offset)] = ids[np.uint64(first_id + opaque(offset))]
         line_start, first_id, noted = at, written, length
         at += ends[length - 1] if length else 0
         written += length * factors

@@ -7,7 +7,7 @@ import numpy as np
 from rbmlm.analysis.next_words import predict
 from rbmlm.api.sources import Sources
 from rbmlm.formulas import FORWARD, FREE_ENERGY
-from rbmlm.limits import MAX_SHORT_ORDER, MIN_ORDER, RESERVED_WORDS
+from rbmlm.limits import MIN_ORDER, RESERVED_WORDS
 from rbmlm.model import WORDS, Model, SubBlock
 from rbmlm.tables.folded_model import FoldedModel
 from rbmlm.tables.quantizing import quantize
@@ -15,6 +15,7 @@ from rbmlm.tables.translations import read_translations, score_translations
 from rbmlm.text.settings import TextSettings
 
 _DEFAULT_ORDER = 5
+_MAX_COMPILED_ORDER = 8
 
 
 def warm_up(folded: FoldedModel) -> None:
@@ -37,7 +38,7 @@ def compile_ahead() -> None:
     """
     words = len(RESERVED_WORDS)
     for order, formula in itertools.product(
-        range(MIN_ORDER, MAX_SHORT_ORDER + 1), (FREE_ENERGY, FORWARD)
+        range(MIN_ORDER, _MAX_COMPILED_ORDER + 1), (FREE_ENERGY, FORWARD)
     ):
         biases = np.zeros((words, order), np.float32)
         block = SubBlock(WORDS, 0, np.arange(words, dtype=np.int32), biases[..., None], biases)

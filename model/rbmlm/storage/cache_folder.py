@@ -1,7 +1,7 @@
 """The folder of caches: one for each model hash, built once and shared by a user's processes.
 
-Beside each cache is a lock file. Its builder locks it, and it names the model's file and, by its
-time, the last use.
+Beside each cache is a lock file. The builder locks it. Its content is the model's path, and its
+modification time is that of the last use.
 """
 
 import contextlib
@@ -16,13 +16,11 @@ import lmdb
 import portalocker
 
 from rbmlm.arrays import Tensors
-from rbmlm.forking import NO_FORK
+from rbmlm.forking import NO_FORK, at_fork
 from rbmlm.permissions import own_folder
 from rbmlm.storage.lmdb_file import (
     CACHE_VERSION,
-    MappedFile,
     open_arrays,
-    open_private,
     write_arrays,
 )
 from rbmlm.storage.pruning import tidy_caches
@@ -38,7 +36,7 @@ def _close_build_locks() -> None:
         lock.close()
 
 
-os.register_at_fork(after_in_child=_close_build_locks)
+at_fork(after_in_child=_close_build_locks)
 
 
 def cache_path(folder: Path, model_hash: str) -> Path:
@@ -61,45 +59,13 @@ def _building(path: Path, source: Path) -> Iterator[None]:
 
 
 def _open_lock(path: Path) -> BinaryIO:
-    descriptor = open_private(str(path.with_suffix(".lock")), os.O_WRONLY | os.O_CREAT)
+    descriptor = os.open(path.with_suffix(".lock"), os.O_WRONLY | os.O_CREAT, 0o600)
     return open(descriptor, "wb", buffering=0)
 
 
 def _note_use(lock: BinaryIO, source: Path) -> None:
-    """On the cache itself, a new time would look like a write."""
+    """Write the model's path, which also sets the time. The cache's own time must not change."""
     lock.truncate(lock.write(os.fsencode(source)))
-
-
-@contextlib.contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """Yield where to write a cache's next version. Those who map the old one are not disturbed."""
-    partial = path.with_suffix(".partial")
-    try:
-        partial.unlink(missing_ok=True)
-        yield partial
-        os.replace(partial, path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-@contextlib.contextmanager
-def replaced_by_copy(
-    folder: Path, model_hash: str, mapped: MappedFile, source: Path
-) -> Iterator[Tensors | None]:
-    """Leave a file to its writer, and put a copy in its place, unless another process has.
-
-    Yield the copy's arrays, which keep it from being pruned. A copy that came too late is damaged,
-    and `cached_arrays` builds it again.
-    """
-    copy = None
-    with contextlib.suppress(OSError, portalocker.LockException), own_folder(folder) as own:
-        path = cache_path(own, model_hash)
-        with _building(path, source):
-            if mapped.is_at(path):
-                with _replacing(path) as partial:
-                    mapped.copy_to(partial)
-            copy = open_arrays(path, model_hash)
-    yield copy
 
 
 def cached_arrays(
@@ -122,8 +88,10 @@ def cached_arrays(
                     return mapped
                 _logger.debug("building the cache of %s in %s", source, folder)
                 built = build()
-                with _replacing(path) as partial:
-                    write_arrays(partial, model_hash, built)
+                partial = path.with_suffix(".partial")  # after a failure, it is tidied away
+                partial.unlink(missing_ok=True)
+                write_arrays(partial, model_hash, built)
+                partial.replace(path)
                 return open_arrays(path, model_hash) or built
     except (OSError, lmdb.Error, portalocker.LockException) as error:
         _logger.warning(

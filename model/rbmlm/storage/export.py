@@ -9,13 +9,12 @@ import numpy as np
 
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike, atomic_write
-from rbmlm.limits import MAX_SHORT_ORDER
 from rbmlm.model import Model
 from rbmlm.tables.folded_model import FoldedModel
 from rbmlm.text.lines import join_lines
 from rbmlm.text.settings import TextSettings
 
-ROWS_VERSION = 5  # the newest
+ROWS_VERSION = 5
 _ROWS_MAGIC = b"RBMLMROW"
 _CHUNK_WORDS = 4096
 
@@ -23,13 +22,12 @@ _CHUNK_WORDS = 4096
 def export_npz(model: Model, path: PathLike) -> None:
     """Write the folded `words`, `W`, `a` and `b`; further factors add `words_1`, `W_1`, `a_1`.
 
-    A likelihood model adds `formula`, `direct` and `direct_order`, and its source adds
-    `words_source`, `W_source` and `a_source`.
+    There are also `formula`, `direct` and `direct_order`. A source adds `words_source`, `W_source`
+    and `a_source`.
     """
     arrays: dict[str, Any] = {"b": model.hidden_bias}
-    if model.formula.is_probability:
-        arrays["formula"] = model.formula.name
-        arrays["direct"], arrays["direct_order"] = model.direct, model.direct_order
+    arrays["formula"] = model.formula.name
+    arrays["direct"], arrays["direct_order"] = model.direct, model.direct_order
     parts = {f"_{n}" if n else "": (model, n) for n in range(len(model.vocabularies))}
     if model.source:
         parts["_source"] = model.source.window, 0
@@ -39,15 +37,6 @@ def export_npz(model: Model, path: PathLike) -> None:
         arrays[f"a{suffix}"] = owner.folded_biases(factor)
     with atomic_write(path) as file:
         np.savez(file, **arrays)
-
-
-def rows_version(folded: FoldedModel, has_later_text_rules: bool = False) -> int:
-    """Return the oldest version of the rows that a reader must know, to score with a model."""
-    if has_later_text_rules or folded.order > MAX_SHORT_ORDER:
-        return 5
-    if folded.is_quantized:
-        return 4
-    return 3 if folded.source else 2 if folded.formula.is_probability else 1
 
 
 def check_has_rows(text: TextSettings) -> None:
@@ -71,27 +60,27 @@ def export_rows(model: Model, model_hash: str, path: PathLike) -> None:
 
 
 def _rows_parts(model: Model, folded: FoldedModel, model_hash: str) -> Iterator[bytes]:
-    text, version = model.text, rows_version(folded, model.has_later_text_rules)
+    text, precision = model.text, model.precision
     switches = [
-        folded.tables.in_logs,
+        folded.tables.IN_LOGS,
         text.lowercase,
         text.fold_digits,
         text.unicode_form == "NFKC",
         bool(text.tokenize),
         bool(model.source and model.source.ahead),
-        bool(model.source and version > 3),  # version 3 says so by itself
+        bool(model.source),
         text.turkic_case,
         text.unicode_form == "none",
     ]
     flags = sum(switch << bit for bit, switch in enumerate(switches))
-    shape = version, model.order, model.hidden, folded.factors, flags
+    shape = ROWS_VERSION, model.order, model.hidden, folded.factors, flags
     yield struct.pack("<8s5I64s", _ROWS_MAGIC, *shape, model_hash.encode())
-    if version > 1:
-        yield struct.pack("<IIQ", model.formula.code, model.direct_order, len(model.direct))
-        yield struct.pack("<I", model.bits) if version > 3 else b""
-        yield model.direct.astype("<i2").tobytes()
-    yield folded.tables.bias.astype("<f8").tobytes()
-    yield model.steps.astype("<i2").tobytes()
+    yield struct.pack(
+        "<IIQI", model.formula.code, model.direct_order, len(model.direct), precision.bits
+    )
+    yield model.direct.astype("<i2").tobytes()
+    yield folded.tables.hidden_bias.astype("<f8").tobytes()
+    yield precision.scales.astype("<i2").tobytes()
     for factor, words in enumerate(model.vocabularies):
         spellings = join_lines(words)
         yield struct.pack(

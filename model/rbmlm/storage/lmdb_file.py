@@ -7,10 +7,7 @@ page holds a checksum of everything, and the file is checked before LMDB sees it
 import contextlib
 import json
 import os
-import shutil
-import signal
 import struct
-import sys
 import weakref
 import zlib
 from pathlib import Path
@@ -22,13 +19,10 @@ import portalocker
 
 from rbmlm.arrays import ALIGNMENT, Tensors
 from rbmlm.forking import NO_FORK
-from rbmlm.permissions import is_trusted
+from rbmlm.permissions import USER, is_trusted
 
-if sys.platform == "linux":
-    import fcntl
-
-CACHE_VERSION = 1
-CACHE_MODE = 0o400  # a cache holds the vocabulary and the weights of what may be a private model
+CACHE_VERSION = 2
+_CACHE_MODE = 0o400  # the model may be private
 _TRAILER = struct.Struct("<I64sQI")  # version, model hash, bytes before the trailer, their CRC-32
 _LARGE_VALUE = 1 << 16  # at least a page, so LMDB gives the value pages of its own
 _LAYOUT_KEY = b"layout"
@@ -44,63 +38,28 @@ class MappedFile:
         self.trailer, self.stamp = trailer, stamp
         self._file = os.fdopen(os.dup(checked.fileno()), "rb")
         weakref.finalize(self, self._file.close)
-        self._guarded = False
         # A shared lock tells pruning that the file is in use. Pruning holds its own for a moment.
         with contextlib.suppress(OSError, portalocker.LockException):
             portalocker.lock(self._file, portalocker.LockFlags.SHARED)
         self._environment = lmdb.open(str(path), subdir=False, readonly=True, lock=False)
-        if not self.is_at(path):
+        if not os.path.samestat(path.stat(), os.fstat(self._file.fileno())):
             raise OSError("the file was replaced after it was checked")
-        self._transaction = self._environment.begin(buffers=True)
-
-    def _value(self, key: bytes) -> Any:
-        return self._transaction.get(key)
+        self._transaction: Any = self._environment.begin(buffers=True)
 
     def arrays(self) -> "MappedArrays":
         """Return the file's arrays."""
         arrays = MappedArrays()
         arrays.file = self
-        for name, (dtype, shape, skip) in json.loads(bytes(self._value(_LAYOUT_KEY))).items():
-            address = _address(self._value(name.encode())) + skip
+        for name, (dtype, shape, skip) in json.loads(
+            bytes(self._transaction.get(_LAYOUT_KEY))
+        ).items():
+            address = _address(self._transaction.get(name.encode())) + skip
             arrays[name] = np.asarray(_MappedArray(self, address, dtype, tuple(shape)))
         return arrays
 
-    def guard(self) -> None:
-        """Make any writer, root too, wait until the file is unmapped, or for 45 s by default.
-
-        That is a lease, which Linux gives to the owner of a local file. Elsewhere nothing happens.
-        """
-        if sys.platform == "linux" and not self._guarded:
-            with contextlib.suppress(OSError):
-                # A writer is announced by a signal. This one is ignored, where SIGIO would kill.
-                fcntl.fcntl(self._file, fcntl.F_SETSIG, signal.SIGURG)
-                fcntl.fcntl(self._file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-                self._guarded = not self.has_changed()
-
-    def has_writer(self) -> bool:
-        """Tell whether someone has asked to write since `guard`."""
-        return (
-            sys.platform == "linux"
-            and self._guarded
-            and fcntl.fcntl(self._file, fcntl.F_GETLEASE) != fcntl.F_RDLCK
-        )
-
     def has_changed(self) -> bool:
         """Tell whether the arrays may no longer be those that were checked."""
-        if self._guarded and not self.has_writer():
-            return False
         return _stamp(os.fstat(self._file.fileno())) != self.stamp
-
-    def is_at(self, path: Path) -> bool:
-        """Tell whether a path leads to this file."""
-        return path.exists() and os.path.samestat(path.stat(), os.fstat(self._file.fileno()))
-
-    def copy_to(self, path: Path) -> None:
-        """Write what the file holds now to a new one. If that is damaged, its trailer will tell."""
-        with open(path, "xb", opener=open_private) as copy:
-            self._file.seek(0)
-            shutil.copyfileobj(self._file, copy)
-            _seal(copy)
 
 
 class MappedArrays(Tensors):
@@ -132,17 +91,6 @@ def _stamp(status: os.stat_result) -> object:
     return status.st_size, status.st_mtime_ns
 
 
-def open_private(path: str, flags: int) -> int:
-    """An `opener` for `open`: it follows no link, and a new file is for its owner alone."""
-    return os.open(path, flags | os.O_NOFOLLOW, 0o600)
-
-
-def _seal(file: BinaryIO) -> None:
-    file.flush()
-    os.fsync(file.fileno())
-    os.fchmod(file.fileno(), CACHE_MODE)
-
-
 def _trailer(file: BinaryIO, size: int, model_hash: str) -> bytes:
     checksum = 0
     for start in range(0, size, 1 << 20):
@@ -155,7 +103,7 @@ def open_arrays(path: Path, model_hash: str) -> Tensors | None:
     try:
         with open(path, "rb") as file:
             status = os.fstat(file.fileno())
-            if not is_trusted(status, {os.geteuid()}):
+            if not is_trusted(status, {USER}):
                 return None
             size = status.st_size - _TRAILER.size
             if size <= 0 or (trailer := _trailer(file, size, model_hash)) != file.read():
@@ -163,7 +111,7 @@ def open_arrays(path: Path, model_hash: str) -> Tensors | None:
             with NO_FORK:
                 identity, stamp = (status.st_dev, status.st_ino), _stamp(status)
                 mapped = _open_files.get(identity) or MappedFile(path, file, trailer, stamp)
-                if mapped.trailer != trailer or mapped.has_writer():
+                if mapped.trailer != trailer:
                     return None
                 _open_files[identity], mapped.stamp = mapped, stamp
                 return mapped.arrays()
@@ -190,4 +138,6 @@ def write_arrays(path: Path, model_hash: str, arrays: Tensors) -> None:
             transaction.put(_LAYOUT_KEY, json.dumps(layout).encode())
     with open(path, "r+b") as file:
         file.write(_trailer(file, os.fstat(file.fileno()).st_size, model_hash))
-        _seal(file)
+        file.flush()
+        os.fsync(file.fileno())
+    path.chmod(_CACHE_MODE)

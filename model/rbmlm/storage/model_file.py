@@ -1,6 +1,5 @@
 """The model file. docs/model.md describes the format."""
 
-import dataclasses
 from operator import index
 from typing import Any
 
@@ -15,22 +14,19 @@ from rbmlm.formulas import FORMULAS, FREE_ENERGY
 from rbmlm.limits import (
     MAX_HIDDEN,
     MAX_ORDER,
-    MAX_SHORT_ORDER,
     MIN_ORDER,
     RESERVED_WORDS,
     SOURCE_WINDOW,
 )
 from rbmlm.model import (
-    CLASSES,
     MAX_JUMP,
-    WORDS,
     Aligner,
     Model,
     Source,
     SubBlock,
-    no_direct_weights,
-    no_steps,
+    no_ngram_weights,
 )
+from rbmlm.precision import stored_precision
 from rbmlm.storage.container import Container
 from rbmlm.text.lines import join_lines
 from rbmlm.text.settings import TextSettings
@@ -41,29 +37,38 @@ _LARGEST = 1e15  # so that folding cannot overflow float32
 
 
 def write_model(model: Model, path: PathLike) -> str:
-    """Write a model atomically, and return its hash."""
+    """Write a model file, atomically.
+
+    Args:
+        model: What `read_model` or `quantize` returned.
+        path: The file to write or replace.
+
+    Returns:
+        The model's hash.
+
+    Raises:
+        ModelError: If the model's parts do not fit together.
+        RbmlmError: If the file cannot be written.
+    """
     try:
         check_model(model)
     except ValueError as error:
         raise ModelError(f"{path}: not written: {error}") from None
-    container = dataclasses.replace(MODEL_FILE, version=_oldest_version(model))
-    return container.write(path, describe_model(model), model_tensors(model))
-
-
-def _oldest_version(model: Model) -> int:
-    """Older releases can go on using whatever they understand in full."""
-    if model.has_later_text_rules or model.order > MAX_SHORT_ORDER:
-        return 5
-    if model.is_quantized:
-        return 4
-    if model.source:
-        return 3
-    roles = {block.role for block in model.sub_blocks}
-    return 1 if model.formula == FREE_ENERGY and roles <= {WORDS, CLASSES} else 2
+    return MODEL_FILE.write(path, describe_model(model), model_tensors(model))
 
 
 def read_model(path: PathLike) -> Model:
-    """Read a model's learned parameters. To score with it, use `rbmlm.load`."""
+    """Read a model's learned parameters. To score with it, use `load`.
+
+    Args:
+        path: A model file.
+
+    Returns:
+        The parameters, all in memory.
+
+    Raises:
+        ModelError: If the file is missing, damaged, not a model, or from a newer release.
+    """
     return read_model_and_hash(path)[0]
 
 
@@ -144,9 +149,8 @@ def describe_model(model: Model) -> dict[str, Any]:
         "training": model.training,
         "formula": model.formula.name,
         "direct_order": model.direct_order,
+        "bits": model.precision.bits,
     }
-    if model.is_quantized:
-        description["bits"] = model.bits
     if source := model.source:
         own = {"lexicon_size": len(source.aligner.lexicon), "ahead": source.ahead}
         description["source"] = describe_model(source.window) | own
@@ -155,11 +159,9 @@ def describe_model(model: Model) -> dict[str, Any]:
 
 def model_tensors(model: Model) -> Tensors:
     """Return the tensors of the file."""
-    tensors: Tensors = {"hidden_bias": model.hidden_bias}
+    tensors: Tensors = {"hidden_bias": model.hidden_bias, **model.precision.tensors()}
     if model.direct_order:
         tensors["direct"] = model.direct
-    if model.is_quantized:
-        tensors["steps"] = model.steps
     for factor, words in enumerate(model.vocabularies):
         tensors[f"factor.{factor}.words"] = np.frombuffer(join_lines(words), np.uint8)
         tensors[f"factor.{factor}.offsets"] = model.offsets[factor]
@@ -196,9 +198,9 @@ def assemble_model(description: dict[str, Any], tensors: Tensors) -> Model:
         text=TextSettings.from_json(description["text"]),
         training=description["training"],
         formula=FORMULAS[description.get("formula", FREE_ENERGY.name)],
-        direct=tensors.get("direct", no_direct_weights()),
+        direct=tensors.get("direct", no_ngram_weights()),
         direct_order=index(description.get("direct_order", 0)),
-        steps=tensors.get("steps", no_steps()),
+        precision=stored_precision(index(description.get("bits", 32)), tensors),
     )
     if "source" in description:
         own = unnested("source.", tensors)
@@ -206,7 +208,7 @@ def assemble_model(description: dict[str, Any], tensors: Tensors) -> Model:
         window = assemble_model(description["source"], own)
         model.source = Source(window, aligner, bool(description["source"]["ahead"]))
     check_model(model)
-    for key in ("hidden", "vocabulary_sizes", "sub_blocks", "bits"):
+    for key in ("hidden", "vocabulary_sizes", "sub_blocks"):
         _require(description.get(key) == describe_model(model).get(key), f"its {key} is misstated")
     return model
 
@@ -226,12 +228,12 @@ def check_model(model: Model) -> None:
     )
     _check_tensor("the hidden bias", model.hidden_bias, np.float32, (hidden,))
     size = len(model.direct)
-    _check_tensor("the direct weights", model.direct, np.int16, (size, 2))
+    _check_tensor("the hashed n-gram weights", model.direct, np.int16, (size, 2))
     _require(
         2 <= model.direct_order <= order and model.formula.is_probability and size.bit_count() == 1
         if model.direct_order
         else size == 0,
-        "direct weights need a likelihood model, a table of 2^n, and an order from 2 to N",
+        "hashed n-gram weights need a likelihood model, a table of 2^n, and an order from 2 to N",
     )
     for words, offsets, counts in zip(model.vocabularies, model.offsets, model.counts, strict=True):
         _require(tuple(words[:3]) == RESERVED_WORDS, "a vocabulary must start <unk>, <s>, </s>")
@@ -239,7 +241,14 @@ def check_model(model: Model) -> None:
         _check_tensor("the offsets", offsets, np.float64, (len(words), order))
         _check_tensor("the counts", counts, np.int64, (len(words),))
         _require(counts.min() >= 0, "a count is negative")
-    weight_type = _checked_quantization(model) if model.is_quantized else np.float32
+    is_folded = len(model.sub_blocks) == factors and all(
+        block.projections is None for block in model.sub_blocks
+    )
+    _require(
+        model.precision.fits(hidden, is_folded),
+        "a quantised model has steps above 0, and one plain sub-block for each factor",
+    )
+    weight_type = model.precision.dtype
     for block in model.sub_blocks:
         units = len(block.weights)
         _check_tensor("a unit map", block.units, np.int32, (len(model.vocabularies[block.factor]),))
@@ -256,18 +265,6 @@ def check_model(model: Model) -> None:
         _check_source(model, model.source)
 
 
-def _checked_quantization(model: Model) -> type:
-    """Return the type of a quantised model's weights."""
-    _check_tensor("the steps", model.steps, np.int16, (model.hidden,))
-    _require(
-        model.steps.min() > 0
-        and len(model.sub_blocks) == len(model.vocabularies)
-        and all(block.projections is None for block in model.sub_blocks),
-        "a quantised model has steps above 0, and one plain sub-block for each factor",
-    )
-    return np.int8 if model.bits == 8 else np.int16
-
-
 def _check_source(model: Model, source: Source) -> None:
     window, lexicon, jumps = source.window, source.aligner.lexicon, source.aligner.jumps
     check_model(window)
@@ -278,7 +275,7 @@ def _check_source(model: Model, source: Source) -> None:
         and not window.hidden_bias.any(),
         f"a source has {SOURCE_WINDOW} positions of one factor, for the model's own hidden units",
     )
-    _require(window.bits == model.bits, "a source is quantised as its model is")
+    _require(window.precision.bits == model.precision.bits, "a source is quantised as its model is")
     _check_tensor("the lexicon", lexicon, np.int32, (len(lexicon), 3))
     sizes = len(window.vocabularies[0]), len(model.vocabularies[0])
     _require(
@@ -286,7 +283,7 @@ def _check_source(model: Model, source: Source) -> None:
         "a word or a count in the lexicon is out of range",
     )
     _check_tensor("the jumps", jumps, np.float32, (2, 2 * MAX_JUMP + 1))
-    _require(jumps.min() >= 0 and jumps.sum(axis=1).max() < 1, "the jumps are not chances")
+    _require(jumps.min() >= 0 and jumps.sum(axis=1).max() < 1, "the jumps are not probabilities")
 
 
 def _check_tensor(name: str, tensor: NDArray[Any], dtype: type, shape: tuple[int, ...]) -> None:

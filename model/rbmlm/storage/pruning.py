@@ -14,14 +14,13 @@ import portalocker
 
 from rbmlm.forking import NO_FORK
 from rbmlm.kernels.compiler.disk_cache import source_version
-from rbmlm.permissions import WRITABLE_BY_OTHERS, trusted_folder, with_user_folders
-from rbmlm.storage.lmdb_file import CACHE_MODE
+from rbmlm.permissions import USER, trusted_folder, with_user_folders
+from rbmlm.storage.lmdb_file import CACHE_VERSION
 
 MAX_KEPT_CACHES = 16  # enough for three ensembles that take turns
 _STALE_KERNEL_DAYS = 30
 _CACHE_FILE = re.compile(r"[0-9a-f]{64}\.v\d+\.(lmdb|partial|lock)")
 _KERNEL_FOLDER = re.compile(r"(rbmlm\w*)-[0-9a-f]{16}")
-_KERNEL_FILE = re.compile(r"rbmlm\w*\.kernels\.[\w.]+-[0-9a-f]{24}")  # as 0.1.0 stored them
 _DAY = 86_400
 _MAX_PATH_BYTES = 4096
 
@@ -33,6 +32,7 @@ class CacheEntry:
     path: Path
     model_hash: str
     model: str  # the file that it was last opened for, if that is known
+    owner: int
     size: int
     idle_days: float  # since it was last opened
 
@@ -76,7 +76,9 @@ def list_caches(root: Path) -> Iterator[CacheEntry]:
                 with open(lock, "rb") as file:
                     model, used = file.read(_MAX_PATH_BYTES), lock.stat()
             idle_days = min(_idle_days(status, now), _idle_days(used, now))
-            yield CacheEntry(path, path.name[:64], os.fsdecode(model), status.st_size, idle_days)
+            yield CacheEntry(
+                path, path.name[:64], os.fsdecode(model), status.st_uid, status.st_size, idle_days
+            )
 
 
 def _cache_files(root: Path) -> Iterator[tuple[Path, os.stat_result]]:
@@ -89,17 +91,13 @@ def _cache_files(root: Path) -> Iterator[tuple[Path, os.stat_result]]:
 
 
 def tidy_caches(root: Path) -> None:
-    """Make this user's files in a cache folder private, and bound them. It raises no OSError.
+    """Remove this user's caches and kernels that are no longer needed. It raises no OSError.
 
     A cache that is in use always stays. So do the last used `MAX_KEPT_CACHES`, counting only the
     newest cache of each model file that still exists.
     """
     with contextlib.suppress(OSError):
-        own = {path: status for path, status in _cache_files(root) if status.st_uid == os.geteuid()}
-        for path, status in own.items():
-            with contextlib.suppress(OSError):
-                _make_private(path, stat.S_IMODE(status.st_mode))
-        for entry in _surplus(each for each in list_caches(root) if each.path in own):
+        for entry in _surplus(each for each in list_caches(root) if each.owner == USER):
             entry.remove()
         for folder in with_user_folders(root):
             with contextlib.suppress(OSError):
@@ -111,26 +109,15 @@ def _surplus(entries: Iterable[CacheEntry]) -> Iterator[CacheEntry]:
     for entry in sorted(entries, key=lambda entry: entry.idle_days):
         model = entry.model or entry.model_hash
         is_gone = entry.model and not os.path.exists(entry.model)
-        if entry.path.suffix != ".lmdb" or is_gone or model in kept or len(kept) >= MAX_KEPT_CACHES:
+        is_usable = entry.path.name.endswith(f".v{CACHE_VERSION}.lmdb")
+        if not is_usable or is_gone or model in kept or len(kept) >= MAX_KEPT_CACHES:
             yield entry
         else:
             kept.add(model)
 
 
-def _make_private(path: Path, mode: int) -> None:
-    """Earlier releases made their files by the umask."""
-    if not mode & 0o077:
-        return
-    if path.suffix != ".lmdb":
-        path.chmod(0o600)
-    elif mode & WRITABLE_BY_OTHERS:
-        path.unlink()  # with a new mode it would pass for trusted
-    else:
-        path.chmod(CACHE_MODE)
-
-
 def _remove_stale_kernels(folder: Path) -> None:
-    with trusted_folder(folder, {os.geteuid()}, None) as own:
+    with trusted_folder(folder, {USER}, None) as own:
         for kernels in list_old_kernels(own, _STALE_KERNEL_DAYS):
             kernels.remove()
 
@@ -145,10 +132,7 @@ class OldKernels:
 
     def remove(self) -> None:
         """Delete it. A version that still needs it compiles it again."""
-        if self.path.is_dir():
-            shutil.rmtree(self.path)
-        else:
-            self.path.unlink(missing_ok=True)
+        shutil.rmtree(self.path)
 
 
 def list_old_kernels(folder: Path, min_idle_days: float = 0) -> Iterator[OldKernels]:
@@ -156,15 +140,10 @@ def list_old_kernels(folder: Path, min_idle_days: float = 0) -> Iterator[OldKern
     for path in sorted(folder.glob("rbmlm*")):
         with contextlib.suppress(OSError):
             idle_days = _idle_days(path.stat(), time.time())
-            if idle_days >= min_idle_days and _is_of_another_version(path.name):
-                files = filter(Path.is_file, [path, *path.rglob("*")])
+            match = _KERNEL_FOLDER.fullmatch(path.name)
+            if match and idle_days >= min_idle_days and path.name != source_version(match[1]):
+                files = filter(Path.is_file, path.rglob("*"))
                 yield OldKernels(path, sum(each.stat().st_size for each in files), idle_days)
-
-
-def _is_of_another_version(name: str) -> bool:
-    if match := _KERNEL_FOLDER.fullmatch(name):
-        return name != source_version(match[1])
-    return bool(_KERNEL_FILE.fullmatch(name))
 
 
 def _idle_days(status: os.stat_result, now: float) -> float:

@@ -4,8 +4,8 @@ import itertools
 
 import numpy as np
 
-from rbmlm.arrays import Numbers, Tensors, aligned_zeros, nested, whole_vectors
-from rbmlm.kernels.rows import tables_for
+from rbmlm.arrays import ALIGNMENT, Numbers, Tensors, aligned_zeros, nested, whole_vectors
+from rbmlm.kernels.rows import BIAS, BOUND, TABLE_KINDS, tables_for
 from rbmlm.kernels.words import empty_index, index_words
 from rbmlm.model import Model
 from rbmlm.tables.aligning import aligner_tables
@@ -21,19 +21,15 @@ def fold(model: Model) -> Tensors:
     """
     order, hidden, factors = model.order, model.hidden, len(model.vocabularies)
     first_rows = np.cumsum([0, *map(len, model.vocabularies)])
-    layout = tables_for(0, quantized=model.is_quantized)
-    width = whole_vectors(hidden, layout.LANES)
-    rows = aligned_zeros(
-        first_rows[-1] + factors, order, width, dtype=model.sub_blocks[0].weights.dtype
-    )
-    sides: Numbers = np.empty((len(rows), order, 2), layout.SIDE_TYPE)
+    precision, layout = model.precision, tables_for(model.precision)
+    width = whole_vectors(hidden, ALIGNMENT // np.dtype(layout.UNIT_TYPE).itemsize)
+    rows = aligned_zeros(first_rows[-1] + factors, order, width, dtype=precision.dtype)
+    bias_and_bound: Numbers = np.empty((len(rows), order, 2), layout.BIAS_TYPE)
+    biases, bounds = bias_and_bound[..., BIAS], bias_and_bound[..., BOUND]
 
     def put(first: int, weights: Numbers) -> None:
-        stored = weights / model.step_sizes
-        rows[first : first + len(weights), :, :hidden] = (
-            np.rint(stored) if model.is_quantized else stored
-        )
-        sides[first : first + len(weights), :, 1] = np.abs(weights).max(axis=2)
+        rows[first : first + len(weights), :, :hidden] = stored = precision.encode(weights)
+        bounds[first : first + len(weights)] = np.abs(precision.decode(stored)).max(axis=2)
 
     chunk = max(1, _FOLD_FLOATS // (order * hidden))
     for factor, (first, stop) in enumerate(itertools.pairwise(first_rows)):
@@ -42,29 +38,27 @@ def fold(model: Model) -> Tensors:
             weights = model.folded_weights(factor, slice(start, start + chunk))
             put(first + start, weights)
             mean += np.einsum("w,wkj->kj", shares[start : start + chunk], weights)
-        put(first_rows[-1] + factor, model.rounded(mean[None]))
-        sides[first:stop, :, 0] = biases = model.folded_biases(factor)
-        sides[first_rows[-1] + factor, :, 0] = np.einsum("w,wk->k", shares, biases)
+        put(first_rows[-1] + factor, mean[None])
+        biases[first:stop] = own_biases = model.folded_biases(factor)
+        biases[first_rows[-1] + factor] = np.einsum("w,wk->k", shares, own_biases)
 
-    bias = model.hidden_bias.astype(np.float64)
-    kind = tables_for(sides[..., 1].max(), quantized=model.is_quantized)
-    stored_rows = kind.encode(rows, sides[..., 1])
-    sides[np.r_[: first_rows[1], first_rows[-1]], 0, 1] += np.abs(bias).max()
+    hidden_bias, padding = model.hidden_bias.astype(np.float64), (0, width - hidden)
+    kind = tables_for(precision, bounds.max())
+    start_units = kind.encode(rows, bounds, np.pad(hidden_bias, padding, constant_values=-np.inf))
+    bounds[np.r_[: first_rows[1], first_rows[-1]], 0] += np.abs(hidden_bias).max()
 
     spellings = np.frombuffer(b"".join(map(join_lines, model.vocabularies)), np.uint8)
     index = empty_index(spellings, int(first_rows[-1]))
     index_words(index)
-    likelihood = {
-        "formula": np.array([model.formula.code, model.direct_order]),
-        "direct": model.direct.copy(),  # scorers make their arrays read-only
-    }
     return {
-        **stored_rows,
-        "sides": sides,
-        **kind.encode_units(model, width),
-        "bias": bias,
+        "kinds": np.array([TABLE_KINDS.index(kind), model.formula.code, model.direct_order]),
+        "rows": rows,
+        "bias_and_bound": bias_and_bound,
+        "start": start_units,
+        "hidden_bias": hidden_bias,
+        "scales": np.pad(precision.scales, (0, width - len(precision.scales))),
+        "direct": model.direct.copy(),  # scorers make their arrays read-only
         "first_rows": first_rows,
-        **(likelihood if model.formula.is_probability else {}),
         **index._asdict(),
         **_fold_source(model),
     }

@@ -6,21 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from rbmlm.api.sources import NEEDS_SOURCE
-from rbmlm.api.values import window_counts
-from rbmlm.arrays import Doubles, Ints, Longs, Numbers, Tensors, aligned_zeros, run_starts, unnested
+from rbmlm.arrays import Doubles, Ints, Numbers, Tensors, aligned_zeros, unnested
 from rbmlm.errors import InputError
 from rbmlm.formulas import FORMULAS
 from rbmlm.kernels.compiler.jit import for_fixed_types
 from rbmlm.kernels.decoding import extend_states
-from rbmlm.kernels.formulas import NO_HISTORY, FreeEnergy, NextWord
-from rbmlm.kernels.rows import Tables
-from rbmlm.kernels.scoring import empty_memo, score_sentences
-from rbmlm.kernels.single import Lookup
+from rbmlm.kernels.fast_path import Lookup
+from rbmlm.kernels.formulas import kernel_formula
+from rbmlm.kernels.rows import BIAS, TABLE_KINDS
+from rbmlm.kernels.scoring import empty_score_cache, score_sentences
 from rbmlm.kernels.source.alignment import AlignerTables
 from rbmlm.kernels.source.contexts import Contexts
 from rbmlm.kernels.words import WordIndex, encode_lines
 from rbmlm.limits import BOS, EOS, UNK
-from rbmlm.model import Model, no_direct_weights, no_steps
+from rbmlm.model import Model
 from rbmlm.tables.building import fold
 from rbmlm.text.lines import count_lines
 
@@ -48,7 +47,7 @@ class SourceSide(NamedTuple):
 
 
 class FoldedModel:
-    """Runs the kernels over folded arrays. It trusts its input; `LocalScorer` checks it."""
+    """Runs the kernels over folded arrays. It trusts its input; `scoring.Engine` checks it."""
 
     def __init__(self, arrays: Tensors, columns: Sequence[int]) -> None:
         for array in arrays.values():  # read-only like mapped ones, so kernels compile only once
@@ -57,34 +56,25 @@ class FoldedModel:
         self.first_rows = arrays["first_rows"]
         self.factors = len(self.first_rows) - 1
         self.index = WordIndex(*(arrays[name] for name in WordIndex._fields))
-        # Caches of free-energy models name no formula.
-        code, direct_order = arrays["formula"].tolist() if "formula" in arrays else (0, 0)
+        kind, code, direct_order = arrays["kinds"].tolist()
         self.formula = next(each for each in FORMULAS.values() if each.code == code)
-        self.direct, self.direct_order = arrays.get("direct", no_direct_weights()), direct_order
-        self.tables = Tables(  # type: ignore[abstract]
+        self.direct = arrays["direct"]
+        first_cells = np.arange(self.order)[:, None] + self.first_rows[:-1] * self.order
+        self.tables = TABLE_KINDS[kind](
             rows=arrays["rows"].reshape(-1, arrays["rows"].shape[2]),
-            sides=arrays["sides"].reshape(-1, 2),
-            exp_bias=arrays["exp_bias"],
-            bias=arrays["bias"],
-            first_cells=tuple(
-                (np.arange(self.order)[:, None] + self.first_rows[:-1] * self.order)
-                .ravel()
-                .tolist()
-            ),
+            bias_and_bound=arrays["bias_and_bound"].reshape(-1, 2),
+            start=arrays["start"],
+            hidden_bias=arrays["hidden_bias"],
+            scales=arrays["scales"],
             order=self.order,
-            in_logs=bool(arrays["in_logs"][0]),
-            formula=NextWord(self.formula.backward, self.direct, direct_order)
-            if self.formula.is_probability
-            else FreeEnergy(),
-            steps=arrays.get("steps", no_steps()),
+            formula=kernel_formula(self.formula, self.direct, direct_order),
+            first_cells=tuple(first_cells.ravel().tolist()),
+            history_cells=tuple(first_cells[:-1].ravel().tolist()),
+            last_cells=tuple(first_cells[-1].tolist()),
         )
-        self.is_quantized = "steps" in arrays
-        # Each factor's mean word, as an id past the end of its vocabulary.
-        self.mean_ids = (
-            self.first_rows[-1] + np.arange(self.factors) - self.first_rows[:-1]
-        ).astype(np.int32)
-        if self.formula.is_probability:  # it has been trained with a word for that purpose
-            self.mean_ids[:] = NO_HISTORY
+        # Each factor's mean word has an id past the end of its vocabulary.
+        mean_ids = self.first_rows[-1] + np.arange(self.factors) - self.first_rows[:-1]
+        self.mean_ids = self.formula.unknown_context(mean_ids.astype(np.int32))
         self.source: SourceSide | None = None
         if own := unnested("source.", arrays):
             window = FoldedModel(own, own["columns"].tolist())
@@ -141,16 +131,15 @@ class FoldedModel:
         totals = np.empty(len(lengths))
         ngram_scores = _NO_SCORES
         if details:
-            ngram_scores = np.empty(
-                window_counts(lengths, self.order, bos, eos, self.formula).sum()
-            )
+            extra = self.formula.extra_windows(self.order, bos, eos)
+            ngram_scores = np.empty(np.maximum(lengths.astype(np.int64) + extra, 0).sum())
         ids, lengths = np.ascontiguousarray(ids), np.ascontiguousarray(lengths)
-        memo = empty_memo(len(ids))
+        score_cache = empty_score_cache(len(ids))
         self._score_sentences(
-            self.tables, ids, lengths, bos, eos, padded, totals, ngram_scores, source, memo
+            self.tables, ids, lengths, bos, eos, padded, totals, ngram_scores, source, score_cache
         )
-        if not (bos or eos or self.formula.is_probability):
-            short = lengths < self.order
+        if (extra := self.formula.extra_windows(self.order, bos, eos)) < 0:
+            short = lengths + extra <= 0
             own_ids = ids[np.repeat(short, lengths * self.factors)]
             totals[short] = self.estimate(own_ids, lengths[short])
         return totals, ngram_scores
@@ -158,32 +147,16 @@ class FoldedModel:
     def score_ngrams(self, ids: Ints) -> Doubles:
         """Return the scores of single n-grams, which stand end to end in the text's order."""
         self.check_needs_no_source()
-        windows = ids.reshape(-1, self.order, self.factors)
-        if self.formula.backward:
-            windows = np.where((windows == BOS) | (windows == EOS), BOS + EOS - windows, windows)
-            windows = windows[:, ::-1]
+        windows = self.formula.windows_as_read(ids.reshape(-1, self.order, self.factors))
         histories = windows[:, :-1].reshape(len(windows), (self.order - 1) * self.factors)
         return self.extend(
             histories, windows[:, -1].ravel(), np.ones(len(windows), np.int32), False
         )[0]
 
-    def as_read(self, tokens: Ints) -> Ints:
-        """Return a sentence's tokens, or anything that lines up with them, in the reading order."""
-        return tokens[::-1] if self.formula.backward else tokens
-
-    def reading_order(self, lengths: Ints) -> Longs:
-        """Return the indices of sentences' words and ends, as they are read. An end stays last."""
-        order = np.arange(lengths.sum() + len(lengths))
-        if not self.formula.backward:
-            return order
-        starts = np.repeat(run_starts(lengths + 1), lengths + 1)
-        ends = starts + np.repeat(lengths, lengths + 1)
-        return np.where(order < ends, starts + ends - 1 - order, order)
-
     def padded(self, tokens: Ints) -> Ints:
         """Return a sentence of tokens [L, factors] as flat ids, as it is read, with N − 1 pads."""
         edge = (self.order - 1) * self.factors
-        ids = self.as_read(tokens.reshape(-1, self.factors)).ravel()
+        ids = self.formula.in_reading_order(tokens.reshape(-1, self.factors)).ravel()
         return np.pad(ids, edge, constant_values=(BOS, EOS))
 
     def windows_from(self, sentences: Sequence[Ints], span: int, *, ends: bool) -> Ints:
@@ -208,14 +181,10 @@ class FoldedModel:
     def check_left_to_right(self) -> None:
         """Refuse calls that go through a sentence from its start, if the model cannot."""
         self.check_needs_no_source()
-        if self.formula.backward:
-            raise InputError(
-                "this model reads sentences from their end, so it scores only whole ones; "
-                "to decode or predict, train one without --backward"
-            )
+        self.formula.check_left_to_right()
 
     def gap_scratch(self) -> tuple[Ints, Numbers]:
-        """Return the `around` and `context` arrays of `score_candidates`."""
+        """Return the `around` and `scratch` arrays of `score_candidates`."""
         around = np.empty((2 * self.order - 1) * self.factors, np.int32)
         return around, self.unit_scratch(self.order)
 
@@ -243,24 +212,34 @@ class FoldedModel:
             int(lengths.max(initial=0)) * self.factors + 2 * states.shape[1], np.int32
         )
         ids, lengths = np.ascontiguousarray(ids, np.int32), np.ascontiguousarray(lengths, np.int32)
-        memo = empty_memo(after.size + len(ids))
+        score_cache = empty_score_cache(after.size + len(ids))
         self._extend_states(
-            self.tables, after, ids, lengths, self.mean_ids, bool(lookahead), scratch, scores, memo
+            self.tables,
+            after,
+            ids,
+            lengths,
+            self.mean_ids,
+            bool(lookahead),
+            scratch,
+            scores,
+            score_cache,
         )
         return scores, after
 
     def end(self, states: Ints, lookahead: bool) -> Doubles:
         """Return the score of each state's closing n-grams."""
-        closers = self.formula.extra_windows(self.order, True, True)
+        closers = self.formula.end_windows(self.order)
         ids = np.full(len(states) * closers * self.factors, EOS, np.int32)
         return self.extend(states, ids, np.full(len(states), closers, np.int32), lookahead)[0]
 
     def estimate(self, ids: Ints, lengths: Ints) -> Doubles:
-        """Return what each phrase adds when it is put in the midst of mean words."""
+        """Return what each phrase adds when it stands between mean words."""
         states = np.tile(self.mean_ids, (len(lengths), self.order - 1))
         return self.extend(states, ids, lengths, True)[0]
 
     def word_rows(self, factor: int, ids: Ints) -> tuple[Numbers, Numbers]:
         """Return some words' rows [words, N, H] in the tables' form, and their a, [words, N]."""
         cells = (self.first_rows[factor] + ids[:, None]) * self.order + np.arange(self.order)
-        return self.tables.rows[cells, : len(self.tables.bias)], self.tables.sides[cells, 0]
+        return self.tables.rows[cells, : len(self.tables.hidden_bias)], self.tables.bias_and_bound[
+            cells, BIAS
+        ]

@@ -5,39 +5,42 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rbmlm.arrays import Doubles, Floats, Ints
+from rbmlm.arrays import Doubles, Floats, Ints, Numbers
 from rbmlm.errors import InputError
 from rbmlm.limits import SOURCE_WINDOW
-from rbmlm.model import QUANTUM, WORDS, Model, SubBlock
+from rbmlm.model import WORDS, Model, SubBlock
+from rbmlm.precision import INTEGER_TYPES, SCALE_UNIT, Quantized
 from rbmlm.tables.folded_model import FoldedModel
 from rbmlm.tables.translations import contexts_of
 
-WEIGHT_TYPES: dict[int, type[np.signedinteger]] = {8: np.int8, 16: np.int16}
 SAMPLE = 1000, 20  # sentences, and words in each
-_LARGE_DIRECT_TABLE = 1 << 22  # entries. Halving a smaller one would save under 10 MB.
+_LARGE_NGRAM_TABLE = 1 << 22  # entries. Halving a smaller one would save under 10 MB.
 _CHUNK_WEIGHTS = 1 << 21
 
 
 def quantize(model: Model, bits: int = 8, *, keep_direct: bool = False) -> Model:
-    """Return a smaller and faster model that scores nearly alike. It cannot be trained further.
+    """Make a smaller and faster model that scores nearly alike. It cannot be trained further.
 
-    8 bits also halve a large table of direct weights, unless `keep_direct` is set.
+    Args:
+        model: A model as it was trained, from `read_model`.
+        bits: The size of a weight, 8 or 16.
+        keep_direct: Keep all hashed n-gram weights. Otherwise 8 bits halve a large table of them.
+
+    Returns:
+        A new model, for `write_model`.
+
+    Raises:
+        InputError: If the model is already quantised, or `bits` is another number.
     """
-    if bits not in WEIGHT_TYPES:
+    if bits not in INTEGER_TYPES:
         raise InputError(f"a weight can have 8 or 16 bits, not {bits}")
-    if model.is_quantized:
-        raise InputError(
-            f"the model has {model.bits} bits already; quantise the one that was trained"
-        )
-    # A history's rows stand on both sides of a conditional formula, so their errors nearly cancel.
-    first_counted = model.order - 1 if model.formula.is_probability else 0
-    small = _rounded(model, WEIGHT_TYPES[bits], first_counted)
+    model.precision.require_float("quantise the one that was trained")
+    # A history's rows are in both terms of a likelihood model's score, so their errors cancel.
+    small = _rounded(model, bits, model.formula.scored_positions(model.order))
     if source := model.source:
-        small.source = dataclasses.replace(
-            source, window=_rounded(source.window, WEIGHT_TYPES[bits], source.window.order)
-        )
-    if bits == 8 and len(model.direct) > _LARGE_DIRECT_TABLE and not keep_direct:
-        # Entries that lie half a table apart now have one place. The smaller weight gives way.
+        small.source = dataclasses.replace(source, window=_rounded(source.window, bits, slice(0)))
+    if bits == 8 and len(model.direct) > _LARGE_NGRAM_TABLE and not keep_direct:
+        # Entries that lie half a table apart now share a slot, and the larger weight keeps it.
         low, high = np.split(model.direct, 2)
         sizes = np.abs(model.direct[:, 1:].astype(np.int32))
         small.direct = np.where(sizes[: len(low)] >= sizes[len(low) :], low, high)
@@ -74,9 +77,8 @@ def _chunks(model: Model, factor: int) -> Iterator[tuple[slice, Floats]]:
         yield words, model.folded_weights(factor, words)
 
 
-def _rounded(model: Model, weight_type: type[np.signedinteger], first_counted: int) -> Model:
-    """From position `first_counted` on, a makes up for what rounding costs among mean words."""
-    counted = np.arange(model.order) >= first_counted
+def _rounded(model: Model, bits: int, corrected: slice) -> Model:
+    """At the `corrected` positions, a makes up for the rounding error among mean words."""
     factors, shape = range(len(model.vocabularies)), (model.order, model.hidden)
     largest, means = np.zeros(model.hidden), np.zeros((len(factors), *shape))
     for factor in factors:
@@ -84,23 +86,23 @@ def _rounded(model: Model, weight_type: type[np.signedinteger], first_counted: i
         for words, weights in _chunks(model, factor):
             largest = np.maximum(largest, np.abs(weights).max(axis=(0, 1)))
             means[factor] += np.einsum("w,wkj->kj", shares[words], weights)
-    # No weight is clipped, and one that is far out makes only its own unit's step coarse.
-    steps = np.ceil(largest / QUANTUM / np.iinfo(weight_type).max).clip(min=1)
-    if steps.max() > np.iinfo(np.int16).max:
+    # No weight is clipped, and an outlier makes only its own unit's scale coarse.
+    scales = np.ceil(largest / SCALE_UNIT / np.iinfo(INTEGER_TYPES[bits]).max).clip(min=1)
+    if scales.max() > np.iinfo(np.int16).max:
         raise InputError(f"a weight of {largest.max():.3g} is too large to be quantised")
-    blocks = []
+    precision, blocks = Quantized(bits, scales.astype(np.int16)), []
     for factor in factors:
         biases = model.folded_biases(factor, adjusted=False)
-        whole = np.empty((len(biases), *shape), weight_type)
+        stored: Numbers = np.empty((len(biases), *shape), precision.dtype)
         others = model.hidden_bias + means.sum(axis=(0, 1)) - means[factor]
         for words, weights in _chunks(model, factor):
-            whole[words] = np.rint(weights / (steps * QUANTUM))
-            lost = weights - whole[words] * (steps * QUANTUM)
+            stored[words] = precision.encode(weights)
+            errors = weights - stored[words] * precision.multipliers
             activations = 0.5 + 0.5 * np.tanh((others + weights) / 2)
-            biases[words] += (lost * activations).sum(axis=2) * counted
-        units = np.arange(len(whole), dtype=np.int32)
-        blocks.append(SubBlock(WORDS, factor, units, whole, biases.astype(np.float32)))
-    hidden_bias = (np.rint(model.hidden_bias / QUANTUM) * QUANTUM).astype(np.float32)
+            biases[words, corrected] += (errors * activations).sum(axis=2)[:, corrected]
+        units = np.arange(len(stored), dtype=np.int32)
+        blocks.append(SubBlock(WORDS, factor, units, stored, biases.astype(np.float32)))
+    hidden_bias = (np.rint(model.hidden_bias / SCALE_UNIT) * SCALE_UNIT).astype(np.float32)
     return dataclasses.replace(
-        model, sub_blocks=blocks, hidden_bias=hidden_bias, steps=steps.astype(np.int16)
+        model, sub_blocks=blocks, hidden_bias=hidden_bias, precision=precision
     )

@@ -48,7 +48,7 @@ def read_translations(
 def contexts_of(
     folded: FoldedModel, windows: Ints, numbers: Ints | Longs | None = None
 ) -> Contexts:
-    """Work out source windows. Target window i has windows[numbers[i]], or else windows[i]."""
+    """Compute source contexts. Target window i has windows[numbers[i]], or else windows[i]."""
     contexts = Contexts(
         folded.source_side().window.tables,
         np.array(windows, np.int32, order="C"),
@@ -64,14 +64,14 @@ def score_translations(
     folded: FoldedModel, encoded: Encoded, read: Translations, bos: bool, eos: bool, details: bool
 ) -> tuple[Doubles, Doubles]:
     """Return what `FoldedModel.score` does."""
-    owners, places = centres(read.pairs, read.links, folded.source_side().ahead)
+    owners, positions = centres(read.pairs, read.links, folded.source_side().ahead)
     # Hypotheses of one source have one span. An empty source may share its start with the next.
     starts, stops = read.pairs.source_spans.T
-    keys = (starts + stops)[owners] * (MAX_SOURCE_WORDS + 2) + places
+    keys = (starts + stops)[owners] * (MAX_SOURCE_WORDS + 2) + positions
     _, firsts, numbers = np.unique(keys, return_index=True, return_inverse=True)
-    numbers = numbers[folded.reading_order(encoded.lengths)]
-    if not folded.formula.extra_windows(folded.order, bos, eos):
+    numbers = numbers[folded.formula.reading_order(encoded.lengths)]
+    if not folded.formula.scores_end(bos, eos):
         numbers = np.delete(numbers, np.cumsum(encoded.lengths + 1) - 1)
-    windows = source_windows(read.pairs, owners[firsts], places[firsts])
+    windows = source_windows(read.pairs, owners[firsts], positions[firsts])
     contexts = contexts_of(folded, windows, numbers)
     return folded.score(encoded.ids, encoded.lengths, bos, eos, details, contexts)

@@ -5,24 +5,19 @@ import itertools
 import logging
 from collections.abc import Iterator
 
+import webencodings
+
 from rbmlm.errors import InputError, LimitError
 from rbmlm.files import PathLike
 from rbmlm.limits import MAX_LINE_BYTES
-from rbmlm.text.streams import read_chunks, read_past, source_name
+from rbmlm.text.lines import count_lines
+from rbmlm.text.streams import read_chunks, source_name
 
 _logger = logging.getLogger("rbmlm")
 
 BLOCK_BYTES = 1 << 18
 _PIECE_BYTES = 4096  # of a line that is cut
-_SKIPPED = "\ud800"  # stands for a bad byte, since no text holds a lone surrogate
-_SNIFF_BYTES = 1024
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
+_SNIFF_CHARACTERS = 1024
 
 
 class BadByteError(InputError):
@@ -30,9 +25,10 @@ class BadByteError(InputError):
 
 
 def _mark_bad_bytes(error: UnicodeError) -> tuple[str, int]:
+    """Like "surrogateescape", which fails on bytes below 128, as a damaged UTF-16 file has."""
     if not isinstance(error, UnicodeDecodeError):
         raise error
-    return _SKIPPED * (error.end - error.start), error.end
+    return "".join(chr(0xDC00 + byte) for byte in error.object[error.start : error.end]), error.end
 
 
 codecs.register_error("rbmlm.mark", _mark_bad_bytes)
@@ -51,71 +47,82 @@ def read_blocks(
     The CR of a CRLF stays: it separates words, like a space. `-` is standard input.
     Each of the two switches turns an error into a warning.
     """
-    name = source_name(path)
-    _, encoding, chunks = _take_mark(read_chunks(path, block_bytes), encoding)
-    yield from _whole_lines(_as_utf8(chunks, encoding, name, skip_bad_bytes), name, cut_long_lines)
+    yield from open_text(path, encoding, block_bytes, skip_bad_bytes, cut_long_lines)[2]
 
 
-def open_text(path: PathLike, encoding: str = "utf-8") -> tuple[bytes, str, Iterator[bytes]]:
+def open_text(
+    path: PathLike,
+    encoding: str = "utf-8",
+    block_bytes: int = BLOCK_BYTES,
+    skip_bad_bytes: bool = False,
+    cut_long_lines: bool = False,
+) -> tuple[bytes, str, Iterator[bytes]]:
     """Return a file's byte order mark, if any, the encoding that applies, and `read_blocks`."""
-    name = source_name(path)
-    mark, encoding, chunks = _take_mark(read_chunks(path, BLOCK_BYTES), encoding)
-    return mark, encoding, _whole_lines(_as_utf8(chunks, encoding, name), name)
+    name, chunks = source_name(path), read_chunks(path, block_bytes)
+    head, mark = next(chunks, b""), b""
+    # A byte order mark overrules `encoding`. Without one, the fallback Latin-1 comes back.
+    if (found := webencodings.decode(head[:3], "latin1")[1]).name.startswith("utf"):
+        encoding, mark = found.codec_info.name, found.codec_info.encode("\ufeff")[0]
+    text = _as_utf8(itertools.chain([head[len(mark) :]], chunks), encoding, name, skip_bad_bytes)
+    return mark, encoding, _whole_lines(text, name, cut_long_lines)
 
 
 def read_lines(path: PathLike, encoding: str = "utf-8") -> Iterator[str]:
-    """Yield a file's lines, without their line ends."""
+    """Read a text file as the commands do.
+
+    Args:
+        path: The file, which may be compressed, or `-` for standard input.
+        encoding: The file's encoding, unless it starts with a byte order mark.
+
+    Yields:
+        Each line, without its line end.
+
+    Raises:
+        InputError: If the file cannot be read or decoded, or a line is over 16 MiB.
+    """
     for block in read_blocks(path, encoding):
         for line in block.decode().split("\n")[:-1]:
             yield line.rstrip("\r")
 
 
-def _take_mark(chunks: Iterator[bytes], encoding: str) -> tuple[bytes, str, Iterator[bytes]]:
-    head = read_past(chunks, list(_BYTE_ORDER_MARKS))
-    mark = next((each for each in _BYTE_ORDER_MARKS if head.startswith(each)), b"")
-    return mark, _BYTE_ORDER_MARKS.get(mark, encoding), itertools.chain([head[len(mark) :]], chunks)
-
-
 def _as_utf8(
-    chunks: Iterator[bytes], encoding: str, name: str, skip_bad_bytes: bool = False
+    chunks: Iterator[bytes], encoding: str, name: str, skip_bad_bytes: bool
 ) -> Iterator[bytes]:
-    head = next(chunks)
     try:
         "".encode(encoding)
-        decoder = codecs.getincrementaldecoder(encoding)(
-            "rbmlm.mark" if skip_bad_bytes else "strict"
-        )
+        decoder = codecs.getincrementaldecoder(encoding)("rbmlm.mark")
     except LookupError:
         raise InputError(f"--encoding {encoding}: no such text encoding") from None
     canonical = codecs.lookup(encoding).name
-    if b"\0" in head[:_SNIFF_BYTES] and not canonical.startswith(("utf-16", "utf-32")):
-        raise InputError(
-            f"{name}, line {_line_of(head, head.index(0))}: holds NUL bytes, so it is a binary "
-            "file, not text; for UTF-16 with no byte order mark, pass --encoding utf-16-le"
-        )
     line_feeds = returns = skipped = first_skipped = 0
-    for chunk in itertools.chain([head] if head else [], chunks, [b""]):
-        if not (canonical == "utf-8" and chunk.isascii() and not decoder.getstate()[0]):
-            try:
-                text = decoder.decode(chunk, final=not chunk)
-                if skip_bad_bytes and (at := text.find(_SKIPPED)) >= 0:
-                    first_skipped = first_skipped or line_feeds + text.count("\n", 0, at) + 1
-                    skipped, text = skipped + text.count(_SKIPPED), text.replace(_SKIPPED, "")
-                chunk = text.encode()
-            except UnicodeDecodeError as error:
-                before = error.object[: error.start].decode(encoding, "replace")
-                line = line_feeds + before.count("\n") or returns + before.count("\r")
+
+    def line_at(text: str, at: int) -> int:
+        return 1 + (line_feeds + text.count("\n", 0, at) or returns + text.count("\r", 0, at))
+
+    for number, chunk in enumerate(itertools.chain(filter(None, chunks), [b""])):
+        try:
+            text = decoder.decode(chunk, final=not chunk)
+        except UnicodeError as error:
+            raise InputError(f"{name}: not {encoding} text ({error}); check --encoding") from None
+        if number == 0 and (at := text.find("\0", 0, _SNIFF_CHARACTERS)) >= 0:
+            raise InputError(
+                f"{name}, line {line_at(text, at)}: holds NUL bytes, so it is a binary file, not "
+                "text; for UTF-16 with no byte order mark, pass --encoding utf-16-le"
+            )
+        try:
+            chunk = text.encode()
+        except UnicodeEncodeError as bad:
+            line, byte = line_at(text, bad.start), ord(text[bad.start]) & 0xFF
+            if not skip_bad_bytes:
                 raise BadByteError(
-                    f"{name}, line {line + 1}: byte 0x{error.object[error.start]:02x} is not "
-                    f"valid {canonical.upper()}; name the file's encoding with --encoding, "
-                    "such as --encoding latin-1"
+                    f"{name}, line {line}: byte 0x{byte:02x} is not valid {canonical.upper()}; "
+                    "name the file's encoding with --encoding, such as --encoding latin-1"
                 ) from None
-            except UnicodeError as error:
-                raise InputError(
-                    f"{name}: not {encoding} text ({error}); check --encoding"
-                ) from None
-        line_feeds += chunk.count(b"\n")
-        returns += 0 if line_feeds else chunk.count(b"\r")
+            chunk = text.encode(errors="ignore")
+            first_skipped = first_skipped or line
+            skipped += len(text) - len(chunk.decode())
+        line_feeds += count_lines(chunk)
+        returns += 0 if line_feeds else text.count("\r")
         yield chunk
     if skipped:
         _logger.warning(
@@ -127,10 +134,6 @@ def _as_utf8(
             canonical.upper(),
             first_skipped,
         )
-
-
-def _line_of(text: bytes, at: int) -> int:
-    return text.count(b"\n", 0, at) + 1
 
 
 def _whole_lines(chunks: Iterator[bytes], name: str, may_cut: bool = False) -> Iterator[bytes]:
@@ -160,7 +163,7 @@ def _whole_lines(chunks: Iterator[bytes], name: str, may_cut: bool = False) -> I
             raise _too_long(name, lines + 1)
         if line_feed:
             end = rest.rfind(b"\n") + 1
-            lines += chunk.count(b"\n")
+            lines += count_lines(chunk)
             yield b"".join([held, line_feed, memoryview(rest)[:end]])
             held = bytearray(rest[end:])
     if held:

@@ -20,8 +20,6 @@ from rbmlm.text.unknown_marks import with_plain_marks
 _BOM = "\ufeff"  # joined files leave byte order marks at the start of inner lines
 _FIRST_MARK = "\u0300".encode()[0]  # any text of smaller bytes is in NFC
 _DIGIT_RUN = re.compile(r"[0-9]+")
-# Stored only if set, so that older releases read all other models.
-_LATER_DEFAULTS = {"turkic_case": False, "keep_tokens": False, "units": WORD, "pieces": ""}
 
 
 @dataclass(frozen=True)
@@ -71,23 +69,13 @@ class TextSettings:
 
     def to_json(self) -> dict[str, Any]:
         """Return the fields that a file stores."""
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if name != "letter_cases" and (name, value) not in _LATER_DEFAULTS.items()
-        }
+        return {name: value for name, value in vars(self).items() if name != "letter_cases"}
 
     def for_vocabularies(self, vocabularies: Sequence[Sequence[str]]) -> "TextSettings":
         """Return the settings by which a trained model reads: in its own case, if it has one."""
         cases = () if self.lowercase else tuple(map(LetterCase.of, vocabularies))
         has_one = any(each.case for each in cases)
         return dataclasses.replace(self, letter_cases=cases if has_one else ())
-
-    @property
-    def has_later_rules(self) -> bool:
-        """Whether it takes version 5 of a model or rows file to hold these settings."""
-        later = (getattr(self, name) != default for name, default in _LATER_DEFAULTS.items())
-        return self.unicode_form == "none" or any(later)
 
     @property
     def has_whole_words(self) -> bool:
@@ -124,7 +112,7 @@ class TextSettings:
             self.unicode_form != "NFC"
             or np.frombuffer(lines, np.uint8).max(initial=0) >= _FIRST_MARK
         ):
-            # Line by line, since one mark sends all of a string the slow way.
+            # Line by line, since one combining mark slows the normalisation of a whole string.
             normalized = functools.partial(in_form, self.unicode_form)
             text = "\n".join(map(normalized, text.replace(_BOM, "").split("\n")))
         elif self.keeps_ascii:

@@ -1,12 +1,16 @@
 """Open a file or standard input, and undo compression, which is recognised by content."""
 
-import itertools
+import bz2
+import io
+import lzma
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import Any
+
+from xopen import xopen
 
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
-from rbmlm.text.compression import SIGNATURES, decompress
 
 
 def source_name(path: PathLike) -> str:
@@ -20,32 +24,33 @@ def check_readable(path: PathLike) -> None:
         next(read_chunks(path, 1), None)
 
 
-def read_past(chunks: Iterator[bytes], signatures: Sequence[bytes]) -> bytes:
-    """Read just enough to tell if a signature starts a stream: a pipe may have no more."""
-    head = b""
-    while any(signature.startswith(head) and signature != head for signature in signatures):
-        if not (more := next(chunks, b"")):
-            break
-        head += more
-    return head
+class _WatchedFile(io.BufferedReader):
+    """Notes if it was read to its end. `bz2` and `lzma` stop silently at a damaged later stream."""
+
+    at_end = False
+
+    def read(self, size: int | None = -1) -> bytes:
+        content = super().read(size)
+        self.at_end = not content
+        return content
 
 
 def read_chunks(path: PathLike, size: int) -> Iterator[bytes]:
     """Yield decompressed bytes as they arrive, at most `size` at a time. `-` is standard input."""
     name = source_name(path)
+    # pzstd's files start with a frame that xopen does not recognise.
+    compression = "zst" if name.endswith(".zst") else None
     try:
-        # Unbuffered, so that a thread that waits here holds no lock at exit.
-        with open(0 if path == "-" else path, "rb", buffering=0, closefd=path != "-") as file:
-            chunks = iter(lambda: file.read(size), b"")
-            head = read_past(chunks, list(SIGNATURES))
-            for signature, kind in SIGNATURES.items():
-                if head.startswith(signature):
-                    yield from decompress(kind, itertools.chain([head], chunks), size, name)
-                    return
-            if head:
-                yield head
-                yield from chunks
+        raw = io.FileIO(0 if path == "-" else path, closefd=path != "-")
+        raw.name = ""  # or xopen would trust the name over the content
+        with _WatchedFile(raw) as file:
+            stream: Any = xopen(file, "rb", threads=0, format=compression)
+            yield from iter(lambda: stream.read1(size), b"")
+            if isinstance(stream, bz2.BZ2File | lzma.LZMAFile) and not file.at_end:
+                raise EOFError("a later stream cannot be read")
     except IsADirectoryError:
         raise InputError(f"{name}: is a folder, not a text file") from None
-    except OSError as error:
-        raise InputError(f"{name}: cannot read: {error.strerror or error}") from None
+    except Exception as error:  # each compression library has error classes of its own
+        if cause := getattr(error, "strerror", None):
+            raise InputError(f"{name}: cannot read: {cause}") from None
+        raise InputError(f"{name}: the compressed file is damaged or truncated: {error}") from None

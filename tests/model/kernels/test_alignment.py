@@ -49,7 +49,7 @@ def test_the_reference_sums_over_every_alignment():
         total += weight
         for link in linked:
             chances[link] += weight
-    np.testing.assert_allclose(reference.link_chances(odds, alone, jumps), chances / total)
+    np.testing.assert_allclose(reference.link_probabilities(odds, alone, jumps), chances / total)
 
 
 def test_the_kernel_picks_the_links_that_the_reference_does():
@@ -70,8 +70,8 @@ def test_the_kernel_picks_the_links_that_the_reference_does():
         )
         by_target = (pair.T * ours[:, [RARITY]] + PRIOR_LINKS) * theirs[:, SCARCITY]
         by_source = (pair * theirs[:, [RARITY]] + PRIOR_LINKS) * ours[:, SCARCITY]
-        mean = reference.link_chances(by_target, ours[:, ALONE], ALIGNER.jumps[0]) / 2
-        mean += reference.link_chances(by_source, theirs[:, ALONE], ALIGNER.jumps[1]).T / 2
+        mean = reference.link_probabilities(by_target, ours[:, ALONE], ALIGNER.jumps[0]) / 2
+        mean += reference.link_probabilities(by_source, theirs[:, ALONE], ALIGNER.jumps[1]).T / 2
         expected += np.where(mean.max(axis=1) > LEAST_AGREEMENT, mean.argmax(axis=1), -1).tolist()
     assert 0.2 < np.mean(np.array(expected) >= 0) < 0.8
     assert links_of(sources, targets) == expected

@@ -106,7 +106,7 @@ def test_lookup_finds_exactly_the_vocabulary(tmp_path):
     known = spellings[::2]
     scorer = rbmlm.load(saved(random_model(words=known), tmp_path / "m"))
     expected = [3 + number // 2 if number % 2 == 0 else 0 for number in range(len(spellings))]
-    assert scorer.encode_lines(" ".join(spellings).encode()).ids.tolist() == expected
+    assert scorer.engine.encode_lines(" ".join(spellings).encode()).ids.tolist() == expected
     assert scorer.vocabulary()[3:] == known
 
 
@@ -131,7 +131,7 @@ def test_single_ngrams_add_up_to_the_sentence(scorer):
 
 @pytest.mark.quick
 def test_ids_score_like_text(scorer):
-    encoded = scorer.encode_lines(b"a man\n\nzebra the zebra\n")
+    encoded = scorer.engine.encode_lines(b"a man\n\nzebra the zebra\n")
     scores = scorer.score_ids(encoded.ids, encoded.lengths)
     assert scores.totals.tolist() == scorer.score_batch(["a man", "", "zebra the zebra"])
     assert scores.unknown_counts.tolist() == [0, 0, 2]

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rbmlm
-from rbmlm.kernels.scoring import empty_memo, score_sentences
+from rbmlm.kernels.scoring import empty_score_cache, score_sentences
 from rbmlm.scoring.local_decoder import LocalDecoder
 from support import WORDS, likelihood_model, ngram_scores, random_model, saved
 
@@ -115,17 +115,24 @@ def test_a_line_does_not_depend_on_its_neighbours(any_scorer, seed):
 
 
 def test_a_window_that_was_seen_is_not_scored_again(model_path, scorer):
-    ids, lengths, _ = scorer.encode_lines(b"a man sees a dog\na man sees a horse\n")
-    memo, totals = empty_memo(), np.empty(2)
+    ids, lengths, _ = scorer.engine.encode_lines(b"a man sees a dog\na man sees a horse\n")
+    score_cache, totals = empty_score_cache(), np.empty(2)
 
     def score(sentences):
         room = np.empty(20, np.int32), totals, np.empty(0)
         score_sentences(
-            scorer.folded.tables, ids, lengths[:sentences], True, True, *room, None, memo
+            scorer.engine.folded.tables,
+            ids,
+            lengths[:sentences],
+            True,
+            True,
+            *room,
+            None,
+            score_cache,
         )
 
     score(1)
-    memo.view(np.float64)[:, 1] += 100  # marks the windows that are taken from it
+    score_cache.view(np.float64)[:, 1] += 100  # marks the windows that are taken from it
     score(2)
     exact = ngram_scores(rbmlm.read_model(model_path), "a man sees a horse").sum()
     assert totals[1] == pytest.approx(exact + 400, abs=1e-4)

@@ -14,8 +14,8 @@ from rbmlm_training import train
 from support import (
     TRANSLATIONS,
     WORDS,
-    direct_entries,
     likelihood_model,
+    ngram_entries,
     ngram_scores,
     random_model,
     saved,
@@ -53,13 +53,12 @@ def test_no_weight_moves_by_more_than_half_its_units_step(bits, kind):
     model = random_model(4, 40, **kind)
     model.sub_blocks[-1].weights[1, 2, 7] = 500
     small = rbmlm.quantize(model, bits)
-    assert small.bits == bits
-    assert (
-        np.delete(small.step_sizes, 7).max() < max(5 / 2 ** (bits - 1), 0.002) < small.step_sizes[7]
-    )
+    assert small.precision.bits == bits
+    scales = small.precision.multipliers
+    assert np.delete(scales, 7).max() < max(5 / 2 ** (bits - 1), 0.002) < scales[7]
     for factor in range(len(model.vocabularies)):
         moved = abs(small.folded_weights(factor) - model.folded_weights(factor))
-        assert (moved <= small.step_sizes * 0.5001).all()
+        assert (moved <= scales * 0.5001).all()
 
 
 @pytest.mark.parametrize(
@@ -113,7 +112,7 @@ def test_a_large_direct_table_keeps_the_larger_of_each_two_weights(monkeypatch):
     assert 2 * len(small.direct) == len(model.direct)
     for ngram in np.random.default_rng(0).integers(15, size=(200, 3)):
         for (at, _), (now, _) in zip(
-            direct_entries(model, ngram), direct_entries(small, ngram), strict=True
+            ngram_entries(model, ngram), ngram_entries(small, ngram), strict=True
         ):
             same = (small.direct[now] == model.direct[at]).all()
             assert same or abs(small.direct[now, 1]) >= abs(model.direct[at, 1])

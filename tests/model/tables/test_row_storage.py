@@ -11,7 +11,7 @@ from support import ngram_scores, random_model
 
 @pytest.mark.parametrize("kind", [ExpTables, LogTables])
 def test_any_way_gives_the_weights_and_the_scores(monkeypatch, kind):
-    monkeypatch.setattr(building, "tables_for", lambda *_, **__: kind)
+    monkeypatch.setattr(building, "tables_for", lambda *_: kind)
     model = random_model(3, 17, classes=4)
     folded, weights = FoldedModel.from_model(model), model.folded_weights().reshape(-1, 17)
     assert type(folded.tables) is kind

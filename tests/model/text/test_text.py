@@ -101,7 +101,7 @@ def test_markers_inside_a_line_are_unknown(scorer):
 def test_python_and_the_kernel_split_alike(scorer, pieces):
     line = "".join(pieces)
     index = {word: number for number, word in enumerate(scorer.vocabulary()) if number > 2}
-    assert scorer.encode_lines(line.encode()).ids.tolist() == [
+    assert scorer.engine.encode_lines(line.encode()).ids.tolist() == [
         index.get(word, 0) for word in split_words(line)
     ]
 

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pytest
 
-from rbmlm.model import DIRECT_STEP
+from rbmlm.model import NGRAM_WEIGHT_SCALE
 from rbmlm_training import TrainingOptions, reference
 from rbmlm_training.data.corpus import Sentences
 from rbmlm_training.kernels.likelihood.candidates import Noise
@@ -113,7 +113,7 @@ def test_direct_weights_step_down_their_gradient():
         for change in (8, -16, 8):
             model.direct[at, 1] += change
             losses.append(exact_loss())
-        slope = (losses[0] - losses[1]) / (16 * DIRECT_STEP)
+        slope = (losses[0] - losses[1]) / (16 * NGRAM_WEIGHT_SCALE)
         step = (before - weights.direct)[at, WEIGHT] / rate
         assert step == pytest.approx(slope, rel=0.02, abs=0.003)
 

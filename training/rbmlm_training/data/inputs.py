@@ -129,7 +129,11 @@ class InputFiles:
             text.tokenize or not text.lowercase
         ):
             raise InputError("with --source, --tokenize and --source-language go together")
-        own = {name: value for name, value in text.to_json().items() if name != "turkic_case"}
+        own = {
+            name: value
+            for name, value in text.to_json().items()
+            if name not in ("turkic_case", "keep_tokens")
+        }
         own |= {"language": self.source_language, "factors": (0,) if text.factors else ()}
         if text.tokenize:
             own |= {"tokenize": self.source_language, "keep_tokens": text.keep_tokens}

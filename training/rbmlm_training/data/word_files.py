@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from rbmlm.errors import InputError
-from rbmlm.files import PathLike, atomic_write
+from rbmlm.files import PathLike, text_output
 from rbmlm.limits import NOT_WORDS, RESERVED_WORDS, UNK
 from rbmlm.text.reader import read_blocks
 from rbmlm.text.settings import TextSettings
@@ -197,5 +197,5 @@ def read_class_file(path: PathLike, settings: TextSettings, encoding: str) -> di
 
 def write_class_file(classes: Mapping[str, int], path: PathLike) -> None:
     """Write word, tab, class, sorted by word."""
-    with atomic_write(path) as file:
+    with text_output(path) as file:
         file.writelines(f"{word}\t{classes[word]}\n".encode() for word in sorted(classes))

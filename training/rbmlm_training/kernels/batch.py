@@ -9,7 +9,8 @@ import numpy as np
 
 from rbmlm.arrays import LANES, Flags, Floats, Ints
 from rbmlm.kernels.compiler.jit import inlined
-from rbmlm.kernels.simd import Vector, exp, load, minimum, splat, store
+from rbmlm.kernels.simd import Vector, load, minimum, splat, store
+from rbmlm.kernels.vector_math import exp
 from rbmlm_training.kernels.weights import (
     Optimizer,
     Weights,

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from rbmlm.arrays import LANES, Bits, Floats, Ints
 from rbmlm.kernels.compiler.jit import inlined, kernel
-from rbmlm.kernels.simd import exp, load, log_of_product, multiply_in, splat, store
+from rbmlm.kernels.simd import load, splat, store
+from rbmlm.kernels.vector_math import exp, log_of_product, multiply_in
 from rbmlm_training.kernels.draws import AliasTable, below, draw, uniform
 from rbmlm_training.kernels.samplers import Sampler, sample_unit
 from rbmlm_training.kernels.weights import (

@@ -4,8 +4,14 @@ import math
 
 from rbmlm.arrays import Bits, Floats, Ints
 from rbmlm.kernels.compiler.jit import inlined, kernel
-from rbmlm.kernels.source.alignment import AlignerTables, Pairs, Trellis, align_pair, chances_of
-from rbmlm.model import LINK_STEP, NO_WORD
+from rbmlm.kernels.source.alignment import (
+    AlignerTables,
+    Pairs,
+    Trellis,
+    align_pair,
+    probabilities_of,
+)
+from rbmlm.model import LINK_COUNT_SCALE, NO_WORD
 from rbmlm_training.kernels.draws import uniform
 
 _NEGLIGIBLE = 1e-4
@@ -18,7 +24,7 @@ def _note(
     """Round a chance at random to whole grains, so that most faint pairs take no room at all."""
     if chance < _NEGLIGIBLE or size == len(counted):
         return size
-    grains = int(chance / (grain * LINK_STEP) + uniform(stream))
+    grains = int(chance / (grain * LINK_COUNT_SCALE) + uniform(stream))
     counted[size, 0], counted[size, 1], counted[size, 2] = source, target, grains * grain
     return size + (grains > 0)
 
@@ -49,7 +55,7 @@ def count_links(
         for place, word in enumerate(target):
             left = 1.0
             for source_place, partner in enumerate(source):
-                one, other = chances_of(trellis, place, source_place)
+                one, other = probabilities_of(trellis, place, source_place)
                 chance = math.sqrt(one * other)
                 size = _note(counted, size, partner, word, chance, grain, stream)
                 left -= chance

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from rbmlm.arrays import LANES, Bits, Floats, Ints
 from rbmlm.kernels.compiler.jit import inlined
-from rbmlm.kernels.simd import exp, load, splat, store
+from rbmlm.kernels.simd import load, splat, store
+from rbmlm.kernels.vector_math import exp
 from rbmlm_training.kernels.draws import AliasTable, draw, uniform
 from rbmlm_training.kernels.weights import Weights, dot, prefetch_unit, unit_bias
 

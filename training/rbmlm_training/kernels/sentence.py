@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rbmlm.arrays import LANES, Bits, Doubles, Floats, Ints
-from rbmlm.compat.aliases import released_names
 from rbmlm.kernels.compiler.jit import inlined, kernel
-from rbmlm.kernels.simd import exp, load, log_of_product, multiply_in, splat, store
+from rbmlm.kernels.simd import load, splat, store
+from rbmlm.kernels.vector_math import exp, log_of_product, multiply_in
 from rbmlm_training.kernels.batch import (
     WEIGHT_BOUND,
     Batch,
@@ -20,8 +20,6 @@ from rbmlm_training.kernels.batch import (
 )
 from rbmlm_training.kernels.draws import AliasTable, draw, uniform
 from rbmlm_training.kernels.weights import Optimizer, Weights, bias_row, clear, prefetch_unit
-
-__getattr__ = released_names(__name__)
 
 PIECE = 32  # the most words in a piece: the part of a sentence that makes one batch
 MAX_MOVE = 2  # the furthest that an edit moves a word

@@ -130,8 +130,7 @@ class Run:
                 "--class-file cannot be used with --init, which keeps its model's classes"
             )
         self._base, self._origin["init_hash"] = read_model_and_hash(init)
-        if self._base.is_quantized:
-            raise InputError(f"{init}: is quantised; give --init the model that it was made from")
+        self._base.precision.require_float(f"give --init the model that {init} was made from")
         if files.source or self._base.source:
             raise InputError(
                 "--init cannot adapt a model that reads a source; train on the old and the new "

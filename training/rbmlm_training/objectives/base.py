@@ -10,7 +10,7 @@ import numpy as np
 
 from rbmlm.arrays import LANES, Bits, Doubles, Floats, Ints, aligned_zeros
 from rbmlm.errors import InputError
-from rbmlm.formulas import FREE_ENERGY
+from rbmlm.formulas import FREE_ENERGY, Formula
 from rbmlm.limits import BOS, EOS
 from rbmlm.model import Model, SubBlock
 from rbmlm_training.data.corpus import Corpus, Sentences, unit_counts
@@ -66,7 +66,7 @@ class Objective(abc.ABC):
 
     def __init__(self, options: TrainingOptions) -> None:
         self.options = options
-        self.formula = FREE_ENERGY  # by which its models score
+        self.formula: Formula = FREE_ENERGY  # by which its models score
 
     @staticmethod
     def of(options: TrainingOptions) -> "Objective":

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rbmlm.arrays import LANES, Floats, Ints, Shorts, aligned_zeros, nested, whole_vectors
-from rbmlm.model import DIRECT_STEP, Model
+from rbmlm.model import NGRAM_WEIGHT_SCALE, Model
 from rbmlm_training.kernels.likelihood.direct import SUM, TAG, WEIGHT
 from rbmlm_training.kernels.own_rows import NO_OWN_ROWS
 from rbmlm_training.kernels.weights import LAST_SQUARES, PADDING_BIAS, SQUARES, Weights, tail_size
@@ -40,7 +40,7 @@ def pack(model: Model, token_words: Ints, squares: float) -> Weights:
         source=_pack_source(model.source.window, squares) if model.source else None,
     )
     weights.direct[:, :SUM] = model.direct
-    weights.direct[:, WEIGHT] *= DIRECT_STEP
+    weights.direct[:, WEIGHT] *= NGRAM_WEIGHT_SCALE
     weights.direct[:, SUM] = squares
     weights.dense[-1, :width] = PADDING_BIAS
     for view, tensor in zip(_views(weights), _tensors(model), strict=True):
@@ -93,7 +93,7 @@ def unpack_into(model: Model, weights: Weights) -> None:
 def _unpack_direct(weights: Weights, direct: Shorts) -> None:
     direct[:, 0] = weights.direct[:, TAG]
     with np.errstate(invalid="ignore"):  # the training loop reports weights that have blown up
-        direct[:, 1] = np.rint(weights.direct[:, WEIGHT] / np.float32(DIRECT_STEP))
+        direct[:, 1] = np.rint(weights.direct[:, WEIGHT] / np.float32(NGRAM_WEIGHT_SCALE))
 
 
 def adagrad_sums(weights: Weights) -> dict[str, Floats]:

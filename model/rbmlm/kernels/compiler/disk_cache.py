@@ -2,7 +2,7 @@
 
 numba notices a change only in a kernel's own file, not in the functions it calls. So the kernels
 of a package live in a folder that is named by a hash of all the source that they could use.
-numba runs what it finds there, so a folder that other users can write to is passed over.
+numba runs what it finds there, so a folder that other users can write to is skipped.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rbmlm.files import default_cache_dir
-from rbmlm.permissions import WRITABLE_BY_OTHERS, UntrustedError, own_folder, trusted_folder
+from rbmlm.permissions import USER, WRITABLE_BY_OTHERS, UntrustedError, own_folder, trusted_folder
 
 _logger = logging.getLogger("rbmlm")
 
@@ -62,14 +62,14 @@ def kernel_folder(package: str, variant: str) -> Iterator[Path | None]:
 def _open_variant(
     held: contextlib.ExitStack, root: Path | None, version: str, variant: str, create: bool
 ) -> Path:
-    owners = {os.geteuid(), 0, os.stat(__file__).st_uid}
+    owners = {USER, 0, os.stat(__file__).st_uid}
 
     def enter(path: Path, mode: int) -> Path:
         return held.enter_context(trusted_folder(path, owners, mode if create else None))
 
     root = root or held.enter_context(own_folder(default_cache_dir(), create=create)) / "kernels"
     parent = enter(enter(root, 0o755) / version, 0o755)
-    # numba makes its files by the umask, so the folder is closed until `_publish` has seen to them.
+    # numba makes its files by the umask, so the folder is private until `_publish` has run.
     folder = enter(parent / variant, 0o700)
     is_open = folder.stat().st_mode & (stat.S_IXGRP | stat.S_IXOTH)
     for file in folder.iterdir():

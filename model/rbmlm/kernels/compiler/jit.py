@@ -1,4 +1,4 @@
-"""Mark functions for numba, and keep what it compiles in its own cache."""
+"""The decorators that compile kernels. The package's docstring says why they exist."""
 
 import contextlib
 import functools
@@ -7,18 +7,19 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Hashable
-from pathlib import Path
-from typing import Any, ClassVar, TypeVar, cast
+from types import MethodType
+from typing import Any, TypeVar, cast
 
 import llvmlite.binding
 import numba
 import numpy as np
 from numba.extending import overload, overload_method
 
+from rbmlm.arrays import Bytes, aligned_zeros
 from rbmlm.errors import RbmlmError
 from rbmlm.forking import NO_FORK
-from rbmlm.kernels.compiler import intrinsics
-from rbmlm.kernels.compiler.disk_cache import kernel_folder, source_version
+from rbmlm.kernels.compiler import internals
+from rbmlm.kernels.compiler.disk_cache import kernel_folder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,23 +29,28 @@ _INLINED = {**_OPTIONS, "forceinline": True}
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and must not allocate."""
+    variants: dict[Hashable, Any] = {}  # by the types of the arguments
+
+    def variant_for(arguments: tuple[Any, ...]) -> Any:
+        if (key := _types_of(arguments)) not in variants:
+            variants[key] = _compile(entry, (numba.typeof(arguments),), nogil=True)
+        return variants[key]
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        return compiled.variant_for(arguments)(arguments)
+        return variant_for(arguments)(arguments)
 
     def entry(arguments: tuple[Any, ...]) -> Any:
-        return call(*intrinsics.borrowed(arguments))
+        return call(*internals.borrowed(arguments))
 
-    _stand_for(function, call)
+    _inline_in_kernels(call, function)
     entry.__module__, entry.__qualname__ = function.__module__, f"{function.__name__}_entry"
-    compiled = _Kernel(entry)
-    vars(call)["variant_for"] = compiled.variant_for
+    vars(call)["variant_for"] = variant_for
     return cast(Function, call)
 
 
 def inlined(function: Function) -> Function:
-    """Compile a function that kernels share, into each of its callers."""
+    """Compile a function that kernels share into each of its callers. Python can call it too."""
     from_python = numba.njit(**_OPTIONS)(function)
 
     @functools.wraps(function)
@@ -52,21 +58,21 @@ def inlined(function: Function) -> Function:
         with NO_FORK:  # it may compile
             return from_python(*arguments, **keywords)
 
-    _stand_for(function, call)
+    _inline_in_kernels(call, function)
     return cast(Function, call)
 
 
-def _stand_for(function: Callable[..., Any], call: Callable[..., Any]) -> None:
-    """Let compiled code that uses `call` get the function itself.
+def _inline_in_kernels(wrapper: Callable[..., Any], function: Callable[..., Any]) -> None:
+    """Let compiled code that calls `wrapper` get `function` itself.
 
-    Unlike with `njit`, numba then builds no way in from Python, which takes long for large tuples.
+    Unlike with `njit`, numba then builds no entry for Python, which is slow for large tuples.
     """
     typed = functools.wraps(function)(lambda *_, **__: function)
-    overload(call, jit_options=_INLINED, strict=False)(typed)
+    overload(wrapper, jit_options=_INLINED, strict=False)(typed)
 
 
 def compiled_method(method: Function) -> Function:
-    """Let kernels call this method of a named tuple, or whatever a subclass puts in its place.
+    """Let kernels call this method on any named tuple whose class has one of the same name.
 
     The class is known when a kernel is compiled, so the choice costs nothing when it runs.
     """
@@ -78,11 +84,6 @@ def compiled_method(method: Function) -> Function:
 
     overload_method(numba.types.BaseNamedTuple, name, jit_options=_INLINED, strict=False)(choose)
     return method
-
-
-def instruction(name: str) -> Any:
-    """Refer to one of the intrinsics."""
-    return getattr(intrinsics, name)
 
 
 def for_fixed_types(function: Function) -> Function:
@@ -100,52 +101,53 @@ def for_fixed_types(function: Function) -> Function:
     return cast(Function, call)
 
 
-class _Kernel:
-    """A function's compiled variants, one for each set of argument types."""
+def bind(function: Callable[..., Any], value: Any, *others: type) -> Callable[..., Any]:
+    """Compile a function for calls that take nanoseconds, and fix its first argument.
 
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-        self._variants: dict[Hashable, Callable[..., Any]] = {}
+    That is `value`, nested tuples of arrays, which the function gets from `pinned_value`. The other
+    arguments have the given types: `bool`, or `str` or `bytes`, which arrive as arrays of bytes.
+    The function keeps the GIL.
+    """
+    kinds = (
+        numba.boolean if each is bool else internals.BufferType(each.__name__) for each in others
+    )
+    signature = internals.PinnedType(numba.typeof(value)), *kinds
+    return MethodType(_compile(function, signature, nogil=False), _Pinned(value))
 
-    def variant_for(self, arguments: tuple[Any, ...]) -> Callable[..., Any]:
-        key = _types_of(arguments)
-        if key not in self._variants:
-            with NO_FORK:
-                if key not in self._variants:
-                    self._variants[key] = _compile(
-                        self._function, (numba.typeof(arguments),), _OPTIONS
-                    )
-        return self._variants[key]
+
+@kernel
+def _pin(memory: Bytes, value: Any) -> None:
+    internals.pin(memory, value)
+
+
+class _Pinned(int):
+    """The address of a value in the form that compiled code uses. It keeps the value alive."""
+
+    def __new__(cls, value: Any) -> "_Pinned":
+        memory = aligned_zeros(internals.PINNED_BYTES, dtype=np.uint8)
+        _pin(memory, value)
+        pinned = super().__new__(cls, memory.ctypes.data)
+        vars(pinned).update(memory=memory, value=value)
+        return pinned
 
 
 @functools.cache
-def compiled_with_gil(function: Callable[..., Any], signature: tuple[Any, ...]) -> Any:
-    """Compile a function for one signature, to be called with no look at its arguments' types."""
-    with NO_FORK:
-        return _compile(function, signature, _OPTIONS | {"nogil": False})
-
-
-def _compile(
-    function: Callable[..., Any], signature: tuple[Any, ...], options: dict[str, Any]
-) -> Any:
+def _compile(function: Callable[..., Any], signature: tuple[Any, ...], nogil: bool) -> Any:
     if numba.config.DISABLE_JIT:
         raise RbmlmError(
             "NUMBA_DISABLE_JIT is set, but rbmlm's kernels use vector instructions that exist "
             "only in compiled code; unset it"
         )
-    with kernel_folder(_package_of(function), _variant_name(function, signature)) as folder:
+    package, options = function.__module__.partition(".")[0], _OPTIONS | {"nogil": nogil}
+    with NO_FORK, kernel_folder(package, _variant_name(function, signature)) as folder:
         if folder:
             try:
-                return _cached_in(folder, function, options).compile(signature)
+                return internals.entry_point(function, signature, options, folder)
             except (OSError, EOFError, pickle.UnpicklingError):  # a full disk, or a damaged file
                 with contextlib.suppress(OSError):
                     for file in folder.iterdir():
                         file.unlink()
-    return numba.njit(**options)(function).compile(signature)
-
-
-def _package_of(function: Callable[..., Any]) -> str:
-    return function.__module__.partition(".")[0]
+        return internals.entry_point(function, signature, options, None)
 
 
 def _types_of(value: Any) -> Hashable:
@@ -169,43 +171,3 @@ def _variant_name(function: Callable[..., Any], signature: tuple[Any, ...]) -> s
     settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
     key = repr((str(signature), numba.__version__, sys.version_info[:2], cpu, settings))
     return f"{function.__qualname__}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
-
-
-class FolderLocator:
-    """Points numba's cache at one folder, which unlike with its own locators may be read-only."""
-
-    next_folder: ClassVar[Path]
-
-    def __init__(self, folder: Path, version: str) -> None:
-        self._folder, self._version = folder, version
-
-    @classmethod
-    def from_function(cls, function: Callable[..., Any], *_: object) -> "FolderLocator":
-        """numba calls this when a function is marked with `cache=True`."""
-        return cls(cls.next_folder, source_version(_package_of(function)))
-
-    def get_cache_path(self) -> str:
-        """Return the folder."""
-        return str(self._folder)
-
-    def ensure_cache_path(self) -> None:
-        """Do nothing: `kernel_folder` has made and checked the folder."""
-
-    def get_source_stamp(self) -> str:
-        """Return what changes with the source. File times would not survive a container's build."""
-        return self._version
-
-    def get_disambiguator(self) -> str:
-        """Return a part of the files' names."""
-        return "kernel"
-
-
-def _cached_in(folder: Path, function: Callable[..., Any], options: dict[str, Any]) -> Any:
-    """Mark a function with `cache=True`, and leave the caches of the user's own code alone."""
-    before = numba.config.CACHE_LOCATOR_CLASSES
-    FolderLocator.next_folder = folder
-    numba.config.CACHE_LOCATOR_CLASSES = f"{__name__}.{FolderLocator.__name__}"
-    try:
-        return numba.njit(cache=True, **options)(function)
-    finally:
-        numba.config.CACHE_LOCATOR_CLASSES = before

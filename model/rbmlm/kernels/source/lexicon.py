@@ -4,7 +4,7 @@ import numpy as np
 
 from rbmlm.arrays import Ints
 from rbmlm.kernels.compiler.jit import inlined, kernel
-from rbmlm.kernels.formulas import extend_history
+from rbmlm.kernels.ngram_weights import extend_history
 
 SOURCE, TARGET, COUNT = range(3)  # the columns. A free slot has a count of 0
 _MAX_COUNT = 2**31 - 1

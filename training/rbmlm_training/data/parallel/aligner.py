@@ -12,7 +12,7 @@ from rbmlm.api.batches import map_ahead
 from rbmlm.arrays import Doubles, Ints, Longs, aligned_zeros
 from rbmlm.kernels.source.alignment import MAX_WORDS, AlignerTables, Pairs, Trellis
 from rbmlm.kernels.source.lexicon import COUNT, add_pairs, empty_slots
-from rbmlm.model import LINK_STEP, MAX_JUMP, NO_WORD, Aligner
+from rbmlm.model import LINK_COUNT_SCALE, MAX_JUMP, NO_WORD, Aligner
 from rbmlm.tables.aligning import aligner_tables
 from rbmlm.text.alignments import UNALIGNED
 from rbmlm_training.data.parallel.matching import Chunk, ParallelText
@@ -21,7 +21,7 @@ from rbmlm_training.kernels.links import count_links
 # Word order counts only after these, or a first guess at it would decide which words are linked.
 _ORDERLESS_PASSES = 3
 _ORDERED_PASSES = 3
-_WHOLE_LINK = round(1 / LINK_STEP)
+_WHOLE_LINK = round(1 / LINK_COUNT_SCALE)
 _LEAST_COUNT = _WHOLE_LINK // 4  # fainter pairs are pruned from the model
 _MOST_ROWS = 30_000_000  # that one pass counts: a larger corpus is counted in coarser grains
 _LEAST_ANYWHERE = 0.02  # the chance of a jump of any length

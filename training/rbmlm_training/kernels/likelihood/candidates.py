@@ -11,7 +11,8 @@ import numpy as np
 
 from rbmlm.arrays import LANES, Bits, Doubles, Floats, Ints
 from rbmlm.kernels.compiler.jit import inlined
-from rbmlm.kernels.simd import exp, load, store
+from rbmlm.kernels.simd import load, store
+from rbmlm.kernels.vector_math import exp
 from rbmlm_training.kernels.draws import uniform
 from rbmlm_training.kernels.likelihood.histories import BIAS_SHARE
 from rbmlm_training.kernels.weights import (

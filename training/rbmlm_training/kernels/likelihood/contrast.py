@@ -11,19 +11,9 @@ import numpy as np
 
 from rbmlm.arrays import LANES, Bits, Floats, Ints
 from rbmlm.kernels.compiler.jit import inlined, kernel
-from rbmlm.kernels.formulas import ANY_WORD, extend_history
-from rbmlm.kernels.simd import (
-    Vector,
-    exp,
-    lane_products,
-    load,
-    log_of_product,
-    maximum,
-    minimum,
-    multiply_in,
-    splat,
-    store,
-)
+from rbmlm.kernels.ngram_weights import ANY_WORD, extend_history
+from rbmlm.kernels.simd import Vector, load, maximum, minimum, splat, store
+from rbmlm.kernels.vector_math import exp, lane_products, log_of_product, multiply_in
 from rbmlm_training.kernels.draws import uniform
 from rbmlm_training.kernels.likelihood.candidates import (
     GROUP,

@@ -10,7 +10,7 @@ import numpy as np
 
 from rbmlm.arrays import Floats
 from rbmlm.kernels.compiler.jit import inlined
-from rbmlm.kernels.formulas import direct_index, direct_tag
+from rbmlm.kernels.ngram_weights import ngram_slot, ngram_tag
 from rbmlm.kernels.simd import prefetch
 
 TAG, WEIGHT, SUM = range(3)
@@ -21,14 +21,14 @@ _SUM_SCALE = 0.1  # lets the sums start from the same value as the rows' do
 @inlined
 def prefetch_direct(table: Floats, key: np.uint64, word: int) -> None:
     """Ask for an entry, which is seldom in the processor's cache."""
-    prefetch(table, int(np.int64(direct_index(key, word, len(table)))) * table.shape[1])
+    prefetch(table, int(np.int64(ngram_slot(key, word, len(table)))) * table.shape[1])
 
 
 @inlined
 def direct_weight(table: Floats, key: np.uint64, word: int) -> float:
     """Return the weight of a word after the history with this hash."""
-    at = direct_index(key, word, len(table))
-    return float(table[at, WEIGHT] * np.float32(table[at, TAG] == np.float32(direct_tag(key))))
+    at = ngram_slot(key, word, len(table))
+    return float(table[at, WEIGHT] * np.float32(table[at, TAG] == np.float32(ngram_tag(key))))
 
 
 @inlined
@@ -36,10 +36,10 @@ def update_direct(
     table: Floats, key: np.uint64, word: int, gradient: float, rate: float, is_real: bool
 ) -> None:
     """Descend on a weight, if it has an entry. A real n-gram takes a free one."""
-    at = direct_index(key, word, len(table))
+    at = ngram_slot(key, word, len(table))
     if is_real and table[at, TAG] == 0:
-        table[at, TAG] = direct_tag(key)
-    if table[at, TAG] == direct_tag(key):
+        table[at, TAG] = ngram_tag(key)
+    if table[at, TAG] == ngram_tag(key):
         table[at, SUM] += _SUM_SCALE * gradient * gradient
         weight = table[at, WEIGHT] - rate * gradient / math.sqrt(table[at, SUM])
         table[at, WEIGHT] = max(-MAX_WEIGHT, min(weight, MAX_WEIGHT))

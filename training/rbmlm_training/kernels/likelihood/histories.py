@@ -11,9 +11,8 @@ import numpy as np
 
 from rbmlm.arrays import LANES, Bits, Flags, Floats, Ints
 from rbmlm.kernels.compiler.jit import inlined, kernel
-from rbmlm.kernels.formulas import NO_HISTORY
 from rbmlm.kernels.simd import load, store
-from rbmlm.limits import BOS, EOS
+from rbmlm.limits import BOS, EOS, NO_HISTORY
 from rbmlm_training.kernels.draws import uniform
 from rbmlm_training.kernels.weights import (
     Optimizer,

@@ -1,0 +1,107 @@
+"""The number formats in which a model stores its weights. `kernels.rows` computes with them."""
+
+import abc
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rbmlm.arrays import Doubles, Floats, Numbers, Shorts, Tensors
+from rbmlm.errors import InputError
+
+SCALE_UNIT = 1 / 512  # every quantisation scale is a whole multiple of this
+INTEGER_TYPES: dict[int, type[np.signedinteger]] = {8: np.int8, 16: np.int16}
+
+
+@dataclass(frozen=True)
+class Precision(abc.ABC):
+    """How the numbers in `SubBlock.weights` stand for weights."""
+
+    bits: int
+    scales: Shorts  # for each hidden unit, in SCALE_UNIT; or none
+
+    @property
+    @abc.abstractmethod
+    def dtype(self) -> type:
+        """The type of a stored weight."""
+
+    @abc.abstractmethod
+    def encode(self, weights: Numbers) -> Numbers:
+        """Return the nearest stored numbers for weights [..., H]."""
+
+    @abc.abstractmethod
+    def decode(self, stored: Numbers) -> Floats:
+        """Return the weights that stored numbers [..., H] stand for."""
+
+    @abc.abstractmethod
+    def tensors(self) -> Tensors:
+        """Return what a model file holds besides the weights and `bits`."""
+
+    @abc.abstractmethod
+    def fits(self, hidden: int, is_folded: bool) -> bool:
+        """Say whether a model can have this precision. A folded one has a sub-block a factor."""
+
+    @abc.abstractmethod
+    def require_float(self, remedy: str) -> None:
+        """Raise InputError, with a remedy, if the weights have been rounded."""
+
+
+@dataclass(frozen=True)
+class Float32(Precision):
+    """The weights as they were trained."""
+
+    bits: int = 32
+    scales: Shorts = field(default_factory=lambda: np.empty(0, np.int16))
+
+    @property
+    def dtype(self) -> type:
+        return np.float32
+
+    def encode(self, weights: Numbers) -> Numbers:
+        return weights.astype(np.float32, copy=False)
+
+    def decode(self, stored: Numbers) -> Floats:
+        return stored.astype(np.float32, copy=False)
+
+    def tensors(self) -> Tensors:
+        return {}
+
+    def fits(self, hidden: int, is_folded: bool) -> bool:
+        return True
+
+    def require_float(self, remedy: str) -> None:
+        pass
+
+
+@dataclass(frozen=True)
+class Quantized(Precision):
+    """Whole numbers, which are multiplied by their hidden unit's scale."""
+
+    @property
+    def dtype(self) -> type:
+        return INTEGER_TYPES[self.bits]
+
+    @property
+    def multipliers(self) -> Doubles:
+        """The scales as plain numbers."""
+        return self.scales.astype(np.float64) * SCALE_UNIT
+
+    def encode(self, weights: Numbers) -> Numbers:
+        return np.asarray(np.rint(weights / self.multipliers), self.dtype)
+
+    def decode(self, stored: Numbers) -> Floats:
+        return np.asarray(stored * self.multipliers, np.float32)
+
+    def tensors(self) -> Tensors:
+        return {"steps": self.scales}
+
+    def fits(self, hidden: int, is_folded: bool) -> bool:
+        has_scales = self.scales.dtype == np.int16 and self.scales.shape == (hidden,)
+        return is_folded and has_scales and self.bits in INTEGER_TYPES and self.scales.min() > 0
+
+    def require_float(self, remedy: str) -> None:
+        raise InputError(f"the model is quantised to {self.bits} bits; {remedy}")
+
+
+def stored_precision(bits: int, tensors: Tensors) -> Precision:
+    """Return the precision of a model file. It inverts `Precision.tensors`."""
+    return Float32() if bits == Float32.bits else Quantized(bits, tensors["steps"])
