@@ -4,9 +4,9 @@ A kernel is an ordinary numba function. It needs four things that `numba.njit` d
 
 - Explicit vectors. LLVM does not vectorise the scoring loops well by itself, so `kernels.simd`
   defines vector types and their instructions with `internals.emits`.
-- Cheap calls. numba unpacks, types and reference-counts every array on every call, which takes
-  microseconds. `jit.kernel` drops the reference counts, `jit.for_fixed_types` the typing, and
-  `jit.bind` the unpacking too, for the fast path.
+- Cheap calls. numba types, unpacks and reference-counts every array on every call, which takes
+  microseconds. `jit.kernel` drops the reference counts, `jit.for_fixed_types` the typing too, and
+  `jit.bind` also the unpacking, for the fast path.
 - Methods. `jit.compiled_method` lets a kernel call a method of a named tuple. That is how one
   kernel serves every formula and every kind of table, with the choice made when it is compiled.
 - A safe cache. numba's cache misses changes in called functions, and loads code from any folder.

@@ -1,6 +1,6 @@
 """Everything that relies on parts of numba that its manual does not cover.
 
-Those are `numba.core.cgutils`; the target context's `make_array`, `data_model_manager`,
+Those are `OPTIONS`; `numba.core.cgutils`; the target context's `make_array`, `data_model_manager`,
 `get_value_type`, `get_data_type` and `get_abi_sizeof`; the fields of an array's data model; the
 entry point that `Dispatcher.compile` returns; and the interface of a cache locator.
 
@@ -20,6 +20,9 @@ from numba.extending import NativeValue, box, intrinsic, models, register_model,
 
 I32, I64, BYTE_POINTER = ir.IntType(32), ir.IntType(64), ir.IntType(8).as_pointer()
 NONE = BYTE_POINTER(None)  # how compiled code returns None
+# With no runtime, kernels cannot allocate, and do not count references to arrays. Counting would
+# take up to four fifths of their time. The other option only saves time in compiling.
+OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True}
 PINNED_BYTES = 4096  # room for a pinned value's array descriptors, not for their elements
 
 
@@ -83,25 +86,6 @@ def _on_stack(_: Any, number_class: Any, size: Any) -> Any:
     return kind(number_class, size), generate
 
 
-def _borrowed(_: Any, kind: Any) -> Any:
-    """Return nested tuples whose arrays have no owner, and so no reference count.
-
-    The Python caller holds them for the whole call. Counting their references would take up to
-    four fifths of a kernel's time.
-    """
-
-    def disown(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-        if isinstance(kind, types.Array):
-            at = context.data_model_manager[kind].get_field_position("meminfo")
-            return builder.insert_value(value, ir.Constant(value.type.elements[at], None), at)
-        for at, part in enumerate(kind if isinstance(kind, types.BaseTuple) else ()):
-            inner = disown(context, builder, part, builder.extract_value(value, at))
-            value = builder.insert_value(value, inner, at)
-        return value
-
-    return kind(kind), lambda context, builder, _, values: disown(context, builder, kind, values[0])
-
-
 class PinnedType(types.Opaque):  # type: ignore[misc]
     """The address at which `pin` has stored a value of some type. Python passes it as an int."""
 
@@ -139,7 +123,7 @@ def _pinned_value(_: Any, pinned: Any) -> Any:
 
 
 on_stack = intrinsic(prefer_literal=True)(_on_stack)
-borrowed, pin, pinned_value = map(intrinsic, (_borrowed, _pin, _pinned_value))
+pin, pinned_value = intrinsic(_pin), intrinsic(_pinned_value)
 
 
 class BufferType(types.Array):  # type: ignore[misc]

@@ -23,7 +23,7 @@ from rbmlm.kernels.compiler.disk_cache import kernel_folder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS = {"nogil": True, "error_model": "numpy", **internals.OPTIONS}
 _INLINED = {**_OPTIONS, "forceinline": True}
 
 
@@ -33,18 +33,14 @@ def kernel(function: Function) -> Function:
 
     def variant_for(arguments: tuple[Any, ...]) -> Any:
         if (key := _types_of(arguments)) not in variants:
-            variants[key] = _compile(entry, (numba.typeof(arguments),), nogil=True)
+            variants[key] = _compile(function, tuple(map(numba.typeof, arguments)), nogil=True)
         return variants[key]
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        return variant_for(arguments)(arguments)
-
-    def entry(arguments: tuple[Any, ...]) -> Any:
-        return call(*internals.borrowed(arguments))
+        return variant_for(arguments)(*arguments)
 
     _inline_in_kernels(call, function)
-    entry.__module__, entry.__qualname__ = function.__module__, f"{function.__name__}_entry"
     vars(call)["variant_for"] = variant_for
     return cast(Function, call)
 
@@ -96,7 +92,7 @@ def for_fixed_types(function: Function) -> Function:
     def call(*arguments: Any) -> Any:
         nonlocal variant
         variant = variant or vars(function)["variant_for"](arguments)
-        return variant(arguments)
+        return variant(*arguments)
 
     return cast(Function, call)
 
