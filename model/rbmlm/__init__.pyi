@@ -1,3 +1,5 @@
+from .analysis.gaps import WordFit as WordFit
+from .analysis.vectors import Neighbor as Neighbor
 from .analysis.vectors import WordVectors as WordVectors
 from .api.decoder import Decoder as Decoder
 from .api.decoder import Extension as Extension
@@ -5,7 +7,10 @@ from .api.decoder import State as State
 from .api.scorer import Scorer as Scorer
 from .api.sources import Sources as Sources
 from .api.values import Guess as Guess
+from .api.values import ModelInfo as ModelInfo
+from .api.values import NgramScore as NgramScore
 from .api.values import Scores as Scores
+from .api.values import SourceInfo as SourceInfo
 from .errors import InputError as InputError
 from .errors import LimitError as LimitError
 from .errors import ModelError as ModelError
@@ -17,6 +22,7 @@ from .scoring.local_scorer import load_ensemble as load_ensemble
 from .storage.model_file import read_model as read_model
 from .storage.model_file import write_model as write_model
 from .tables.quantizing import quantize as quantize
+from .text.reader import read_lines as read_lines
 from .text.settings import TextSettings as TextSettings
 
 __version__: str

@@ -6,12 +6,12 @@ class RbmlmError(Exception):
 
 
 class InputError(RbmlmError, ValueError):
-    """Text, ids or options that cannot be used."""
+    """Text, ids or options cannot be used. The message names the cause. It is a ValueError too."""
 
 
 class LimitError(InputError):
-    """Input beyond a stated limit."""
+    """Input is beyond a stated limit."""
 
 
 class ModelError(RbmlmError):
-    """A stored file that is missing, damaged, foreign or from a newer release."""
+    """A stored file is missing, damaged, of another kind, or from a newer release."""

@@ -20,13 +20,13 @@
 namespace Moses {
 namespace {
 
-const std::size_t kRememberedWords = 1 << 21;
+const std::size_t kCachedWords = 1 << 21;
 const int kStepBits = 13;
 const std::uint64_t kMixer = 0x9E3779B97F4A7C15;
 const float kSafeWeight = 0.05;
 const char kOnlyPhrases[] = "works in phrase-based search only, not with chart or syntax models";
 
-// A search adds one phrase to many hypotheses that end alike, so each sentence remembers its steps.
+// A search adds one phrase to many hypotheses that end alike, so each sentence caches its steps.
 struct Search {
   struct Step {
     std::uint64_t key;  // a hash of the state before it and of the phrase
@@ -37,7 +37,7 @@ struct Search {
 
   rbmlm::Source source;
   std::deque<rbmlm::State> states;
-  std::vector<Step> steps = std::vector<Step>(1 << kStepBits);  // a new one takes an old one's place
+  std::vector<Step> steps = std::vector<Step>(1 << kStepBits);  // a new entry replaces an old one
 };
 
 // It is small, since Moses allocates one for each hypothesis.
@@ -120,7 +120,7 @@ void RBMLM::Load(AllOptions::ptr const& options) try {
   if (m_model->ReadsSource() && input != SentenceInput && input != TabbedSentenceInput)
     throw rbmlm::Error("a model that reads the source needs plain sentences, not lattices or trees");
   ChooseFactors();
-  m_words = std::vector<std::atomic<rbmlm::Word>>(kRememberedWords * m_factors.size());
+  m_words = std::vector<std::atomic<rbmlm::Word>>(kCachedWords * m_factors.size());
 } catch (const rbmlm::Error& error) {
   throw rbmlm::Error(GetScoreProducerDescription() + ": " + error.what());
 }
@@ -139,7 +139,7 @@ void RBMLM::LoadModel() {
     throw rbmlm::Error("the model's hash is " + m_model->Hash() + ", not the pinned one");
 }
 
-// A word that lacks a factor would be scored as unknown, without a word of warning.
+// A word that lacks a factor would be scored as unknown, with no warning.
 void RBMLM::ChooseFactors() {
   const std::vector<FactorType>& given = m_options->input.factor_order;
   if (m_model->ReadsSource() && !std::count(given.begin(), given.end(), m_sourceFactor))
@@ -183,13 +183,13 @@ const std::vector<rbmlm::Word>& RBMLM::Encode(const Phrase& phrase) const {
 rbmlm::Word RBMLM::Index(const Factor* word, std::size_t factor) const {
   if (!word) return m_model->Unknown(factor);
   const std::size_t slot = word->GetId() * m_factors.size() + factor;
-  const bool remembered = slot < m_words.size();
-  if (remembered)
+  const bool cached = slot < m_words.size();
+  if (cached)
     if (const rbmlm::Word known = m_words[slot].load(std::memory_order_relaxed)) return known - 1;
   const std::string text = word->GetString().as_string();
   const rbmlm::Word found = m_model->Index(text, factor);
   if (found == m_model->Unknown(factor)) NoticeEscapes(text, factor);
-  if (remembered) m_words[slot].store(found + 1, std::memory_order_relaxed);
+  if (cached) m_words[slot].store(found + 1, std::memory_order_relaxed);
   return found;
 }
 

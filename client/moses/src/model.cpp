@@ -7,11 +7,11 @@
 namespace rbmlm {
 namespace {
 
-// A state with one token in every place.
+// A state with one token in every position.
 template <class Choose>
 State Repeated(const Tables& tables, Choose word) {
   State state{};
-  state.place = -1;
+  state.position = -1;
   state.size = (tables.order - 1) * tables.factors;
   for (std::size_t at = 0; at < state.size; ++at)
     state.words[at] = word(tables.vocabularies[at % tables.factors]);
@@ -47,11 +47,11 @@ struct Seam {
 }  // namespace
 
 bool State::operator==(const State& other) const {
-  return place == other.place && std::equal(words.begin(), words.begin() + size, other.words.begin());
+  return position == other.position && std::equal(words.begin(), words.begin() + size, other.words.begin());
 }
 
 std::size_t State::Hash() const {
-  std::uint64_t hash = std::uint64_t(place) << 32;
+  std::uint64_t hash = std::uint64_t(position) << 32;
   for (std::size_t at = 0; at < size; ++at) {
     hash = (hash ^ words[at]) * 0x9E3779B97F4A7C15;
     hash ^= hash >> 32;
@@ -62,12 +62,12 @@ std::size_t State::Hash() const {
 Model::Model(std::shared_ptr<const Tables> tables) : tables_(std::move(tables)) {
   CheckVocabularies(*tables_);
   if (tables_->reads_source) CheckSource(*tables_);
-  if (tables_->direct.size() != tables_->direct_size) throw Error("the direct weights are incomplete");
+  if (tables_->direct.size() != tables_->direct_size) throw Error("the hashed n-gram weights are incomplete");
   closing_ = Repeated(*tables_, [](const auto& each) { return each.reserved[kEnd]; });
   // A likelihood model has learned </s> in a history to mean that the words there are not known.
   mean_ = IsProbability() ? closing_ : Repeated(*tables_, [](const auto& each) { return each.mean; });
-  opening_advance_ = LookAhead(Repeated(*tables_, [](const auto& each) { return each.reserved[kBegin]; }));
-  mean_.advance = LookAhead(mean_);
+  opening_lookahead_ = LookAhead(Repeated(*tables_, [](const auto& each) { return each.reserved[kBegin]; }));
+  mean_.lookahead_score = LookAhead(mean_);
 }
 
 const std::string& Model::Hash() const { return tables_->hash; }
@@ -94,8 +94,8 @@ std::vector<Word> Model::Padded(const Word* sentence, std::size_t length) const 
   const std::size_t closers = Closers(*tables_), factors = Factors();
   const State opening = Repeated(*tables_, [](const auto& each) { return each.reserved[kBegin]; });
   std::vector<Word> padded(opening.words.begin(), opening.words.begin() + opening.size);
-  for (std::size_t place = 0; place < length; ++place) {
-    const Word* token = sentence + (IsBackward() ? length - 1 - place : place) * factors;
+  for (std::size_t position = 0; position < length; ++position) {
+    const Word* token = sentence + (IsBackward() ? length - 1 - position : position) * factors;
     padded.insert(padded.end(), token, token + factors);
   }
   padded.insert(padded.end(), closing_.words.begin(), closing_.words.begin() + closers * factors);
@@ -136,11 +136,11 @@ double Model::Join(State& state, const Word* phrase, std::size_t length, bool lo
   if (!length) return 0;
   const std::size_t size = length * Factors(), windows = std::min(length, Order() - 1);
   const Seam seam(state, phrase, windows * Factors());
-  const double score = SumWindows(*tables_, seam.words, windows) - state.advance;
+  const double score = SumWindows(*tables_, seam.words, windows) - state.lookahead_score;
   const Word* last = size < state.size ? seam.words + size : phrase + size - state.size;
   std::copy_n(last, state.size, state.words.data());
-  state.advance = lookahead ? LookAhead(state) : 0;
-  return score + state.advance;
+  state.lookahead_score = lookahead ? LookAhead(state) : 0;
+  return score + state.lookahead_score;
 }
 
 double Model::Estimate(const Word* phrase, std::size_t length) const {
@@ -151,7 +151,7 @@ double Model::Estimate(const Word* phrase, std::size_t length) const {
 double Model::LookAhead(const State& state) const {
   if (IsProbability()) return 0;
   const Seam seam(state, mean_.words.data(), mean_.size);
-  return SumWindows(*tables_, seam.words, Order() - 1) - opening_advance_;
+  return SumWindows(*tables_, seam.words, Order() - 1) - opening_lookahead_;
 }
 
 }  // namespace rbmlm

@@ -15,10 +15,10 @@ namespace rbmlm {
 class FloatRows {
  public:
   static constexpr std::size_t kLanes = 16;
-  static constexpr double kMaxReach = 85;  // products of floats stay normal within this
+  static constexpr double kMaxBound = 85;  // products of floats stay normal within this
   typedef float Unit __attribute__((may_alias));
 
-  static Unit FromBias(double bias) { return std::exp(std::min(bias, kMaxReach)); }
+  static Unit FromBias(double bias) { return std::exp(std::min(bias, kMaxBound)); }
   static constexpr float kSwitchedOff = 0;
 
   static double Weight(const Tables& tables, std::size_t cell, std::size_t unit) {
@@ -26,7 +26,7 @@ class FloatRows {
     return tables.in_logs ? value : std::log(value);
   }
 
-  static double Reach(const Tables& tables, std::size_t cell) {
+  static double Bound(const Tables& tables, std::size_t cell) {
     const Unit* row = reinterpret_cast<const Unit*>(tables.Row(cell));
     const auto [least, most] = std::minmax_element(row, row + tables.hidden);
     return tables.in_logs ? INFINITY : std::max(std::log(*most), -std::log(*least));
@@ -37,9 +37,9 @@ class FloatRows {
                                            std::size_t block, const Block& before, Block& after) {
     Floats odds[kHalves];
     for (std::size_t half = 0; half < kHalves; ++half) odds[half] = reinterpret_cast<const Floats*>(&before)[half];
-    for (std::size_t place = 0; place < count; ++place)
+    for (std::size_t position = 0; position < count; ++position)
       for (std::size_t half = 0; half < kHalves; ++half)
-        odds[half] *= reinterpret_cast<const Floats*>(tables.Row(cells[place]))[block * kHalves + half];
+        odds[half] *= reinterpret_cast<const Floats*>(tables.Row(cells[position]))[block * kHalves + half];
     for (std::size_t half = 0; half < kHalves; ++half) reinterpret_cast<Floats*>(&after)[half] = odds[half];
   }
 
@@ -71,41 +71,41 @@ class FloatRows {
   Ints exponents_ = {};
 };
 
-// Rows hold W in whole steps, and hidden units x in 512ths. Sums may wrap around on the way.
+// Rows hold W as whole multiples of each unit's scale, and hidden units x in 512ths. Sums may wrap around on the way.
 template <class Whole>
 class QuantizedRows {
  public:
   static constexpr std::size_t kLanes = 32;
-  static constexpr double kMaxReach = 63;
+  static constexpr double kMaxBound = 63;
   typedef std::int16_t Unit __attribute__((may_alias));
 
-  static Unit FromBias(double bias) { return std::rint(std::clamp(bias, -kMaxReach, kMaxReach) * 512); }
+  static Unit FromBias(double bias) { return std::rint(std::clamp(bias, -kMaxBound, kMaxBound) * 512); }
   static constexpr std::int16_t kSwitchedOff = -63 * 512;
 
   static double Weight(const Tables& tables, std::size_t cell, std::size_t unit) {
-    return reinterpret_cast<const Whole*>(tables.Row(cell))[unit] * tables.steps[unit] / 512.0;
+    return reinterpret_cast<const Whole*>(tables.Row(cell))[unit] * tables.scales[unit] / 512.0;
   }
 
-  static double Reach(const Tables& tables, std::size_t cell) {
+  static double Bound(const Tables& tables, std::size_t cell) {
     const Whole* row = reinterpret_cast<const Whole*>(tables.Row(cell));
     int most = 0;
     for (std::size_t unit = 0; unit < tables.hidden; ++unit)
-      most = std::max(most, std::abs(row[unit] * tables.steps[unit]));
+      most = std::max(most, std::abs(row[unit] * tables.scales[unit]));
     return most / 512.0;
   }
 
   [[gnu::always_inline]] static void Apply(const Tables& tables, const std::size_t* cells, std::size_t count,
                                            std::size_t block, const Block& before, Block& after) {
     Shorts sums[kHalves] = {};
-    for (std::size_t place = 0; place < count; ++place) {
-      const Wholes* row = reinterpret_cast<const Wholes*>(tables.Row(cells[place])) + block * kHalves;
+    for (std::size_t position = 0; position < count; ++position) {
+      const Wholes* row = reinterpret_cast<const Wholes*>(tables.Row(cells[position])) + block * kHalves;
       for (std::size_t half = 0; half < kHalves; ++half)
         sums[half] += (Shorts)__builtin_convertvector(row[half], Signed);
     }
     for (std::size_t half = 0; half < kHalves; ++half) {
-      Shorts steps;
-      std::memcpy(&steps, &tables.steps[block * kLanes + half * kWidth], sizeof steps);
-      reinterpret_cast<Shorts*>(&after)[half] = reinterpret_cast<const Shorts*>(&before)[half] + sums[half] * steps;
+      Shorts scales;
+      std::memcpy(&scales, &tables.scales[block * kLanes + half * kWidth], sizeof scales);
+      reinterpret_cast<Shorts*>(&after)[half] = reinterpret_cast<const Shorts*>(&before)[half] + sums[half] * scales;
     }
   }
 

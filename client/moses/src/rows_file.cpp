@@ -100,10 +100,10 @@ void ReadFactor(Reader& reader, Tables& tables, std::size_t factor) {
 
 std::shared_ptr<Tables> ReadTables(Reader& reader) {
   auto tables = std::make_shared<Tables>(ReadHeader(reader));
-  tables->AddDirectWeights(reader.Bytes(tables->direct_size * sizeof(DirectEntry)));
+  tables->AddDirectWeights(reader.Bytes(tables->direct_size * sizeof(NgramWeight)));
   const std::string biases = reader.Bytes(tables->hidden * sizeof(double));
-  const std::string steps = reader.Bytes(tables->bits < 32 ? tables->hidden * sizeof(std::int16_t) : 0);
-  tables->SetHiddenUnits(biases.data(), steps.data());
+  const std::string scales = reader.Bytes(tables->bits < 32 ? tables->hidden * sizeof(std::int16_t) : 0);
+  tables->SetHiddenUnits(biases.data(), scales.data());
   for (std::size_t factor = 0; factor < tables->factors; ++factor)
     ReadFactor(reader, *tables, factor);
   return tables;

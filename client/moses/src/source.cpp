@@ -6,11 +6,11 @@
 namespace rbmlm {
 
 struct SourceWindows {
-  // The context of a word with this link, after one at `place`, which then moves on.
-  const Context* Next(std::int32_t& place, int link) const {
-    const int before = place;
-    if (link != kUnaligned) place = link;
-    return &contexts[1 + std::clamp(ahead ? before + kSide : place, -1, length)];
+  // The context of a word with this link, after one at `position`, which then moves on.
+  const Context* Next(std::int32_t& position, int link) const {
+    const int before = position;
+    if (link != kUnaligned) position = link;
+    return &contexts[1 + std::clamp(ahead ? before + kSide : position, -1, length)];
   }
 
   static constexpr int kSide = kSourceWindow / 2;
@@ -18,7 +18,7 @@ struct SourceWindows {
   int length;
   std::vector<Word> padded;
   std::vector<Block> units;
-  std::vector<Context> contexts;  // around each place, from -1 to `length`
+  std::vector<Context> contexts;  // around each position, from -1 to `length`
 };
 
 namespace {
@@ -49,10 +49,10 @@ Source Model::ReadSource(const Word* words, std::size_t length, bool whole) cons
     Block* units = &source->units[start * rows.blocks];
     std::copy_n(tables_->start.data(), rows.blocks, units);
     Context context{&source->padded[start], units, {0, 0}};
-    for (std::size_t place = 0; place < kSourceWindow; ++place) {
-      const std::size_t cell = context.words[place] * kSourceWindow + place;
-      context.side.bias += rows.sides[cell].bias;
-      context.side.reach += rows.sides[cell].reach;  // if that is too far, the units go unused
+    for (std::size_t position = 0; position < kSourceWindow; ++position) {
+      const std::size_t cell = context.words[position] * kSourceWindow + position;
+      context.sums.bias += rows.bias_and_bound[cell].bias;
+      context.sums.bound += rows.bias_and_bound[cell].bound;  // if that is too large, the units are not used
       WithRows(rows, [&](const auto& kind) {
         for (std::size_t block = 0; block < rows.blocks; ++block)
           kind.Apply(rows, &cell, 1, block, units[block], units[block]);
@@ -66,10 +66,10 @@ Source Model::ReadSource(const Word* words, std::size_t length, bool whole) cons
 double Model::Score(const Word* sentence, std::size_t length, const Source& source,
                     const int* links) const {
   std::vector<const Context*> contexts;
-  std::int32_t place = -1;
-  for (std::size_t at = 0; at < length; ++at) contexts.push_back(source->Next(place, links[at]));
+  std::int32_t position = -1;
+  for (std::size_t at = 0; at < length; ++at) contexts.push_back(source->Next(position, links[at]));
   if (IsBackward()) std::reverse(contexts.begin(), contexts.end());
-  contexts.push_back(source->Next(place, source->length));
+  contexts.push_back(source->Next(position, source->length));
   return SumWindows(*tables_, Padded(sentence, length).data(), length + 1, contexts.data());
 }
 
@@ -82,7 +82,7 @@ double Model::Extend(State& state, const Word* phrase, std::size_t length, const
   for (std::size_t done = 0; done < length; done += kAtOnce) {
     const std::size_t count = std::min(kAtOnce, length - done), size = count * Factors();
     std::copy_n(phrase + done * Factors(), size, std::copy_n(state.words.data(), state.size, words));
-    for (std::size_t at = 0; at < count; ++at) contexts[at] = source->Next(state.place, links[done + at]);
+    for (std::size_t at = 0; at < count; ++at) contexts[at] = source->Next(state.position, links[done + at]);
     score += SumWindows(*tables_, words, count, contexts);
     std::copy_n(words + size, state.size, state.words.data());
   }

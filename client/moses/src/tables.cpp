@@ -16,7 +16,7 @@ Tables::Tables(const Header& header) : Header(header) {
                 std::to_string(kMaxStateWords) + ", the limit here");
   if (formula > kBackward || direct_order > order || (direct_order && !direct_size) ||
       (direct_size & (direct_size - 1)))
-    throw Error("the model's formula or direct weights are not understood");
+    throw Error("the model's formula or hashed n-gram weights are not understood");
   if (bits != 8 && bits != 16 && bits != 32) throw Error("the size of the weights is not understood");
   CheckApplicable(text);
   const std::size_t lanes = WithRows(*this, [](const auto& kind) { return kind.kLanes; });
@@ -25,41 +25,41 @@ Tables::Tables(const Header& header) : Header(header) {
   vocabularies.resize(factors);
 }
 
-void Tables::SetHiddenUnits(const void* biases, const void* its_steps) {
+void Tables::SetHiddenUnits(const void* biases, const void* its_scales) {
   bias.resize(hidden);
   std::memcpy(bias.data(), biases, hidden * sizeof(double));
-  for (const double each : bias) bias_reach = std::max(bias_reach, std::abs(each));
+  for (const double each : bias) bias_bound = std::max(bias_bound, std::abs(each));
   start.resize(blocks);
   WithRows(*this, [&](const auto& kind) {
-    steps.resize(blocks * kind.kLanes);
-    for (std::size_t unit = 0; unit < steps.size(); ++unit)
+    scales.resize(blocks * kind.kLanes);
+    for (std::size_t unit = 0; unit < scales.size(); ++unit)
       reinterpret_cast<typename std::decay_t<decltype(kind)>::Unit*>(start.data())[unit] =
           unit < hidden ? kind.FromBias(bias[unit]) : kind.kSwitchedOff;
   });
-  if (bits < 32) std::memcpy(steps.data(), its_steps, hidden * sizeof(std::int16_t));
+  if (bits < 32) std::memcpy(scales.data(), its_scales, hidden * sizeof(std::int16_t));
 }
 
 void Tables::AddDirectWeights(const std::string& entries) {
-  const std::size_t before = direct.size(), count = entries.size() / sizeof(DirectEntry);
+  const std::size_t before = direct.size(), count = entries.size() / sizeof(NgramWeight);
   direct.resize(before + count);
-  if (count) std::memcpy(&direct[before], entries.data(), count * sizeof(DirectEntry));
+  if (count) std::memcpy(&direct[before], entries.data(), count * sizeof(NgramWeight));
 }
 
 void Tables::Reserve(std::size_t words) {
   rows.reserve(rows.size() + words * order * row_bytes);
-  sides.reserve(sides.size() + words * order);
+  bias_and_bound.reserve(bias_and_bound.size() + words * order);
 }
 
 Word Tables::AddRow(const void* biases, const void* weights) {
-  const Word word = sides.size() / order;
+  const Word word = bias_and_bound.size() / order;
   ids.push_back(0);
   for (std::size_t position = 0; position < order; ++position) {
-    const std::size_t cell = sides.size(), size = hidden * bits / 8;
+    const std::size_t cell = bias_and_bound.size(), size = hidden * bits / 8;
     rows.resize(rows.size() + row_bytes);
     std::memcpy(&rows[cell * row_bytes], static_cast<const char*>(weights) + position * size, size);
-    Side side{0, WithRows(*this, [&](const auto& kind) { return kind.Reach(*this, cell); })};
-    std::memcpy(&side.bias, static_cast<const char*>(biases) + position * sizeof(double), sizeof(double));
-    sides.push_back(side);
+    BiasAndBound both{0, WithRows(*this, [&](const auto& kind) { return kind.Bound(*this, cell); })};
+    std::memcpy(&both.bias, static_cast<const char*>(biases) + position * sizeof(double), sizeof(double));
+    bias_and_bound.push_back(both);
   }
   return word;
 }

@@ -42,12 +42,12 @@ struct HugePages {
 };
 
 // For one word at one position: a, and a bound on what the word adds to any pre-activation.
-struct Side {
-  double bias, reach;
+struct BiasAndBound {
+  double bias, bound;
 };
 
-// A direct weight, in steps of 1/2048, and the tag of the history that it belongs to.
-struct DirectEntry {
+// A hashed n-gram weight, in units of 1/2048, and the tag of the history that it belongs to.
+struct NgramWeight {
   std::int16_t tag, weight;
 };
 
@@ -76,8 +76,8 @@ struct Tables : Header {
 
   // Throws if the shape is beyond the limits, or the text settings cannot be applied.
   explicit Tables(const Header& header);
-  // `biases` is float64 [H]. A quantised model has `its_steps`, int16 [H].
-  void SetHiddenUnits(const void* biases, const void* its_steps);
+  // `biases` is float64 [H]. A quantised model has `its_scales`, int16 [H].
+  void SetHiddenUnits(const void* biases, const void* its_scales);
   void AddDirectWeights(const std::string& entries);
   void Reserve(std::size_t words);
   // `biases` is float64 [N], and `weights` [N][H] of `bits` each. Reserved words come first.
@@ -90,13 +90,13 @@ struct Tables : Header {
 
   std::size_t blocks, row_bytes;  // that all the hidden units take, and that a row does
   std::vector<double> bias;
-  double bias_reach = 0;
+  double bias_bound = 0;
   std::vector<Block> start;  // b
-  std::vector<std::int16_t> steps;
+  std::vector<std::int16_t> scales;
   std::vector<char, HugePages<char>> rows;  // [word][position]
-  std::vector<Side> sides;            // [word][position]
+  std::vector<BiasAndBound> bias_and_bound;            // [word][position]
   std::vector<std::uint32_t> ids;     // [word]: its number in its own vocabulary
-  std::vector<DirectEntry, HugePages<DirectEntry>> direct;
+  std::vector<NgramWeight, HugePages<NgramWeight>> direct;
   std::vector<Vocabulary> vocabularies;
   std::vector<std::size_t> columns;
   std::shared_ptr<Tables> source;  // of order kSourceWindow
@@ -109,7 +109,7 @@ struct Tables : Header {
 struct Context {
   const Word* words;  // kSourceWindow of them
   const Block* units;  // b + sum(W)
-  Side side;
+  BiasAndBound sums;
 };
 
 // The score of `count` windows, of which the first starts at `tokens`. Each may have a context.

@@ -1,5 +1,5 @@
 // Score windows of words. A likelihood model takes off the hidden units' sum without the last word,
-// adds direct weights, and caps each window's log probability at 0.
+// adds hashed n-gram weights, and caps each window's log probability at 0.
 #include "rows.h"
 
 #if defined(__x86_64__) && defined(__GLIBC__)
@@ -14,24 +14,24 @@ namespace {
 
 // One window's hidden units in double precision, whatever the weights.
 template <class Rows>
-double SafeSoftplusSum(const Tables& tables, const std::size_t* cells, std::size_t span,
+double Float64SoftplusSum(const Tables& tables, const std::size_t* cells, std::size_t span,
                        const Context* context) {
   double total = 0;
   for (std::size_t unit = 0; unit < tables.hidden; ++unit) {
     double x = tables.bias[unit];
-    for (std::size_t place = 0; place < span; ++place) x += Rows::Weight(tables, cells[place], unit);
-    for (std::size_t place = 0; context && place < kSourceWindow; ++place)
-      x += Rows::Weight(*tables.source, context->words[place] * kSourceWindow + place, unit);
+    for (std::size_t position = 0; position < span; ++position) x += Rows::Weight(tables, cells[position], unit);
+    for (std::size_t position = 0; context && position < kSourceWindow; ++position)
+      x += Rows::Weight(*tables.source, context->words[position] * kSourceWindow + position, unit);
     total += std::max(x, 0.0) + std::log1p(std::exp(-std::abs(x)));
   }
   return total;
 }
 
-// The direct weights of one window. docs/model.md gives the hash. The entries are seldom in the
-// processor's cache, so they are asked for before the window's rows are used, and read after.
-class DirectWeights {
+// The hashed n-gram weights of one window. docs/model.md gives the hash. The entries are seldom in the
+// processor's cache, so they are prefetched before the window's rows are used, and read after.
+class NgramWeights {
  public:
-  [[gnu::always_inline]] DirectWeights(const Tables& tables, const Word* last) {
+  [[gnu::always_inline]] NgramWeights(const Tables& tables, const Word* last) {
     constexpr std::uint64_t kAnyWord = 1;
     std::uint64_t key = 0;
     for (std::size_t back = 1; back < tables.direct_order; ++back) {
@@ -53,7 +53,7 @@ class DirectWeights {
   }
 
  private:
-  const DirectEntry* entries_[2 * kMaxOrder];
+  const NgramWeight* entries_[2 * kMaxOrder];
   std::int16_t tags_[2 * kMaxOrder];
   std::size_t size_ = 0;
 };
@@ -66,24 +66,24 @@ template <class Rows>
   const bool conditional = tables.formula != kFreeEnergy;
   double total = 0;
   for (; count; --count, tokens += tables.factors) {
-    const DirectWeights direct(tables, tokens + history);
+    const NgramWeights direct(tables, tokens + history);
     std::size_t cells[kMaxOrder * kMaxFactors], span = 0;
     const Context* context = contexts ? *contexts++ : nullptr;
     const Block* start = context ? context->units : tables.start.data();
-    double reach = tables.bias_reach + (context ? context->side.reach : 0);
-    double score = context ? context->side.bias : 0;
+    double bound = tables.bias_bound + (context ? context->sums.bound : 0);
+    double score = context ? context->sums.bias : 0;
     for (std::size_t position = 0; position < tables.order; ++position) {
       for (std::size_t factor = 0; factor < tables.factors; ++factor, ++span) {
         cells[span] = tokens[span] * tables.order + position;
         for (std::size_t at = 0; at < tables.row_bytes; at += sizeof(Block))
           __builtin_prefetch(tables.Row(cells[span]) + at);
-        score += tables.sides[cells[span]].bias;
-        reach += tables.sides[cells[span]].reach;
+        score += tables.bias_and_bound[cells[span]].bias;
+        bound += tables.bias_and_bound[cells[span]].bound;
       }
     }
-    if (reach > Rows::kMaxReach) {
-      score += SafeSoftplusSum<Rows>(tables, cells, span, context);
-      if (conditional) score -= SafeSoftplusSum<Rows>(tables, cells, history, context);
+    if (reach > Rows::kMaxBound) {
+      score += Float64SoftplusSum<Rows>(tables, cells, span, context);
+      if (conditional) score -= Float64SoftplusSum<Rows>(tables, cells, history, context);
     } else if (conditional) {
       Rows before, after;
       for (std::size_t block = 0; block < tables.blocks; ++block) {

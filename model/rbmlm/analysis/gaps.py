@@ -22,12 +22,20 @@ _GAP_WORD = "rbmlmgap"  # stands for the gap, since no text setting splits it
 
 
 class WordFit(NamedTuple):
-    """How a word of a sentence fares against every other word in its position."""
+    """How a word of a sentence compares with every other word in its position.
+
+    Attributes:
+        word: The word, as the model reads it.
+        unknown: Whether the model lacks it.
+        probability: Its probability, given the words on both sides.
+        rank: 1 if no word fits better.
+        better: The best of the words that fit better.
+    """
 
     word: str
     unknown: bool
     probability: float
-    rank: int  # 1 if no word fits better
+    rank: int
     better: list[Guess]
 
 

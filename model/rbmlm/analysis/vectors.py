@@ -15,7 +15,12 @@ from rbmlm.text.settings import TextSettings
 
 
 class Neighbor(NamedTuple):
-    """A word, and its cosine similarity to another."""
+    """A word near another.
+
+    Attributes:
+        word: The word.
+        similarity: The cosine between the two vectors.
+    """
 
     word: str
     similarity: float
@@ -23,17 +28,30 @@ class Neighbor(NamedTuple):
 
 @dataclass(frozen=True)
 class WordVectors:
-    """The words that training saw, most frequent first, without `<unk>`, `<s>` and `</s>`."""
+    """A vector for each word of a model. Get them from `WordVectors.of`.
+
+    Attributes:
+        words: The words that training saw, most frequent first, without `<unk>`, `<s>` and `</s>`.
+        vectors: Their vectors, [words, size].
+        text: How the model reads a word.
+    """
 
     words: list[str]
-    vectors: Floats  # [words, size]
+    vectors: Floats
     text: TextSettings
 
     @classmethod
     def of(cls, model: Model) -> "WordVectors":
-        """Take the shared embeddings if there are any, and else each word's folded N × H weights.
+        """Take a model's shared embeddings if it has any, and else each word's N × H weights.
 
-        Adding one vector to every word hardly changes a model, so the mean is taken off.
+        Args:
+            model: What `read_model` returned.
+
+        Returns:
+            The vectors less their mean, since shifting them all alike hardly changes a model.
+
+        Raises:
+            InputError: If the model has no words.
         """
         blocks, counts = [each for each in model.sub_blocks if each.factor == 0], model.counts[0]
         first = blocks[0]
@@ -54,7 +72,18 @@ class WordVectors:
         )
 
     def neighbors(self, word: str, top: int = 10) -> list[Neighbor]:
-        """Return the words closest to one, by cosine."""
+        """Find the words closest to one, by cosine.
+
+        Args:
+            word: A word of the vocabulary.
+            top: How many to return.
+
+        Returns:
+            The words, closest first.
+
+        Raises:
+            InputError: If the word is unknown.
+        """
         try:
             own = self.words.index(self.text.normalize(join_lines([word])).decode().strip())
         except ValueError:
@@ -67,7 +96,15 @@ class WordVectors:
         ]
 
     def write_word2vec(self, path: PathLike, *, binary: bool = False) -> None:
-        """Write word2vec's text or binary format."""
+        """Write the vectors in word2vec's format.
+
+        Args:
+            path: The file to write. An ending such as `.gz` compresses it.
+            binary: Write the binary format, and not the text one.
+
+        Raises:
+            RbmlmError: If the file cannot be written.
+        """
         numbers = " ".join(["%.6g"] * self.vectors.shape[1]).encode()
         with text_output(path) as file:
             file.write(b"%d %d\n" % self.vectors.shape)

@@ -1,4 +1,4 @@
-"""Cut large input, at sentence ends, into batches of a bounded size, and work through them."""
+"""Cut large input into batches of a bounded size, at sentence ends."""
 
 import collections
 import itertools
@@ -15,7 +15,7 @@ from rbmlm.text.lines import check_lines
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# Under every limit, even if each byte is an empty sentence, and a few milliseconds of work.
+# A batch is a few milliseconds of work, and within every limit even if each byte is a sentence.
 BATCH_BYTES = 1 << 18
 BATCH_IDS = BATCH_BYTES // 4
 
@@ -50,7 +50,7 @@ def split_ids(lengths: Ints, factors: int) -> Iterator[tuple[slice, slice]]:
 def map_ahead(
     pool: Executor, call: Callable[[Item], Result], items: Iterable[Item], ahead: int
 ) -> Iterator[Result]:
-    """Like `pool.map`, but only so many items are taken before their results are."""
+    """Like `pool.map`, but it reads at most `ahead` items beyond the results that were consumed."""
     pending: collections.deque[Future[Result]] = collections.deque()
     for item in items:
         pending.append(pool.submit(call, item))

@@ -7,25 +7,36 @@ from typing import NamedTuple, TypeAlias
 from rbmlm.errors import InputError
 from rbmlm.text.lines import batch_lines, join_lines
 
-# The ids of the last N − 1 tokens, as little-endian uint32. Equal states have equal futures.
 State: TypeAlias = bytes
+"""A decoder's state: the ids of the last N − 1 tokens. Hypotheses with equal states recombine."""
+
 _BATCH = 20_000
 
 
 class Extension(NamedTuple):
-    """The result of one state and phrase."""
+    """The result of extending a state by a phrase.
 
-    score: float  # what the phrase adds
+    Attributes:
+        score: What the phrase adds.
+        state: The state after the phrase.
+        unknown_count: The phrase's unknown words.
+    """
+
+    score: float
     state: State
     unknown_count: int
 
 
 class Decoder(abc.ABC):
-    """However a sentence is cut into phrases, `extend` and `end` add up to its score.
+    """Scores a sentence as a search builds it. Get one from `Scorer.decoder`.
+
+    However a sentence is cut into phrases, `extend` and `end` add up to its score.
 
     With look-ahead, a step also scores the windows that reach past the phrase, with a mean word in
-    the unknown places, and the next step refunds that. Unfinished hypotheses then compare fairly,
-    even if one has no word yet. A likelihood model has no such windows, and needs no look-ahead.
+    the unknown positions, and the next step takes that back. Unfinished hypotheses then compare
+    fairly, even if one has no word yet. A likelihood model has no such windows.
+
+    A state that is not this model's raises InputError.
     """
 
     def __init__(self, first_state: State, lookahead: bool) -> None:
@@ -33,11 +44,22 @@ class Decoder(abc.ABC):
         self.lookahead = lookahead
 
     def begin(self) -> State:
-        """Return the state at the start of a sentence."""
+        """Start a sentence.
+
+        Returns:
+            The state before its first word.
+        """
         return self._first_state
 
     def extend(self, pairs: Iterable[tuple[State, str]]) -> list[Extension]:
-        """Extend each state by its phrase."""
+        """Extend many states.
+
+        Args:
+            pairs: States, each with a phrase.
+
+        Returns:
+            The result for each pair.
+        """
         pairs, size = list(pairs), len(self._first_state)
         extensions: list[Extension] = []
         for start in range(0, len(pairs), _BATCH):
@@ -54,17 +76,39 @@ class Decoder(abc.ABC):
         return extensions
 
     def step(self, state: State, phrase: str) -> tuple[float, State, int]:
-        """Extend one state, and return the fields of an `Extension`. This is the fastest way."""
+        """Extend one state. This is the fastest way to do so.
+
+        Args:
+            state: The state before the phrase.
+            phrase: Any number of words.
+
+        Returns:
+            The fields of an `Extension`, as a tuple.
+        """
         return self.extend([(state, phrase)])[0]
 
     def end(self, states: Iterable[State]) -> list[float]:
-        """Return the score that ending the sentence adds to each state."""
+        """End sentences.
+
+        Args:
+            states: The states after their last words.
+
+        Returns:
+            The score that each end adds.
+        """
         states = list(states)
         batches = (self._join(states[at : at + _BATCH]) for at in range(0, len(states), _BATCH))
         return [score for batch in batches for score in self._end(batch)]
 
     def estimate(self, phrases: Iterable[str]) -> list[float]:
-        """Return what each phrase adds when its context is not known, for future costs."""
+        """Score phrases whose context is not known, for future costs.
+
+        Args:
+            phrases: The texts.
+
+        Returns:
+            An estimate of what each adds to a sentence.
+        """
         return [score for lines in batch_lines(phrases) for score in self._estimate(lines)]
 
     def _join(self, states: Sequence[State]) -> bytes:

@@ -17,14 +17,16 @@ from rbmlm.text.mismatch import MismatchWatch
 
 
 class Scorer(abc.ABC):
-    """Scores sentences; higher is better. A likelihood model gives natural-log probabilities.
+    """Scores sentences with a model in this process or behind a server. Higher scores are better.
 
-    Other models give −ΣF over the n-grams, which is not a probability. `bos` and `eos` say whether
-    the text starts and ends a sentence. With neither, a phrase of under N words has no n-gram, and
-    gets its `Decoder.estimate`.
+    A likelihood model gives natural-log probabilities. Other models give −ΣF over the n-grams,
+    which is not a probability. With neither `bos` nor `eos`, a phrase of under N words then has no
+    n-gram, and gets its `Decoder.estimate`.
 
-    A model that was trained with a source needs each sentence's `source`, and aligns the two unless
-    it gets an `alignment`, such as "0-0 1-2". Other models ignore both.
+    A model that was trained with a source needs each sentence's source. Other models ignore it.
+
+    `word in scorer` says whether the model knows a word. Every method that takes text raises
+    InputError for text that is not valid Unicode, and LimitError for a line over 16 MiB.
     """
 
     def __init__(self) -> None:
@@ -37,13 +39,33 @@ class Scorer(abc.ABC):
 
     @abc.abstractmethod
     def vocabulary(self, factor: int = 0) -> list[str]:
-        """Return the words, in the order of their ids."""
+        """List the model's words.
+
+        Args:
+            factor: Which vocabulary, in a model of factored text.
+
+        Returns:
+            The words in the order of their ids. `<unk>`, `<s>` and `</s>` come first.
+
+        Raises:
+            InputError: If the model has no such factor.
+        """
 
     @abc.abstractmethod
     def score_lines(
         self, lines: bytes, *, bos: bool = True, eos: bool = True, details: bool = False
     ) -> Scores:
-        """Score UTF-8 text with one sentence on each line. Never warns about unknown words."""
+        """Score text that is already bytes. It never warns about unknown words.
+
+        Args:
+            lines: UTF-8 text with one sentence on each line.
+            bos: Whether the text starts a sentence.
+            eos: Whether the text ends a sentence.
+            details: Also return each n-gram's score and each word's unknown flag.
+
+        Returns:
+            Arrays with an element for each line.
+        """
 
     @abc.abstractmethod
     def score_ids(
@@ -55,19 +77,61 @@ class Scorer(abc.ABC):
         eos: bool = True,
         details: bool = False,
     ) -> Scores:
-        """Score unpadded sentences, given as their ids end to end and their lengths in words."""
+        """Score sentences of word ids.
+
+        Args:
+            ids: The ids of all sentences, end to end and without padding. A factored model takes
+                one id for each factor of a word.
+            lengths: The number of words in each sentence.
+            bos: Whether the text starts a sentence.
+            eos: Whether the text ends a sentence.
+            details: Also return each n-gram's score and each word's unknown flag.
+
+        Returns:
+            Arrays with an element for each sentence.
+
+        Raises:
+            InputError: If an id is out of range, or the lengths do not add up to the ids.
+        """
 
     @abc.abstractmethod
     def score_ngrams(self, ngrams: Sequence[str]) -> list[float]:
-        """Score n-grams of exactly N words, in which `<s>` and `</s>` are padding."""
+        """Score single n-grams.
+
+        Args:
+            ngrams: Texts of exactly N words each, in which `<s>` and `</s>` are padding.
+
+        Returns:
+            The score of each.
+
+        Raises:
+            InputError: If an n-gram has another length.
+        """
 
     @abc.abstractmethod
     def decoder(self, *, lookahead: bool = True) -> Decoder:
-        """Return the calls that score a sentence as it grows, phrase by phrase."""
+        """Get the calls that score a sentence as it grows, phrase by phrase.
+
+        Args:
+            lookahead: Also estimate the n-grams that reach past a phrase; see `Decoder`.
+
+        Returns:
+            A decoder, which keeps no state of its own.
+
+        Raises:
+            InputError: If the model reads backward, or needs a source.
+        """
 
     @abc.abstractmethod
     def hidden_features_of(self, lines: bytes) -> tuple[Floats, Ints]:
-        """Return `hidden_features` for lines of text, end to end, and each line's word count."""
+        """Like `hidden_features`, for text that is already bytes.
+
+        Args:
+            lines: UTF-8 text with one sentence on each line.
+
+        Returns:
+            The features of all the words, [words, H]; and the number of words in each line.
+        """
 
     def score_translations(
         self,
@@ -78,7 +142,21 @@ class Scorer(abc.ABC):
         eos: bool = True,
         details: bool = False,
     ) -> Scores:
-        """Like `score_lines`, with what each line translates."""
+        """Like `score_lines`, with the sentence that each line translates.
+
+        Args:
+            lines: UTF-8 text with one sentence on each line.
+            sources: A source for each line.
+            bos: Whether the text starts a sentence.
+            eos: Whether the text ends a sentence.
+            details: Also return each n-gram's score and each word's unknown flag.
+
+        Returns:
+            Arrays with an element for each line.
+
+        Raises:
+            InputError: If the sources are not one for each line, or an alignment is wrong.
+        """
         lines = check_lines(lines)
         sources.check_count(count_lines(lines))
         if self.info.source:
@@ -94,16 +172,29 @@ class Scorer(abc.ABC):
         raise InputError(f"{type(self).__name__} cannot read source sentences")
 
     def predict(self, prefix: str, top: int = 10, *, bos: bool = True) -> list[Guess]:
-        """Return the likeliest next words, `</s>` among them, with their exact probabilities.
+        """Find the likeliest next words, normalised exactly over the vocabulary.
 
-        It needs a forward likelihood model. Without `bos`, anything may stand before the prefix.
+        Args:
+            prefix: The words so far.
+            top: How many words to return.
+            bos: Whether the prefix starts a sentence. If not, anything may stand before it.
+
+        Returns:
+            The words, likeliest first. `</s>` may be among them.
+
+        Raises:
+            InputError: If the model is not a forward likelihood model.
         """
         raise InputError(f"{type(self).__name__} cannot predict words")
 
     def hidden_features(self, sentences: Iterable[str]) -> list[Floats]:
-        """Return sigmoid(x) of the window centred on each word: [words, H] for each sentence.
+        """Compute the hidden units' activations for the window that is centred on each word.
 
-        For even N, the extra word is on the left.
+        Args:
+            sentences: The texts. For even N, a window's extra word is on the left.
+
+        Returns:
+            An array [words, H] for each sentence.
         """
         batches = map(self.hidden_features_of, batch_lines(sentences))
         return [part for rows, sizes in batches for part in np.split(rows, np.cumsum(sizes)[:-1])]
@@ -117,7 +208,17 @@ class Scorer(abc.ABC):
     def score_blocks(
         self, blocks: Iterable[bytes], *, bos: bool = True, eos: bool = True, details: bool = False
     ) -> Iterator[tuple[bytes, Scores]]:
-        """Yield runs of the lines with their scores, in order and in constant memory."""
+        """Score a stream of text, in constant memory.
+
+        Args:
+            blocks: Runs of whole UTF-8 lines.
+            bos: Whether the text starts a sentence.
+            eos: Whether the text ends a sentence.
+            details: Also return each n-gram's score and each word's unknown flag.
+
+        Yields:
+            Runs of the lines with their scores, in order. A block may come back in several runs.
+        """
         for block, scores in self._score_each(blocks, bos, eos, details):
             self._note(block, scores)
             yield block, scores
@@ -128,7 +229,7 @@ class Scorer(abc.ABC):
             self.check_text()
 
     def check_text(self) -> None:
-        """Log a warning, once, if the text so far looks prepared unlike the model's."""
+        """Log a warning, once, if the text so far looks prepared differently from the model's."""
         self._watch.check(self._count_words, self.info.text)
 
     def _count_words(self, lines: bytes) -> tuple[int, int]:
@@ -148,7 +249,21 @@ class Scorer(abc.ABC):
         source: str | None = None,
         alignment: str | None = None,
     ) -> float:
-        """Return the score of one sentence."""
+        """Score one sentence.
+
+        Args:
+            sentence: The text. A line feed in it counts as a space.
+            bos: Whether the text starts a sentence.
+            eos: Whether the text ends a sentence.
+            source: The sentence that was translated, for a model that reads the source.
+            alignment: Its alignment links, such as "0-0 1-2". By default the model aligns the two.
+
+        Returns:
+            The score.
+
+        Raises:
+            InputError: If the model needs a source and has none, or the alignment is wrong.
+        """
         line = join_lines([sentence])
         if source is not None or alignment is not None:
             return float(self._score_one(line, bos, eos, False, source, alignment).totals[0])
@@ -172,7 +287,21 @@ class Scorer(abc.ABC):
         sources: Iterable[str] | None = None,
         alignments: Iterable[str] | None = None,
     ) -> list[float]:
-        """Return the scores of any number of sentences, in order. Each has its own of `sources`."""
+        """Score any number of sentences. This is the fastest way from strings.
+
+        Args:
+            sentences: The texts. Those that are alike score faster if they stand together.
+            bos: Whether the text starts a sentence.
+            eos: Whether the text ends a sentence.
+            sources: The source of each sentence, for a model that reads the source.
+            alignments: The alignment links of each sentence. By default the model aligns.
+
+        Returns:
+            The scores, in order.
+
+        Raises:
+            InputError: If the model needs sources and has none, or an alignment is wrong.
+        """
         if given := given_sources(sources, alignments):
             lines = b"".join(batch_lines(sentences))
             return list(self.score_translations(lines, given, bos=bos, eos=eos).totals.tolist())
@@ -184,7 +313,16 @@ class Scorer(abc.ABC):
         return totals
 
     def free_energy(self, sentence: str, bos: bool = True, eos: bool = True) -> float:
-        """Return +ΣF, the published feature, for which lower is better."""
+        """Score one sentence with the sign of the published feature.
+
+        Args:
+            sentence: The text.
+            bos: Whether the text starts a sentence.
+            eos: Whether the text ends a sentence.
+
+        Returns:
+            +ΣF, which is `-score(sentence)`. Lower is better.
+        """
         return -self.score(sentence, bos, eos)
 
     def full_scores(
@@ -196,10 +334,19 @@ class Scorer(abc.ABC):
         source: str | None = None,
         alignment: str | None = None,
     ) -> list[NgramScore]:
-        """Return the score of each n-gram, from left to right.
+        """Score each n-gram of a sentence.
 
-        A likelihood model has one for each word, and last one for the sentence's end or, if it
-        reads backward, for its start. A phrase that is too short for an n-gram has its one score.
+        Args:
+            sentence: The text.
+            bos: Whether the text starts a sentence.
+            eos: Whether the text ends a sentence.
+            source: The sentence that was translated, for a model that reads the source.
+            alignment: Its alignment links, such as "0-0 1-2". By default the model aligns the two.
+
+        Returns:
+            The n-grams' scores, from left to right. A likelihood model has one for each word, and a
+            last one for the sentence's end or, if it reads backward, its start. A phrase that is
+            too short for an n-gram has one score.
         """
         scores = self._score_one(join_lines([sentence]), bos, eos, True, source, alignment)
         if len(scores.unknown_flags) and not len(scores.ngram_scores):
@@ -214,7 +361,14 @@ class Scorer(abc.ABC):
         return self.info.order
 
     def words_of(self, sentence: str) -> list[str]:
-        """Return a sentence's words as the model reads them."""
+        """Apply the model's text settings to a sentence.
+
+        Args:
+            sentence: The text.
+
+        Returns:
+            Its words, as the model reads them.
+        """
         return split_words(self.info.text.normalize(join_lines([sentence])).decode())
 
     def __contains__(self, word: str) -> bool:

@@ -21,24 +21,24 @@ def read_with_sources(
         raise InputError(
             "only one of the text, its source and its alignments can be standard input"
         )
-    partners, read = [_Partner(each, path, encoding) for each in others], 0
+    parallel, read = [_ParallelFile(each, path, encoding) for each in others], 0
     for block in read_blocks(path, encoding):
-        parts = [partner.beside(block) for partner in partners]
+        parts = [file.lines_for(block) for file in parallel]
         place_of = functools.partial(_line_place, source_name(others[-1]), read)
         yield block, Sources(parts[0], None if alignments is None else parts[1], place_of)
         read += len(parts[0])
-    for partner in partners:
-        partner.finish()
+    for file in parallel:
+        file.finish()
 
 
-class _Partner:
-    """A file that runs beside a text. Either may have more blank lines at its end."""
+class _ParallelFile:
+    """A file that is parallel to a text. Either may have more blank lines at its end."""
 
     def __init__(self, path: PathLike, text: PathLike, encoding: str) -> None:
         self._path, self._text = path, text
         self._lines, self._read = read_lines(path, encoding), 0
 
-    def beside(self, block: bytes) -> list[str]:
+    def lines_for(self, block: bytes) -> list[str]:
         count = count_lines(block)
         lines = list(itertools.islice(self._lines, count))
         self._read += len(lines)

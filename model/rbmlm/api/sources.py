@@ -26,11 +26,17 @@ def _numbered(index: int) -> str:
 
 @dataclass(frozen=True)
 class Sources:
-    """One source for each sentence. Equal ones are read once, however many share them."""
+    """The sentences that some lines translate, for `Scorer.score_translations`.
+
+    Attributes:
+        texts: A source for each line. Equal ones are read only once.
+        alignments: The alignment links of each line, as in "0-0 1-2". By default the model aligns.
+        place_of: Gives what an error calls a line, from its index.
+    """
 
     texts: Sequence[str]
-    alignments: Sequence[str] | None = None  # such as "0-0 1-2"; by default the model aligns
-    place_of: Callable[[int], str] = _numbered  # names a sentence in an error, given its index
+    alignments: Sequence[str] | None = None
+    place_of: Callable[[int], str] = _numbered
 
     def __post_init__(self) -> None:
         if isinstance(self.texts, str) or isinstance(self.alignments, str):
@@ -46,7 +52,7 @@ class Sources:
                 )
 
     def part(self, sentences: slice) -> "Sources":
-        """Return those of a run of the sentences."""
+        """Return the sources of a run of the sentences."""
         start, alignments = sentences.start or 0, self.alignments
         return dataclasses.replace(
             self,
@@ -81,7 +87,7 @@ class Sources:
         return read_links(self.alignments, source_lengths, lengths, self.place_of)
 
     def check(self, lines: bytes, info: ModelInfo) -> None:
-        """Raise what a server would for these lines, but in the caller's own terms."""
+        """Raise the error that a server would for these lines, but with their file and line."""
         texts, numbers = self.distinct()
         source_lengths = _word_counts(join_lines(texts), info.source_text)
         self.checked_links(source_lengths[numbers], _word_counts(lines, info.text))
@@ -93,7 +99,7 @@ def _word_counts(lines: bytes, text: TextSettings) -> Ints:
 
 
 def given_sources(texts: Iterable[str] | None, alignments: Iterable[str] | None) -> Sources | None:
-    """Return what a caller's two arguments stand for."""
+    """Return the `Sources` for a method's `sources` and `alignments` arguments."""
     if texts is None:
         if alignments is not None:
             raise InputError("an alignment needs its source sentence")

@@ -9,39 +9,58 @@ from numpy.typing import ArrayLike
 
 from rbmlm.arrays import Doubles, Flags, Ints
 from rbmlm.errors import InputError
-from rbmlm.formulas import FORMULAS, FREE_ENERGY
+from rbmlm.formulas import FORMULAS
 from rbmlm.text.settings import TextSettings
 
 
 @dataclass(frozen=True)
 class SourceInfo:
-    """How a model reads the sentence that was translated."""
+    """How a model reads the sentence that was translated.
+
+    Attributes:
+        vocabulary_size: The number of source words.
+        text: The text settings of the source.
+        lexicon_size: The number of word pairs by which the model aligns.
+        ahead: Whether the source window is placed by the word before, and not by the word itself.
+    """
 
     vocabulary_size: int
     text: TextSettings
-    lexicon_size: int  # the pairs of words by which it aligns
-    ahead: (
-        bool  # its window starts at the last word's source word, and is not around the word's own
-    )
+    lexicon_size: int
+    ahead: bool
 
 
 @dataclass(frozen=True)
 class ModelInfo:
-    """What a model is, and how it was made."""
+    """What a model is, and how it was made.
+
+    Attributes:
+        hash: The SHA-256 that identifies the model's file.
+        format_version: The version of that file.
+        order: N, the number of words in a window.
+        hidden: H, the number of hidden units.
+        vocabulary_sizes: The number of words of each factor.
+        text: How the model reads text.
+        sub_blocks: The role, factor and size of each group of weights.
+        training: The options and results of the training run.
+        formula: "free-energy"; or "forward" or "backward", whose scores are log probabilities.
+        direct_order: The longest n-gram that has a hashed weight, or 0.
+        source: If set, every score needs the source sentence.
+        bits: The size of a weight: 32, or in a quantised model 8 or 16.
+    """
 
     hash: str
     format_version: int
     order: int
     hidden: int
-    vocabulary_sizes: tuple[int, ...]  # one for each factor
+    vocabulary_sizes: tuple[int, ...]
     text: TextSettings
     sub_blocks: list[dict[str, Any]]
     training: dict[str, Any]
-    # Or "forward" or "backward", whose scores are log probabilities.
-    formula: str = FREE_ENERGY.name
-    direct_order: int = 0  # the longest run of words that has a direct weight
-    source: SourceInfo | None = None  # if set, every score needs the source sentence
-    bits: int = 32  # in a weight; 8 or 16 if the model is quantised
+    formula: str
+    direct_order: int
+    source: SourceInfo | None
+    bits: int
 
     @property
     def source_text(self) -> TextSettings:
@@ -55,31 +74,56 @@ class ModelInfo:
 
 
 class Scores(NamedTuple):
-    """The scores of some sentences. The last two arrays are empty unless details were asked for."""
+    """The scores of some sentences, as arrays.
 
-    totals: Doubles  # [sentences]: −ΣF, or the log probability
-    word_counts: Ints  # [sentences]
-    unknown_counts: Ints  # [sentences]
-    ngram_scores: Doubles  # of every n-gram, sentence after sentence; see `Scorer.full_scores`
-    unknown_flags: Flags  # for every word, sentence after sentence
+    Attributes:
+        totals: Each sentence's score.
+        word_counts: Each sentence's number of words.
+        unknown_counts: Each sentence's number of unknown words.
+        ngram_scores: With `details`, the scores of `Scorer.full_scores`, sentence after sentence.
+        unknown_flags: With `details`, whether each word is unknown, sentence after sentence.
+    """
+
+    totals: Doubles
+    word_counts: Ints
+    unknown_counts: Ints
+    ngram_scores: Doubles
+    unknown_flags: Flags
 
     @classmethod
     def join(cls, parts: Iterable["Scores"]) -> "Scores":
-        """Return the scores of several batches as one."""
+        """Concatenate the scores of several batches.
+
+        Args:
+            parts: The batches' scores.
+
+        Returns:
+            Those of all their sentences.
+        """
         counts = np.empty(0, np.int32)
         empty = cls(np.empty(0), counts, counts, np.empty(0), np.empty(0, np.bool_))
         return cls._make(map(np.concatenate, zip(empty, *parts, strict=True)))
 
 
 class NgramScore(NamedTuple):
-    """The score of one n-gram, and whether the word that it is listed for is unknown."""
+    """One entry of `Scorer.full_scores`.
+
+    Attributes:
+        score: The n-gram's score.
+        unknown: Whether the word that it is listed for is unknown.
+    """
 
     score: float
     unknown: bool
 
 
 class Guess(NamedTuple):
-    """A word, and its probability in a given place."""
+    """A candidate for one position of a sentence.
+
+    Attributes:
+        word: The word.
+        probability: Its probability there, normalised over the vocabulary.
+    """
 
     word: str
     probability: float

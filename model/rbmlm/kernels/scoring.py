@@ -44,13 +44,13 @@ def sum_windows(
     ids: Ints,
     first: int,
     count: int,
-    step: int,
+    stride: int,
     source: Contexts | None = None,
     before: int = 0,
     score_cache: Bits | None = None,
     each: Doubles | None = None,
 ) -> float:
-    """Return the sum over `count` windows, which start at ids[first] and lie `step` ids apart.
+    """Return the sum over `count` windows, which start at ids[first] and lie `stride` ids apart.
 
     `before` is the index of the first window, in the source's contexts and in `each`. That takes
     the windows' own scores, unless it is empty.
@@ -59,24 +59,24 @@ def sum_windows(
     new = on_stack(np.uint64, _RUN)  # the windows of a run that are not in the cache
     total = 0.0
     for done in range(0, count, _RUN):
-        size, start = min(_RUN, count - done), first + done * step
+        size, start = min(_RUN, count - done), first + done * stride
         window = misses = 0
         while window < size:
             new[np.uint64(misses)] = window
             misses += 1
             if score_cache is not None:
                 context = context_number(source, before + done + window)
-                key = _window_key(tables, ids, start + window * step, context)
+                key = _window_key(tables, ids, start + window * stride, context)
                 keys[np.uint64(window)], entry = key, score_cache[_slot(score_cache, key)]
                 scores[np.uint64(window)] = np.uint64(entry[1]).view(np.float64)
                 misses -= entry[0] == key
             window = opaque(window + 1)
         for miss in range(misses + _AHEAD):
             if miss < misses:
-                prefetch_window(tables, ids, start + int(np.int64(new[miss])) * step)
+                prefetch_window(tables, ids, start + int(np.int64(new[miss])) * stride)
             if miss >= _AHEAD:
                 own = new[np.uint64(miss - _AHEAD)]
-                at, number = start + int(np.int64(own)) * step, before + done + int(np.int64(own))
+                at, number = start + int(np.int64(own)) * stride, before + done + int(np.int64(own))
                 score = score_window(tables, ids, at, source, context_number(source, number))
                 scores[own] = tables.formula.capped(score)
                 if score_cache is not None:

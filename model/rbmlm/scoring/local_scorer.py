@@ -33,23 +33,52 @@ _WATCHED_SOURCES = 1000  # of each batch, to notice a source in the wrong langua
 
 
 def load(path: PathLike, cache_dir: PathLike | None = None) -> "LocalScorer":
-    """Open a model for scoring. The first call for a model builds its cache."""
+    """Open a model for scoring. The first call for a model builds its cache.
+
+    Args:
+        path: A model file.
+        cache_dir: The folder for caches. By default `$RBMLM_CACHE_DIR`, or the user's cache folder.
+
+    Returns:
+        The scorer.
+
+    Raises:
+        ModelError: If the file is missing, damaged, not a model, or from a newer release.
+    """
     return LocalScorer(path, cache_dir)
 
 
 def load_ensemble(folder: PathLike, cache_dir: PathLike | None = None) -> dict[str, "LocalScorer"]:
-    """Open each member of what `rbmlm train --ensemble` wrote, by its name."""
+    """Open each member of an ensemble.
+
+    Args:
+        folder: What `rbmlm train --ensemble` wrote.
+        cache_dir: The folder for caches. By default `$RBMLM_CACHE_DIR`, or the user's cache folder.
+
+    Returns:
+        A scorer for each member, by its name.
+
+    Raises:
+        ModelError: If the folder is not a finished ensemble, or a member cannot be opened.
+    """
     return {name: LocalScorer(path, cache_dir) for name, path in member_paths(folder).items()}
 
 
 class LocalScorer(Scorer):
-    """A model mapped into this process. Thread-safe; releases the GIL; pickles by path."""
+    """A model that is mapped into this process, as `load` returns it.
+
+    It is thread-safe, releases the GIL for batches, and pickles by its path.
+
+    Args:
+        path: A model file.
+        cache_dir: The folder for caches. By default `$RBMLM_CACHE_DIR`, or the user's cache folder.
+    """
 
     def __init__(self, path: PathLike, cache_dir: PathLike | None = None) -> None:
         super().__init__()
         self.path = Path(os.path.abspath(path))
         self._cache_dir = Path(os.path.abspath(cache_dir or default_cache_dir()))
-        self.engine = Engine(Path(path), self._cache_dir)  # for rbmlm's own packages
+        self.engine = Engine(Path(path), self._cache_dir)  # internal: for rbmlm's own packages
         self._info, self._folded = self.engine.info, self.engine.folded
         self._source_watch = MismatchWatch("source's words")
 
@@ -85,7 +114,18 @@ class LocalScorer(Scorer):
         )
 
     def align(self, sentence: str, source: str) -> str:
-        """Return the links by which a model that reads the source scores, such as "0-0 2-1"."""
+        """Align a sentence to its source, as the model does when it scores.
+
+        Args:
+            sentence: The translation.
+            source: The sentence that was translated.
+
+        Returns:
+            The alignment links, such as "0-0 2-1". The source position comes first.
+
+        Raises:
+            InputError: If the model reads no source.
+        """
         encoded = self.engine.encode_lines(join_lines([sentence]))
         return write_links(
             read_translations(
@@ -163,11 +203,33 @@ class LocalScorer(Scorer):
         return predict(self._folded, self.engine.encode_lines(join_lines([prefix])).ids, top, bos)
 
     def fill(self, sentence: str, top: int = 10) -> list[Guess]:
-        """Return the best words for the `___` in a sentence, exactly, from both sides."""
+        """Find the best words for a gap, from the words on both sides.
+
+        Args:
+            sentence: A text in which one word is `___`.
+            top: How many words to return.
+
+        Returns:
+            The words, likeliest first.
+
+        Raises:
+            InputError: Unless there is exactly one gap, in a model of whole words with no source.
+        """
         return fill(self._folded, self._info.text, sentence, top)
 
     def explain(self, sentence: str, top: int = 3) -> list[WordFit]:
-        """Return how well each word fits between its neighbours, and what would fit better."""
+        """Find how well each word fits between its neighbours.
+
+        Args:
+            sentence: The text.
+            top: How many better words to list for each.
+
+        Returns:
+            An entry for each word.
+
+        Raises:
+            InputError: If the model needs a source.
+        """
         return explain(self._folded, self._info.text, sentence, top)
 
 

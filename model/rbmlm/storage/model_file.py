@@ -246,7 +246,7 @@ def check_model(model: Model) -> None:
     )
     _require(
         model.precision.fits(hidden, is_folded),
-        "a quantised model has steps above 0, and one plain sub-block for each factor",
+        "a quantised model has scales above 0, and one plain sub-block for each factor",
     )
     weight_type = model.precision.dtype
     for block in model.sub_blocks:

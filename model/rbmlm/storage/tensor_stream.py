@@ -1,6 +1,6 @@
 """The safetensors layout, written and read a part at a time.
 
-The library of that name holds a second copy of all the tensors, which doubles training's memory.
+The safetensors library holds a second copy of all the tensors, which doubles training's memory.
 """
 
 import json

@@ -71,5 +71,5 @@ def check_lines(text: bytes) -> bytes:
 
 
 def printable(text: str) -> str:
-    """Escape control characters, which a terminal or a picture would act on or choke on."""
+    """Escape control characters, which a terminal or a picture would interpret or reject."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

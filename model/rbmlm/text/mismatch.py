@@ -34,7 +34,7 @@ class MismatchWatch:
 
     def __init__(self, what: str = "words") -> None:
         self._what = what
-        self.words = 0  # a caller may just add those of lines with no unknown word
+        self.words = 0  # for a line with no unknown word, a caller may just add to this
         self._unknown = 0
         self._sample = b""
         self._next_check: float = _FIRST_CHECK_WORDS
@@ -62,7 +62,7 @@ class MismatchWatch:
         if not sample or not self._unknown or self._next_check == float("inf"):
             self._next_check = max(self._next_check, 4 * self.words)
             return
-        self._next_check = 4 * self.words  # ever rarer, so that watching costs nothing
+        self._next_check = 4 * self.words  # checks grow rarer, so that they cost next to nothing
         rate = self._unknown / self.words
         if causes := _causes(sample, rate, count):
             self._next_check = float("inf")

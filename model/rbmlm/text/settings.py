@@ -24,20 +24,32 @@ _DIGIT_RUN = re.compile(r"[0-9]+")
 
 @dataclass(frozen=True)
 class TextSettings:
-    """How raw text becomes words."""
+    """How a model turns raw text into words. `Scorer.words_of` applies the settings.
+
+    Attributes:
+        lowercase: Whether text is lower-cased.
+        fold_digits: Whether each run of ASCII digits becomes `#`.
+        unicode_form: The Unicode normalisation: "NFC", "NFKC" or "none".
+        tokenize: The language for Moses' tokeniser, if text is tokenised.
+        factors: The fields of tokens such as `house|NN` that are used; none for plain text.
+        turkic_case: With `lowercase`, whether the dotted and the dotless I stay apart.
+        keep_tokens: With `tokenize`, whether words keep their combining marks, and text that is
+            already tokenised or escaped gives the raw text's words. Every new model has it.
+        units: "word"; or what words are cut into at the end, "char" or "sentencepiece".
+        pieces: SentencePiece's model, in base64.
+        letter_cases: The one letter case of each vocabulary, if any has only one. Files do not
+            store this, since it follows from the words.
+    """
 
     lowercase: bool = False
-    fold_digits: bool = False  # each run of ASCII digits becomes `#`
+    fold_digits: bool = False
     unicode_form: Literal["NFC", "NFKC", "none"] = "NFC"
-    tokenize: str | None = None  # the language for Moses' tokeniser
-    factors: tuple[int, ...] = ()  # the fields of `house|NN` to use; none for plain text
-    turkic_case: bool = False  # with `lowercase`, the dotted and the dotless I stay apart
-    # With `tokenize`: words keep their marks and joiners, and text that is already tokenised or
-    # escaped gives the raw text's words. Training sets it for every new model.
+    tokenize: str | None = None
+    factors: tuple[int, ...] = ()
+    turkic_case: bool = False
     keep_tokens: bool = False
-    units: str = WORD  # or what words are cut into, last of all; see `rbmlm.text.units`
-    pieces: str = dataclasses.field(default="", repr=False)  # SentencePiece's model, in base64
-    # For each factor, or none. Files do not store them: `for_vocabularies` finds them.
+    units: str = WORD
+    pieces: str = dataclasses.field(default="", repr=False)
     letter_cases: tuple[LetterCase, ...] = ()
 
     def __post_init__(self) -> None:

@@ -17,9 +17,9 @@ _APOSTROPHE_SPACES = {
     "en": re.compile(r"(?<=\w) (?='\w)"),
     **dict.fromkeys(("fr", "it"), re.compile(r"(?<=\w') (?=\w)")),
 }
-# While the tokeniser runs, these stand for what it would cut up.
-_SMALL_LETTER, _CAPITAL, _SYMBOL = _STAND_INS = ("\u0225", "\u0224", "\u00a4")
-_STAND_IN = re.compile("|".join(_STAND_INS))
+# Placeholders for the characters that the tokeniser would wrongly split off.
+_SMALL_LETTER, _CAPITAL, _SYMBOL = _PLACEHOLDERS = ("\u0225", "\u0224", "\u00a4")
+_PLACEHOLDER = re.compile("|".join(_PLACEHOLDERS))
 # A character with its marks and joiners; or a letter, since sacremoses lacks whole scripts.
 _CLUSTER = (
     r"[\p{L}\p{N}\p{S}](?:\u200d\p{So}|[\p{M}\p{Emoji_Modifier}\u200c\u200d\u2060\u180e\xad])+"
@@ -56,7 +56,7 @@ class _Tokenizer:
         from sacremoses import MosesTokenizer
 
         self._language, self._moses = language, MosesTokenizer(language)
-        self._known = frozenset(self._moses.IsAlnum).difference(_STAND_INS)
+        self._known = frozenset(self._moses.IsAlnum).difference(_PLACEHOLDERS)
         self._fragile = regex.compile(
             "|".join([*map(regex.escape, UNKNOWN_SPELLINGS), _CLUSTER, _SYMBOL])
         )
@@ -83,7 +83,7 @@ class _Tokenizer:
             return _CAPITAL if part[0].isalnum() or part in UNKNOWN_SPELLINGS else _SYMBOL
 
         tokens, parts = self.plainly(self._fragile.sub(hide, text)), iter(hidden)
-        return _STAND_IN.sub(lambda _: next(parts), tokens)
+        return _PLACEHOLDER.sub(lambda _: next(parts), tokens)
 
 
 _tokenizer = functools.cache(without_fork(_Tokenizer))

@@ -29,8 +29,8 @@ std::vector<Hypothesis> ReadPath(const std::string& line, const std::string& ali
     path.push_back({ReadPhrase(text), phrases.eof(), {0}});
     AlignmentInfo own;
     for (const std::string& link : Tokenize<std::string>(alignment, " ")) {
-      const auto places = Tokenize<std::size_t>(link, "-");
-      if (places[1] - first < path.back().phrase.GetSize()) own.emplace(places[0], places[1] - first);
+      const auto positions = Tokenize<std::size_t>(link, "-");
+      if (positions[1] - first < path.back().phrase.GetSize()) own.emplace(positions[0], positions[1] - first);
     }
     if (!own.empty()) path.back().range.start = own.begin()->first;
     for (const auto& link : own)
@@ -56,7 +56,7 @@ int main(int count, char** arguments) try {
     const std::unique_ptr<const FFState> first(feature.EmptyHypothesisState(input));
     const std::vector<Hypothesis> path = ReadPath(text, alignment);
     ScoreComponentCollection total;
-    for (int pass = 0; pass < 2; ++pass) {  // the second finds its steps remembered
+    for (int pass = 0; pass < 2; ++pass) {  // the second finds its steps cached
       std::unique_ptr<const FFState> state;
       total = {};
       for (const Hypothesis& hypothesis : path) {

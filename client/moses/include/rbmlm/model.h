@@ -29,8 +29,8 @@ const std::size_t kMaxStateWords = 28;
 struct State {
   std::array<Word, kMaxStateWords> words;
   std::uint32_t size;
-  double advance;  // the look-ahead that the next step refunds
-  std::int32_t place;  // of the last word's source word, for a model that reads the source
+  double lookahead_score;  // the look-ahead that the next step takes back
+  std::int32_t position;  // of the last word's source word, for a model that reads the source
 
   bool operator==(const State& other) const;
   std::size_t Hash() const;
@@ -44,8 +44,8 @@ typedef std::shared_ptr<const SourceWindows> Source;
 
 const int kUnaligned = -1;
 
-// Writes the place of each of `length` target words' source word, or kUnaligned; of several, the
-// middle one. `alignment` is a sorted set of (source, target) places, whose source starts at `offset`.
+// Writes the position of each of `length` target words' source word, or kUnaligned; of several, the
+// middle one. `alignment` is a sorted set of (source, target) positions, whose source starts at `offset`.
 template <class Alignment>
 void ChooseLinks(const Alignment& alignment, std::size_t offset, std::size_t length, std::vector<int>& links) {
   links.assign(2 * length, kUnaligned);
@@ -85,7 +85,7 @@ class Model {
 
   // However a sentence is cut into phrases, Extend and End add up to its score. With `lookahead`,
   // a step also scores the windows that reach past the phrase, with a mean word in the unknown
-  // places, and the next step refunds that. A likelihood model has no such windows.
+  // positions, and the next step takes that back. A likelihood model has no such windows.
   State Begin() const;
   double Extend(State& state, const Word* phrase, std::size_t length, bool lookahead) const;
   double End(const State& state) const;
@@ -115,7 +115,7 @@ class Model {
 
   std::shared_ptr<const Tables> tables_;
   State mean_, closing_;
-  double opening_advance_ = 0;  // look-aheads count from the empty sentence's
+  double opening_lookahead_ = 0;  // look-aheads count from the empty sentence's
 };
 
 }  // namespace rbmlm

@@ -11,7 +11,7 @@ _MAX_COUNT = 2**31 - 1
 
 
 def empty_slots(pairs: int) -> Ints:
-    """Return a table that so many pairs leave more than half free."""
+    """Return a table that stays less than half full with so many pairs."""
     return np.zeros((1 << (2 * pairs).bit_length(), 3), np.int32)
 
 
