@@ -27,8 +27,8 @@ MODULES = [
 WITHOUT_PUBLIC_METHODS = {"rbmlm.Model", "rbmlm.Sources", "rbmlm.TextSettings"}
 HEADING = """# The Python interface
 
-This page lists the whole public interface: what each module's `__all__` exports. Anything else may change in any
-release. It is generated from the docstrings by `python docs/generate_api.py`.
+This page lists the whole public interface: what each module's `__all__` exports. Anything else
+may change in any release. `python docs/generate_api.py` writes the page from the docstrings.
 """
 
 faults: list[str] = []
@@ -62,6 +62,7 @@ def description(member: griffe.Object, function: griffe.Function | None) -> Iter
     wanted = {each.name for each in function.parameters} - {"self", "cls"} if function else set()
     if member.is_function and str(function.returns) != "None":
         wanted.add("its result")
+    items: list[str] = []
     for section in member.docstring.parse(
         "google", warnings=False, returns_multiple_items=False, returns_named_value=False
     ):
@@ -69,19 +70,19 @@ def description(member: griffe.Object, function: griffe.Function | None) -> Iter
         if kind in ("text", "admonition"):
             yield str(section.value if kind == "text" else section.value.description)
             continue
-        lines = []
         for entry in section.value:
             name, text = getattr(entry, "name", ""), " ".join(entry.description.split())
             if kind in ("parameters", "attributes"):
                 wanted.discard(name.lstrip("*"))
-                lines.append(
+                items.append(
                     f"- `{name}`{f' (`{entry.annotation}`)' if entry.annotation else ''}: {text}"
                 )
             else:
                 wanted -= set() if kind == "raises" else {"its result"}
                 annotation = entry.annotation if kind == "raises" else function.returns
-                lines.append(f"- **{kind.title()}** `{annotation}`: {text}")
-        yield "\n".join(lines)
+                items.append(f"- **{kind.title()}** `{annotation}`: {text}")
+    if items:
+        yield "\n".join(items)
     faults.extend(f"{member.path} does not document {name}" for name in sorted(wanted))
 
 

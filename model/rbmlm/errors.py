@@ -6,7 +6,7 @@ class RbmlmError(Exception):
 
 
 class InputError(RbmlmError, ValueError):
-    """Text, ids or options cannot be used. The message names the cause. It is a ValueError too."""
+    """Text, ids or options cannot be used. The message names the cause."""
 
 
 class LimitError(InputError):

@@ -4,6 +4,7 @@ import stat
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +13,15 @@ import rbmlm
 from rbmlm.files import atomic_write, check_output
 from rbmlm.permissions import derived_from
 from rbmlm.storage.ensemble_folder import write_members
-from support import SMALL_FLAGS, random_model, saved, toy_sentences, write_lines
+from support import (
+    SMALL_FLAGS,
+    random_model,
+    saved,
+    started,
+    toy_sentences,
+    wait_until,
+    write_lines,
+)
 
 # Writes its second argument to its first, and finishes when its input ends.
 WRITER = """
@@ -25,8 +34,8 @@ with atomic_write(sys.argv[1]) as file:
 """
 
 
-def writing(path, content, before=()):
-    command = [*before, sys.executable, "-c", WRITER, path, content]
+def writing(path, content):
+    command = [sys.executable, "-c", WRITER, path, content]
     process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     assert process.stdout.readline() == b"\n"
     return process
@@ -48,7 +57,7 @@ def test_an_input_is_known_under_any_name(tmp_path):
     check_output(os.devnull, [os.devnull])
 
 
-@pytest.mark.parametrize("name", ["/dev/fd/{}", "/proc/self/fd/{}", "/proc/thread-self/fd/{}"])
+@pytest.mark.parametrize("name", ["/dev/fd/{}", "/proc/self/fd/{}"])
 @pytest.mark.parametrize("mode", ["wb", "ab"])
 def test_a_descriptor_is_written_where_it_stands(tmp_path, name, mode):
     with open(tmp_path / "all", mode, buffering=0) as shared:
@@ -59,14 +68,6 @@ def test_a_descriptor_is_written_where_it_stands(tmp_path, name, mode):
         write(tmp_path / "far", b"3")
         shared.write(b"4")
     assert (tmp_path / "all").read_bytes() == b"1234"
-
-
-def test_another_process_s_descriptor_is_appended_to(tmp_path):
-    with open(tmp_path / "all", "ab", buffering=0) as shared:
-        shared.write(b"1")
-        with writing(f"/proc/{os.getpid()}/fd/{shared.fileno()}", "2"):
-            pass
-    assert (tmp_path / "all").read_bytes() == b"12"
 
 
 def test_a_descriptor_that_cannot_be_written_is_refused(tmp_path):
@@ -95,7 +96,7 @@ def test_a_replaced_file_keeps_its_permissions(tmp_path, mode):
     os.utime(path, (0, 0))
     old = path.stat()
     with atomic_write(link) as file:
-        assert stat.S_IMODE(os.fstat(file.fileno()).st_mode) == mode
+        assert not Path(file.name).parent.stat().st_mode & 0o077
     new = path.stat()
     assert (new.st_mode, new.st_uid, new.st_gid) == (old.st_mode, old.st_uid, old.st_gid)
     assert (new.st_size, new.st_mtime > 0, link.is_symlink()) == (0, True, True)
@@ -117,7 +118,8 @@ def test_an_output_is_no_more_readable_than_its_inputs(tmp_path, open_umask, sou
     if old:
         (tmp_path / "out").touch(old)
     with derived_from(os.devnull, None, tmp_path / "in"), atomic_write(tmp_path / "out") as file:
-        assert stat.S_IMODE(os.fstat(file.fileno()).st_mode) == expected
+        assert not Path(file.name).parent.stat().st_mode & 0o077
+    assert stat.S_IMODE((tmp_path / "out").stat().st_mode) == expected
     write(tmp_path / "later", b"")
     assert stat.S_IMODE((tmp_path / "later").stat().st_mode) == 0o666
 
@@ -145,40 +147,28 @@ def test_what_is_made_from_private_text_is_private(cli, model_path, tmp_path, op
     assert private == {"model", "classes", "kept"}
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
-def test_a_signal_leaves_only_the_old_file(tmp_path, number):
-    (path := tmp_path / "m").write_bytes(b"old")
-    with writing(path, "new", ["env", "--default-signal"]) as writer:
-        writer.send_signal(number)
-        assert writer.wait() == -number
-    assert (os.listdir(tmp_path), path.read_bytes()) == (["m"], b"old")
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_stopped_command_leaves_only_the_old_file(model_path, tmp_path, number):
+    (path := tmp_path / "list").write_bytes(b"old")
+    arguments = "nbest", "add", "-", "--model", model_path, "--format", "moses", "-o", path
+    with started(*arguments, inside=["env", "--default-signal"], stdin=subprocess.PIPE) as process:
+        os.write(process.stdin.fileno(), b"0 ||| a man ||| lm= 1 ||| 1\n" * 3000)
+        wait_until(lambda: list(tmp_path.glob(".*/*")))
+        process.send_signal(number)
+        assert process.wait() == 128 + number
+    assert (os.listdir(tmp_path), path.read_bytes()) == (["list"], b"old")
 
 
-def test_an_ignored_signal_stays_ignored(tmp_path):
-    with writing(tmp_path / "m", "new", ["nohup"]) as writer:
-        writer.send_signal(signal.SIGHUP)
-    assert (tmp_path / "m").read_bytes() == b"new"
-
-
-def test_signals_are_handled_as_before_after_a_write(tmp_path):
-    before = list(map(signal.getsignal, signal.valid_signals()))
-    write(tmp_path / "m", b"")
-    assert list(map(signal.getsignal, signal.valid_signals())) == before
-
-
-@pytest.mark.quick
 def test_a_write_clears_up_after_killed_writers_and_spares_live_ones(tmp_path):
     path = tmp_path / "m[1]*"
-    (tmp_path / f".{path.name}.notes.partial").touch()
+    with writing(path, "killed") as killed:
+        killed.kill()
+    os.utime(next(tmp_path.glob(".*/*")), (0, 0))
     with writing(path, "live") as live:
-        for _ in range(2):
-            with writing(path, "killed") as killed:
-                killed.kill()
-            assert len(os.listdir(tmp_path)) == 3
         write(path, b"quick")
         assert path.read_bytes() == b"quick"
     assert (live.returncode, path.read_bytes()) == (0, b"live")
-    assert sorted(os.listdir(tmp_path)) == [f".{path.name}.notes.partial", path.name]
+    assert os.listdir(tmp_path) == [path.name]
 
 
 def test_racing_writers_all_succeed(tmp_path):

@@ -51,8 +51,8 @@ sys.exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
         ("rbmlm.scoring.local_scorer:<module>", None),
         ("rbmlm.storage.lmdb_file:write_arrays", None),
         ("rbmlm.storage.lmdb_file:arrays", None),
-        ("rbmlm.kernels.compiler.jit:_compile", None),
-        ("rbmlm.kernels.compiler.boundary:bind", None),
+        ("rbmlm.kernels.compiler.internals:entry_point", None),
+        ("rbmlm.kernels.compiler.jit:bind", None),
         ("sacremoses:<module>", "en"),
     ],
 )

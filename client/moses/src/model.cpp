@@ -11,7 +11,7 @@ namespace {
 template <class Choose>
 State Repeated(const Tables& tables, Choose word) {
   State state{};
-  state.position = -1;
+  state.source_position = -1;
   state.size = (tables.order - 1) * tables.factors;
   for (std::size_t at = 0; at < state.size; ++at)
     state.words[at] = word(tables.vocabularies[at % tables.factors]);
@@ -47,11 +47,11 @@ struct Seam {
 }  // namespace
 
 bool State::operator==(const State& other) const {
-  return position == other.position && std::equal(words.begin(), words.begin() + size, other.words.begin());
+  return source_position == other.source_position && std::equal(words.begin(), words.begin() + size, other.words.begin());
 }
 
 std::size_t State::Hash() const {
-  std::uint64_t hash = std::uint64_t(position) << 32;
+  std::uint64_t hash = std::uint64_t(source_position) << 32;
   for (std::size_t at = 0; at < size; ++at) {
     hash = (hash ^ words[at]) * 0x9E3779B97F4A7C15;
     hash ^= hash >> 32;

@@ -82,7 +82,7 @@ double Model::Extend(State& state, const Word* phrase, std::size_t length, const
   for (std::size_t done = 0; done < length; done += kAtOnce) {
     const std::size_t count = std::min(kAtOnce, length - done), size = count * Factors();
     std::copy_n(phrase + done * Factors(), size, std::copy_n(state.words.data(), state.size, words));
-    for (std::size_t at = 0; at < count; ++at) contexts[at] = source->Next(state.position, links[done + at]);
+    for (std::size_t at = 0; at < count; ++at) contexts[at] = source->Next(state.source_position, links[done + at]);
     score += SumWindows(*tables_, words, count, contexts);
     std::copy_n(words + size, state.size, state.words.data());
   }

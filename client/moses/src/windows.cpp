@@ -81,7 +81,7 @@ template <class Rows>
         bound += tables.bias_and_bound[cells[span]].bound;
       }
     }
-    if (reach > Rows::kMaxBound) {
+    if (bound > Rows::kMaxBound) {
       score += Float64SoftplusSum<Rows>(tables, cells, span, context);
       if (conditional) score -= Float64SoftplusSum<Rows>(tables, cells, history, context);
     } else if (conditional) {

@@ -16,7 +16,7 @@ from numba import types
 from numba.extending import models, overload, register_model
 
 from rbmlm.arrays import LANES, SHORT_LANES
-from rbmlm.kernels.compiler.internals import I32, I64, NONE, call, emits
+from rbmlm.kernels.compiler.internals import I32, I64, INLINE_OPTIONS, NONE, call, emits
 
 Vector: TypeAlias = Any  # exists only in compiled code
 
@@ -57,7 +57,7 @@ def _define_operator(vector: Any, opcode: str, *functions: Any) -> None:
         lambda builder, left, right: getattr(builder, opcode)(left, right, flags=flags)
     )
     for function in functions:
-        overload(function, jit_options={"forceinline": True}, strict=False)(
+        overload(function, jit_options=INLINE_OPTIONS, strict=False)(
             lambda a, b: (lambda a, b: apply(a, b)) if a == b == vector else None
         )
 

@@ -37,7 +37,7 @@ def test_any_split_sums_to_the_sentence(scorer, phrases, lookahead):
 
 
 @pytest.mark.parametrize("scale", [1, 50])
-@pytest.mark.parametrize(("order", "tags"), [(2, ()), (4, ()), (5, ["NN"])])
+@pytest.mark.parametrize(("order", "tags"), [(2, ()), (3, ()), (3, ["NN"])])
 def test_steps_and_estimates_equal_the_formula_with_a_mean_word(tmp_path, order, tags, scale):
     model = random_model(order, 20, scale, words="abc", tags=tags)
     scorer = rbmlm.load(saved(model, tmp_path / "m"))

@@ -7,12 +7,12 @@ import pytest
 
 from rbmlm import reference
 from rbmlm.kernels.source.alignment import (
-    ALONE,
+    INVERSE_LINKS,
+    INVERSE_SHARE,
     LEAST_AGREEMENT,
     MAX_WORDS,
+    NULL_ODDS,
     PRIOR_LINKS,
-    RARITY,
-    SCARCITY,
     Pairs,
 )
 from rbmlm.tables.aligning import align, aligner_tables, spans_of
@@ -38,7 +38,7 @@ def test_the_reference_sums_over_every_alignment():
         near = jumps[7 + stop - start] if abs(stop - start) <= 7 else 0
         return near + (1 - jumps.sum()) / partners
 
-    chances, total = np.zeros_like(odds), 0
+    probabilities, total = np.zeros_like(odds), 0
     for picks in itertools.product([None, *range(partners)], repeat=3):
         linked = [(word, pick) for word, pick in enumerate(picks) if pick is not None]
         path = [-1, *(pick for _, pick in linked), partners]
@@ -48,8 +48,10 @@ def test_the_reference_sums_over_every_alignment():
         weight *= np.prod(list(map(move, path, path[1:])))
         total += weight
         for link in linked:
-            chances[link] += weight
-    np.testing.assert_allclose(reference.link_probabilities(odds, alone, jumps), chances / total)
+            probabilities[link] += weight
+    np.testing.assert_allclose(
+        reference.link_probabilities(odds, alone, jumps), probabilities / total
+    )
 
 
 def test_the_kernel_picks_the_links_that_the_reference_does():
@@ -68,10 +70,12 @@ def test_the_kernel_picks_the_links_that_the_reference_does():
             tables.target_words[target],
             counts[source][:, target],
         )
-        by_target = (pair.T * ours[:, [RARITY]] + PRIOR_LINKS) * theirs[:, SCARCITY]
-        by_source = (pair * theirs[:, [RARITY]] + PRIOR_LINKS) * ours[:, SCARCITY]
-        mean = reference.link_probabilities(by_target, ours[:, ALONE], ALIGNER.jumps[0]) / 2
-        mean += reference.link_probabilities(by_source, theirs[:, ALONE], ALIGNER.jumps[1]).T / 2
+        by_target = (pair.T * ours[:, [INVERSE_SHARE]] + PRIOR_LINKS) * theirs[:, INVERSE_LINKS]
+        by_source = (pair * theirs[:, [INVERSE_SHARE]] + PRIOR_LINKS) * ours[:, INVERSE_LINKS]
+        mean = reference.link_probabilities(by_target, ours[:, NULL_ODDS], ALIGNER.jumps[0]) / 2
+        mean += (
+            reference.link_probabilities(by_source, theirs[:, NULL_ODDS], ALIGNER.jumps[1]).T / 2
+        )
         expected += np.where(mean.max(axis=1) > LEAST_AGREEMENT, mean.argmax(axis=1), -1).tolist()
     assert 0.2 < np.mean(np.array(expected) >= 0) < 0.8
     assert links_of(sources, targets) == expected

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from rbmlm.kernels.compiler.disk_cache import source_version
+from rbmlm.kernels.compiler.disk_cache import kernel_folder, source_version
 from support import needs, run
 
 CALLER = """
@@ -76,36 +76,54 @@ def test_a_read_only_root(probe, tmp_path):
     assert [probe(factor=3, inside=inside) for _ in range(2)] == [(21, True), (21, False)]
 
 
+@pytest.fixture
+def folders(tmp_path, monkeypatch):
+    """Compile nothing, but store a file as numba would. Return the folder that it went to."""
+    monkeypatch.setenv("RBMLM_KERNEL_DIR", str(tmp_path / "kernels"))
+    monkeypatch.setenv("RBMLM_CACHE_DIR", str(tmp_path / "cache"))
+
+    def use():
+        with kernel_folder("rbmlm", "variant") as folder:
+            (folder / "code.nbc").touch()
+            return folder.resolve().relative_to(tmp_path).parts
+
+    return use
+
+
 @pytest.mark.parametrize("part", ["kernels", "kernels/*", "kernels/*/*", "kernels/*/*/*.nbc"])
-def test_code_that_another_user_could_have_written_is_not_loaded(probe, tmp_path, capfd, part):
-    probe()
+def test_a_folder_that_others_can_write_to_is_not_used(folders, tmp_path, caplog, part):
+    assert folders()[0] == "kernels"
     (path,) = tmp_path.glob(part)
     path.chmod(path.stat().st_mode | 0o020)
+    assert [folders()[0], folders()[0]] == ["cache", "cache"]
+    assert caplog.text.count("other users can write") == 1
+
+
+def test_code_that_another_user_could_have_written_is_not_loaded(probe, tmp_path):
+    probe()
+    next(tmp_path.glob("kernels/*/*/*.nbc")).chmod(0o666)
     assert probe() == (14, True)
-    assert capfd.readouterr().err.count("other users can write") == 1
-    assert list(tmp_path.glob("cache/kernels/*/*/*.nbc"))
 
 
-def test_another_users_code_is_not_loaded(probe, tmp_path):
+def test_another_users_code_is_not_used(folders, tmp_path):
     if os.geteuid():
         pytest.skip("needs root, to give a file to another user")
-    probe()
-    os.chown(next(tmp_path.glob("kernels/*/*/*.nbi")), 1234, -1)
-    assert probe() == (14, True)
+    folders()
+    os.chown(next(tmp_path.glob("kernels/*/*/*.nbc")), 1234, -1)
+    assert folders()[0] == "cache"
 
 
-def test_others_can_only_read_kernels_whatever_the_umask(probe, tmp_path, open_umask):
-    assert [probe(), probe()] == [(14, True), (14, False)]
+def test_others_can_only_read_kernels_whatever_the_umask(folders, tmp_path, open_umask):
+    assert folders() == folders()
     modes = {path.stat().st_mode & 0o777 for path in (tmp_path / "kernels").rglob("*")}
     assert modes == {0o755, 0o644}
 
 
-def test_a_shared_cache_folder_keeps_each_users_kernels(probe, tmp_path):
+def test_a_shared_cache_folder_keeps_each_users_kernels(folders, tmp_path):
     for name in ("kernels", "cache"):
         (tmp_path / name).mkdir()
         (tmp_path / name).chmod(0o777)
-    assert [probe(), probe()] == [(14, True), (14, False)]
-    assert os.listdir(tmp_path / "cache") == [f"user-{os.geteuid()}"]
+    assert folders()[:3] == ("cache", f"user-{os.geteuid()}", "kernels")
 
 
 def test_prune_removes_only_the_old_kernels_of_other_versions(cli, tmp_path, monkeypatch):
@@ -113,11 +131,10 @@ def test_prune_removes_only_the_old_kernels_of_other_versions(cli, tmp_path, mon
     current, recent, old = source_version("rbmlm"), f"rbmlm-{'0' * 16}", f"rbmlm-{'1' * 16}"
     for name in (current, recent, old, "rbmlm-notes"):
         (tmp_path / name / "variant").mkdir(parents=True)
-    (tmp_path / f"rbmlm.kernels.words.index_words-{'2' * 24}").touch()
     for path in set(tmp_path.iterdir()) - {tmp_path / recent}:
         os.utime(path, (time.time() - 8 * 86_400,) * 2)
-    assert cli("cache").out.count("old kernels") == 3
-    assert cli("cache", "--prune").out.count("removed") == 2
+    assert cli("cache").out.count("old kernels") == 2
+    assert cli("cache", "--prune").out.count("removed") == 1
     assert {path.name for path in tmp_path.iterdir()} == {current, recent, "rbmlm-notes"}
 
 

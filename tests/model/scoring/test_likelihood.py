@@ -56,12 +56,12 @@ def next_word_distribution(model, prefix, bos=True):
 @pytest.mark.parametrize(
     "shape",
     [
-        {"order": 2, "hidden": 1},
+        {"order": 3, "hidden": 1, "direct_order": 2},
         {"order": 3, "hidden": 17, "direct_order": 0},
         {"order": 3, "hidden": 16, "scale": 300},
         {"order": 5, "hidden": 33, "scale": 20, "direct_order": 5},
         {"order": 5, "hidden": 128, "classes": 4, "embedding": 3},
-        {"order": 5, "hidden": 20, "tags": ["b", "NN"]},
+        {"order": 3, "hidden": 20, "tags": ["b", "NN"]},
     ],
     ids=str,
 )
@@ -72,7 +72,8 @@ def test_scores_equal_the_formula(tmp_path, shape, backward):
         expected = word_log_probabilities(model, sentence, bos, eos)
         terms = [each.score for each in scorer.full_scores(sentence, bos, eos)]
         np.testing.assert_allclose(terms, expected, rtol=0, atol=1e-4)
-        assert scorer.score(sentence, bos, eos) == pytest.approx(expected.sum(), rel=0, abs=2e-4)
+        (total,) = scorer.score_batch([sentence], bos, eos)
+        assert total == pytest.approx(expected.sum(), rel=0, abs=2e-4)
 
 
 @pytest.mark.parametrize(("bits", "scale"), [(32, 1), (32, 300), (8, 1)])
@@ -268,8 +269,8 @@ def test_a_small_vocabulary_wins_only_if_unknown_words_are_skipped(
     [{"direct_order": 4}, {"direct_order": 0}, {"direct": np.zeros((6, 2), np.int16)}],
     ids=["order", "no order", "size"],
 )
-def test_direct_weights_that_do_not_fit_are_never_written(tmp_path, change):
+def test_ngram_weights_that_do_not_fit_are_never_written(tmp_path, change):
     model = likelihood_model()
     vars(model).update(change)
-    with pytest.raises(rbmlm.ModelError, match="direct weights need"):
+    with pytest.raises(rbmlm.ModelError, match="hashed n-gram weights need"):
         saved(model, tmp_path / "m")

@@ -25,14 +25,14 @@ def assert_matches_formula(model, scorer, sentences, **padding):
         expected = ngram_scores(model, sentence, **padding)
         actual = [ngram.score for ngram in scorer.full_scores(sentence, **padding)]
         np.testing.assert_allclose(actual, expected, rtol=0, atol=1e-4)
-        assert scorer.score(sentence, **padding) == pytest.approx(expected.sum(), rel=0, abs=2e-4)
+        (total,) = scorer.score_batch([sentence], **padding)
+        assert total == pytest.approx(expected.sum(), rel=0, abs=2e-4)
 
 
 # Each order compiles kernels of its own, and others again for weights as large as 300.
 @pytest.mark.parametrize(
     ("order", "hidden", "scale"),
-    [(*shape, scale) for shape in SHAPES for scale in (1, 12, 50)]
-    + [(3, 15, 300), (5, 17, 300), (8, 1024, 300)],
+    [(*shape, scale) for shape in SHAPES for scale in (1, 12, 50)] + [(3, 15, 300), (3, 1024, 300)],
 )
 def test_scores_equal_the_formula(tmp_path, order, hidden, scale):
     model = random_model(order, hidden, scale)

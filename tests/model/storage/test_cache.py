@@ -1,6 +1,5 @@
 import gc
 import os
-import resource
 import shutil
 import signal
 import stat
@@ -57,8 +56,8 @@ def loader(path, folder, fate="live"):
 @pytest.mark.quick
 def test_rows_are_read_in_place_and_outlive_their_scorer(path, tmp_path, expected):
     first, second = rbmlm.load(path, tmp_path), rbmlm.load(path, tmp_path)
-    rows = first.folded.tables.rows
-    assert rows.ctypes.data == second.folded.tables.rows.ctypes.data
+    rows = first.engine.folded.tables.rows
+    assert rows.ctypes.data == second.engine.folded.tables.rows.ctypes.data
     assert rows.ctypes.data % 64 == 0
     assert second.score(SENTENCE) == expected
     total = rows.sum()
@@ -116,7 +115,7 @@ def test_a_cache_that_another_models_was_copied_over(path, tmp_path, expected, m
     cache.chmod(0o644)
     cache.write_bytes(other.read_bytes())
     assert rbmlm.load(path, tmp_path).score(SENTENCE) == expected
-    assert [scorer.cache_file.has_changed() for scorer in earlier] == [True] * mapped
+    assert [scorer.engine.cache_has_changed() for scorer in earlier] == [True] * mapped
 
 
 def test_a_caches_use_is_noted_elsewhere_and_old_ones_are_pruned(cli, path, tmp_path):
@@ -148,23 +147,16 @@ def test_caches_are_private_whatever_the_umask(path, tmp_path, open_umask, monke
 
     seen = set()
     monkeypatch.setattr("rbmlm.storage.cache_folder.write_arrays", write_and_look)
-    rbmlm.load(path, tmp_path / "new").renew_cache()
+    rbmlm.load(path, tmp_path / "new")
     assert seen == {(".partial", 0o400), (".lock", 0o600)}
     assert modes_in(tmp_path / "new") == {(".lmdb", 0o400), (".lock", 0o600)}
     assert stat.S_IMODE((tmp_path / "new").stat().st_mode) == 0o700
 
 
-def test_caches_that_an_earlier_release_left_readable_become_private(path, tmp_path):
-    rbmlm.load(saved(random_model(seed=1), tmp_path / "other"), folder := tmp_path / "c")
-    for file in folder.iterdir():
-        file.chmod(0o644)
-    rbmlm.load(path, folder)
-    assert len(cached_hashes(folder)) == 2
-    assert modes_in(folder) == {(".lmdb", 0o400), (".lock", 0o600)}
-
-
 @pytest.mark.parametrize("how", ["writable file", "another's file", "shared folder", "link"])
-def test_a_cache_that_another_user_could_have_planted_is_not_used(path, tmp_path, expected, how):
+def test_a_cache_that_another_user_could_have_planted_is_not_used(
+    path, tmp_path, expected, caplog, how
+):
     (folder := tmp_path / "c").mkdir(0o700)
     model_hash = read_info(path).hash
     write_arrays(planted := cache_path(folder, model_hash), model_hash, fold(random_model(seed=1)))
@@ -184,7 +176,7 @@ def test_a_cache_that_another_user_could_have_planted_is_not_used(path, tmp_path
         (folder / f"user-{os.geteuid()}").symlink_to(tmp_path / "open")
     scorers = [rbmlm.load(path, folder) for _ in range(2)]
     assert [each.score(SENTENCE) for each in scorers] == [expected] * 2
-    assert bool(scorers[0].cache_file) == (how != "link")
+    assert ("cannot write a cache" in caplog.text) == (how == "link")
 
 
 def test_only_the_caches_in_use_and_the_newest_of_each_file_stay(path, tmp_path, expected):
@@ -192,6 +184,7 @@ def test_only_the_caches_in_use_and_the_newest_of_each_file_stay(path, tmp_path,
     rbmlm.load(gone := saved(random_model(seed=9), tmp_path / "gone"), folder)
     gone.unlink()
     (folder / f"{'0' * 64}.v1.lock").touch()  # of a build that failed
+    (folder / f"{'1' * 64}.v1.lmdb").touch()  # in a form that is no longer read
     for seed in range(1, 4):
         newest = rbmlm.write_model(random_model(seed=seed), path)
         make_older(folder)
@@ -231,12 +224,9 @@ def test_a_folder_that_cannot_be_written(path, expected, caplog):
 
 
 def test_a_full_disk(path, tmp_path, expected):
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
-
-    result = run(
-        "score", path, "--cache-dir", tmp_path / "c", input=SENTENCE.encode(), preexec_fn=limit
-    )
+    limited = ["sh", "-c", 'ulimit -f 200 && exec "$@"', "sh"]  # blocks of 512 bytes
+    arguments = "score", path, "--cache-dir", tmp_path / "c"
+    result = run(*arguments, input=SENTENCE.encode(), inside=limited)
     assert float(result.stdout) == expected
     assert b"cannot write a cache" in result.stderr
     assert not os.listdir(tmp_path / "c")

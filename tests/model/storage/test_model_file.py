@@ -108,7 +108,7 @@ def test_the_export_gives_the_same_scores(cli, model_path, tmp_path):
 
 def test_info(cli, model_path, server):
     info = json.loads(cli("info", model_path, "--json").out)
-    assert (info["order"], info["hidden"], info["format_version"]) == (3, 20, 1)
+    assert (info["order"], info["hidden"]) == (3, 20)
     assert info["training"]["options"]["objective"] == "sentence"
     assert info["hash"] in cli("info", model_path).out
     assert json.loads(cli("info", "--server", server.address, "--json").out) == info

@@ -74,7 +74,7 @@ def test_the_kernel_has_the_formulas_scores(tmp_path, make, bits, hidden, scale)
     """The larger scales put some windows, and then all, beyond what an int16 holds."""
     small = rbmlm.quantize(make(3, hidden, scale), bits)
     scorer = rbmlm.load(saved(small, tmp_path / "m"))
-    assert (scorer.info.bits, scorer.info.format_version) == (bits, 4)
+    assert scorer.info.bits == bits
     for sentence in SENTENCES:
         assert_scores_by_its_weights(scorer, rbmlm.read_model(tmp_path / "m"), sentence)
 
@@ -100,13 +100,13 @@ def test_the_counters_hold_the_largest_sum(tmp_path):
 def test_a_source_is_quantised_too(tmp_path, scale):
     small = rbmlm.quantize(source_model(3, 40, scale, backward=scale > 1))
     scorer = rbmlm.load(saved(small, tmp_path / "m"))
-    assert small.source.window.bits == 8
+    assert small.source.window.precision.bits == 8
     for source, text, links in TRANSLATIONS:
         assert_scores_by_its_weights(scorer, small, text, source=source, alignment=links)
 
 
-def test_a_large_direct_table_keeps_the_larger_of_each_two_weights(monkeypatch):
-    monkeypatch.setattr(quantizing, "_LARGE_DIRECT_TABLE", 1 << 12)
+def test_a_large_ngram_table_keeps_the_larger_of_each_two_weights(monkeypatch):
+    monkeypatch.setattr(quantizing, "_LARGE_NGRAM_TABLE", 1 << 12)
     model = likelihood_model()
     small, kept, lost = rbmlm.quantize(model), 0, 0
     assert 2 * len(small.direct) == len(model.direct)
@@ -167,7 +167,7 @@ def test_what_cannot_be_done_is_refused(cli, corpus, model_path, ensemble, tmp_p
     assert "16 bits" in cli("info", small).out
     huge = saved(random_model(scale=1e6), tmp_path / "huge")
     for model, output, cause in [
-        (small, tmp_path / "again", f"{small}: the model has 16 bits already"),
+        (small, tmp_path / "again", f"{small}: the model is quantised to 16 bits"),
         (huge, tmp_path / "again", "too large"),
         (model_path, model_path, "is also an input"),
         (ensemble, ensemble, "is also an input"),

@@ -132,7 +132,6 @@ def test_a_model_from_before_keep_tokens_scores_as_it_did_and_warns(cli, tmp_pat
     model = random_model(words=["it", "'s", "'", "s"])
     model.text = TextSettings(tokenize="en")
     path = saved(model, tmp_path / "m")
-    assert rbmlm.load(path).info.format_version == 1
     assert not cli("score", path, write_lines(tmp_path / "t", ["it's"])).err
     result = cli("score", path, write_lines(tmp_path / "t", ["it 's"]))
     assert float(result.out) == pytest.approx(ngram_scores(model, "it ' s").sum(), abs=1e-4)

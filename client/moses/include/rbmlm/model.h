@@ -25,12 +25,12 @@ const std::size_t kMaxFactors = 4;
 // The limit on (N-1) * factors. A decoder keeps millions of states, so they must stay small.
 const std::size_t kMaxStateWords = 28;
 
-// The last N-1 tokens. Equal states have equal futures, so their hypotheses can be recombined.
+// The last N-1 tokens. Hypotheses with equal states can be recombined.
 struct State {
   std::array<Word, kMaxStateWords> words;
   std::uint32_t size;
   double lookahead_score;  // the look-ahead that the next step takes back
-  std::int32_t position;  // of the last word's source word, for a model that reads the source
+  std::int32_t source_position;  // of the last word's source word, for a model that reads the source
 
   bool operator==(const State& other) const;
   std::size_t Hash() const;
@@ -39,7 +39,7 @@ struct State {
 struct Tables;
 struct SourceWindows;
 
-// A source sentence from Model::ReadSource, with all worked out that does not depend on the target.
+// A source sentence from Model::ReadSource, with everything computed that does not depend on the target.
 typedef std::shared_ptr<const SourceWindows> Source;
 
 const int kUnaligned = -1;

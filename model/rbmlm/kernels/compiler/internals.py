@@ -1,8 +1,8 @@
 """Everything that relies on parts of numba that its manual does not cover.
 
-Those are `OPTIONS`; `numba.core.cgutils`; the target context's `make_array`, `data_model_manager`,
-`get_value_type`, `get_data_type` and `get_abi_sizeof`; the fields of an array's data model; the
-entry point that `Dispatcher.compile` returns; and the interface of a cache locator.
+Those are the option `_nrt`; `numba.core`'s `cgutils` and `JITCodeLibrary`; the target context's
+`make_array`, `data_model_manager`, `get_value_type`, `get_data_type` and `get_abi_sizeof`; the
+fields of an array's data model; the result of `Dispatcher.compile`; and a cache locator's methods.
 
 CI tests numba 0.62, the oldest that pyproject.toml allows, and 0.68, that of requirements.lock.
 """
@@ -10,20 +10,47 @@ CI tests numba 0.62, the oldest that pyproject.toml allows, and 0.68, that of re
 import functools
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, compiler
 from numba.extending import NativeValue, box, intrinsic, models, register_model, unbox
 
 I32, I64, BYTE_POINTER = ir.IntType(32), ir.IntType(64), ir.IntType(8).as_pointer()
 NONE = BYTE_POINTER(None)  # how compiled code returns None
-# With no runtime, kernels cannot allocate, and do not count references to arrays. Counting would
-# take up to four fifths of their time. The other option only saves time in compiling.
-OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True}
 PINNED_BYTES = 4096  # room for a pinned value's array descriptors, not for their elements
+
+
+class _LinkOnlyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """Keeps a function as LLVM IR, for its callers to inline.
+
+    numba would optimise it and make machine code at each level of calls, and never run that code.
+    """
+
+    codegen = SimpleNamespace(set_env=lambda *_: None)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return 0
+
+
+class _LinkOnlyCompiler(compiler.Compiler):  # type: ignore[misc]
+    def __init__(self, typing: Any, target: Any, _: Any, *others: Any) -> None:
+        super().__init__(typing, target, _LinkOnlyLibrary(target.codegen(), "inlined"), *others)
+
+
+# Without numba's runtime (`_nrt`), kernels cannot allocate, and do not count references to arrays.
+# Counting would take up to four fifths of their time.
+OPTIONS = {"_nrt": False, "nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+INLINE_OPTIONS = {**OPTIONS, "forceinline": True, "pipeline_class": _LinkOnlyCompiler}
 
 
 def emits(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:

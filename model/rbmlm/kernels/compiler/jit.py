@@ -23,9 +23,6 @@ from rbmlm.kernels.compiler.disk_cache import kernel_folder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPTIONS = {"nogil": True, "error_model": "numpy", **internals.OPTIONS}
-_INLINED = {**_OPTIONS, "forceinline": True}
-
 
 def kernel(function: Function) -> Function:
     """Compile a function that Python calls. It releases the GIL and must not allocate."""
@@ -47,7 +44,7 @@ def kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """Compile a function that kernels share into each of its callers. Python can call it too."""
-    from_python = numba.njit(**_OPTIONS)(function)
+    from_python = numba.njit(**internals.OPTIONS)(function)
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
@@ -64,7 +61,7 @@ def _inline_in_kernels(wrapper: Callable[..., Any], function: Callable[..., Any]
     Unlike with `njit`, numba then builds no entry for Python, which is slow for large tuples.
     """
     typed = functools.wraps(function)(lambda *_, **__: function)
-    overload(wrapper, jit_options=_INLINED, strict=False)(typed)
+    overload(wrapper, jit_options=internals.INLINE_OPTIONS, strict=False)(typed)
 
 
 def compiled_method(method: Function) -> Function:
@@ -78,7 +75,9 @@ def compiled_method(method: Function) -> Function:
     def choose(owner: Any, *_: Any) -> Any:
         return getattr(owner.instance_class, name, None)
 
-    overload_method(numba.types.BaseNamedTuple, name, jit_options=_INLINED, strict=False)(choose)
+    overload_method(
+        numba.types.BaseNamedTuple, name, jit_options=internals.INLINE_OPTIONS, strict=False
+    )(choose)
     return method
 
 
@@ -134,7 +133,7 @@ def _compile(function: Callable[..., Any], signature: tuple[Any, ...], nogil: bo
             "NUMBA_DISABLE_JIT is set, but rbmlm's kernels use vector instructions that exist "
             "only in compiled code; unset it"
         )
-    package, options = function.__module__.partition(".")[0], _OPTIONS | {"nogil": nogil}
+    package, options = function.__module__.partition(".")[0], internals.OPTIONS | {"nogil": nogil}
     with NO_FORK, kernel_folder(package, _variant_name(function, signature)) as folder:
         if folder:
             try:

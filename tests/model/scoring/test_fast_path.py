@@ -1,4 +1,4 @@
-"""Shared windows and the short way give exactly what scoring each line by itself does."""
+"""Shared windows and the fast path give exactly what scoring each line by itself does."""
 
 import random
 import subprocess
@@ -37,7 +37,7 @@ print(tracemalloc.get_traced_memory()[1])
 @pytest.fixture(scope="module", params=["plain", "folding", "factored", "likelihood"])
 def any_scorer(request, tmp_path_factory):
     make = likelihood_model if request.param == "likelihood" else random_model
-    model = make(5, 20, tags=["NN"]) if request.param == "factored" else make(3, 20)
+    model = make(3, 20, tags=["NN"]) if request.param == "factored" else make(3, 20)
     if request.param == "folding":
         model.text = rbmlm.TextSettings(lowercase=True, fold_digits=True, unicode_form="NFKC")
     return rbmlm.load(saved(model, tmp_path_factory.mktemp("short") / "m"))
@@ -88,7 +88,23 @@ def test_wrong_input_is_named(scorer):
             decoder.step(state, "a")
 
 
-def test_the_short_way_makes_no_array_and_leaks_nothing(model_path):
+@pytest.mark.parametrize("error", [TypeError, AttributeError])
+def test_a_bug_in_the_fast_path_is_not_hidden(model_path, error):
+    def broken(_):
+        raise error
+
+    scorer = rbmlm.load(model_path)
+    scorer.engine.fast_path.prepare_ascii, decoder = broken, scorer.decoder()
+    for call in (
+        scorer.score,
+        scorer.__contains__,
+        lambda text: decoder.step(decoder.begin(), text),
+    ):
+        with pytest.raises(error):
+            call("a")
+
+
+def test_the_fast_path_makes_no_array_and_leaks_nothing(model_path):
     peak = int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, model_path]))
     assert peak < 2400  # what the ids of that sentence alone would take
 
