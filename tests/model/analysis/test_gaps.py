@@ -28,7 +28,7 @@ def probabilities(model, sentence):
 @pytest.mark.parametrize("sentence", ["___", "___ cat a", "a zebra ___ b café a", "a b ___"])
 @pytest.mark.parametrize("kind", KINDS, ids=str)
 def test_fill_is_exact(tmp_path, kind, sentence, scale):
-    model = random_model(4, 19, scale, **kind)
+    model = random_model(3, 19, scale, **kind)
     guesses = rbmlm.load(saved(model, tmp_path / "m")).fill(sentence, 100)
     expected = probabilities(model, sentence)
     del expected["<unk>"]

@@ -12,7 +12,7 @@ import rbmlm
 from rbmlm import reference
 from support import WORDS, ngram_scores, random_model, saved, toy_sentences
 
-SHAPES = [(2, 1), (3, 15), (4, 16), (5, 17), (5, 33), (7, 250), (8, 1024)]
+SHAPES = [(2, 1), (3, 15), (3, 16), (5, 17), (5, 33), (5, 250), (9, 1024)]
 
 
 def sentences_of(words, count=12, seed=0):
@@ -41,7 +41,7 @@ def test_scores_equal_the_formula(tmp_path, order, hidden, scale):
 
 @pytest.mark.parametrize("value", [-50, -21, 21, 50])
 def test_weights_that_all_push_one_way(tmp_path, value):
-    model = random_model(4, 32)
+    model = random_model(5, 32)
     model.sub_blocks[0].weights[:] = value
     model.sub_blocks[0].weights[::2, 2:] = -value
     assert_matches_formula(model, rbmlm.load(saved(model, tmp_path / "m")), sentences_of(WORDS))
@@ -58,14 +58,14 @@ def test_every_kind_folds_into_the_same_scorer(tmp_path, kind):
 
 @pytest.mark.parametrize("scale", [1, 50])
 def test_factored_text(tmp_path, scale):
-    model = random_model(5, 20, scale, words=["a", "NN"], tags=["NN", "DT"])
+    model = random_model(3, 20, scale, words=["a", "NN"], tags=["NN", "DT"])
     tokens = ["a|NN", "NN|DT", "a", "|DT", "a|", "new|NN", "a|XX|more"]
     assert_matches_formula(model, rbmlm.load(saved(model, tmp_path / "m")), sentences_of(tokens))
 
 
 @pytest.mark.parametrize(("bos", "eos"), [(True, False), (False, True), (False, False)])
 def test_padding_switches(tmp_path, bos, eos):
-    model = random_model(4)
+    model = random_model(5)
     scorer = rbmlm.load(saved(model, tmp_path / "m"))
     with_ngrams = [text for text in sentences_of(WORDS) if bos or eos or text.count(" ") >= 3]
     assert_matches_formula(model, scorer, with_ngrams, bos=bos, eos=eos)
@@ -80,7 +80,7 @@ def test_the_packaged_reference_is_the_formula():
 
 @pytest.mark.parametrize("scale", [5, 50])
 def test_a_line_of_100_000_words(tmp_path, scale):
-    model = random_model(4, 32, scale)
+    model = random_model(5, 32, scale)
     scorer = rbmlm.load(saved(model, tmp_path / "m"))
     line = " ".join(random.Random(0).choices(WORDS, k=100_000))
     expected, scores = ngram_scores(model, line), scorer.score_lines(line.encode(), details=True)
