@@ -10,7 +10,13 @@ import numpy as np
 import pytest
 
 import rbmlm
-from ray_cluster import HEAD, NoNamespaceError, announced_worker, namespace, two_nodes
+from benchmarks.common.ray_cluster import (
+    HEAD,
+    NoNamespaceError,
+    announced_worker,
+    namespace,
+    two_nodes,
+)
 from rbmlm_training import evaluate, train
 from rbmlm_training.cluster.driver import deal_files
 from rbmlm_training.cluster.merging import Rows, apply_changes, merge, take_changes

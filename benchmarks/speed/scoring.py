@@ -15,7 +15,7 @@ import kenlm
 import numpy as np
 
 import rbmlm
-from harness import (
+from benchmarks.common.harness import (
     have,
     one_core,
     parser_with_data,
@@ -26,13 +26,13 @@ from harness import (
     serving,
     side_by_side,
 )
+from benchmarks.reranking.tasks import Bench
 from rbmlm.storage.cache_folder import cache_path
 from rbmlm.text.lines import join_lines
 from rbmlm.text.reader import read_lines
 from rbmlm_client import Client
 from rbmlm_rerank import rerank, tune
 from rbmlm_training import evaluate
-from tasks import Bench
 
 TEXTS = {"indomain": "Multi30K", "kyoto": "Kyoto"}
 OBJECTIVES = ("sentence", "likelihood")
@@ -195,7 +195,7 @@ def losses(bench: Bench, folder: Path) -> Iterator[list[str]]:
 
 def main() -> None:
     parser = parser_with_data(__doc__)
-    parser.add_argument("work", type=Path, help="the folder of tasks.py")
+    parser.add_argument("work", type=Path, help="the WORK folder of benchmarks.reranking.tasks")
     parser.add_argument("parts", nargs="+", choices=["speed", "lists", "losses"])
     parser.add_argument("--tasks", nargs="+", choices=TEXTS, default=list(TEXTS))
     arguments = parser.parse_args()

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import rbmlm
-from harness import RBMLM, parser_with_data, print_table, run, scratch
+from benchmarks.common.harness import RBMLM, parser_with_data, print_table, run, scratch
 from rbmlm_training import evaluate
 
 SMALL = "--order 4 --hidden 32"

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import rbmlm
-from harness import have, kenlm_model, parser_with_data, print_table, scratch
+from benchmarks.common.harness import have, kenlm_model, parser_with_data, print_table, scratch
 from rbmlm.arrays import Longs
 from rbmlm_rerank import FeatureWeights, Judge, NBestList, rerank, tune
 from rbmlm_training import train

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import rbmlm
-from harness import parser_with_data, print_table, scratch
+from benchmarks.common.harness import parser_with_data, print_table, scratch
 from rbmlm.text.reader import read_blocks
 from rbmlm_training import evaluate, train
 

@@ -10,7 +10,7 @@ import numpy as np
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import rbmlm
-from harness import print_table, scratch, seconds, serving, side_by_side
+from benchmarks.common.harness import print_table, scratch, seconds, serving, side_by_side
 from rbmlm.model import WORDS, Model, SubBlock
 from rbmlm_client import Client
 from rbmlm_proto.limits import MAX_MESSAGE_BYTES

@@ -11,12 +11,20 @@ from typing import NamedTuple
 import numpy as np
 
 import rbmlm
-from harness import RBMLM, have, parser_with_data, print_table, run, scratch, side_by_side
+from benchmarks.common.harness import (
+    RBMLM,
+    have,
+    parser_with_data,
+    print_table,
+    run,
+    scratch,
+    side_by_side,
+)
+from benchmarks.reranking.tasks import Bench
+from benchmarks.reranking.translation import SEEDS, describe_gain
 from rbmlm.arrays import Doubles, Longs
 from rbmlm.text.reader import read_lines
 from rbmlm_rerank import Judge, rerank, tune
-from tasks import Bench
-from translation import SEEDS, describe_gain
 
 MEMBERS = ("default", "forward", "backward", "source")
 ROWS = {

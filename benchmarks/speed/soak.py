@@ -28,11 +28,11 @@ import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import rbmlm
-from harness import print_table, private_megabytes, scratch, serving
+from benchmarks.common.harness import print_table, private_megabytes, scratch, serving
+from benchmarks.speed.serving import random_model, sentences
 from rbmlm_client import Client
 from rbmlm_proto.limits import MAX_MESSAGE_BYTES, SERVICE_NAME
 from rbmlm_proto.v1 import scoring_pb2 as pb
-from serving import random_model, sentences
 
 CLIENTS, IDLE_CALLS, SERVERS, VERSIONS, WORDS = 64, 1000, 3, 4, 10_000
 HEALTH_SECONDS, SPARE_MEGABYTES = 1.0, 200  # the targets

@@ -4,7 +4,7 @@ import re
 import sys
 from pathlib import Path
 
-from harness import (
+from benchmarks.common.harness import (
     RBMLM,
     have,
     one_core,

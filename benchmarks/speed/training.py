@@ -13,7 +13,7 @@ from unittest import mock
 
 import numpy as np
 
-from harness import (
+from benchmarks.common.harness import (
     RBMLM,
     kenlm_model,
     one_core,

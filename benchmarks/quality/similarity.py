@@ -5,8 +5,8 @@ from pathlib import Path
 
 from gensim.models import KeyedVectors, Word2Vec
 
-from general_text import write_general_text
-from harness import RBMLM, parser_with_data, print_table, run
+from benchmarks.common.general_text import write_general_text
+from benchmarks.common.harness import RBMLM, parser_with_data, print_table, run
 
 SIZE, EPOCHS, MIN_COUNT = 64, 5, 3
 FLAGS = (

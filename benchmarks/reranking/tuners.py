@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from harness import parser_with_data, print_table, scratch
+from benchmarks.common.harness import parser_with_data, print_table, scratch
+from benchmarks.reranking.tasks import FLAGS, TASKS, Bench
 from rbmlm.arrays import Flags
 from rbmlm_rerank import rerank, tune
 from rbmlm_rerank.tuning import METHODS
-from tasks import FLAGS, TASKS, Bench
 
 SETS = 6  # of each kind and size
 SIZES = (10, 50)
@@ -51,7 +51,7 @@ def rows(bench: Bench, kind: str) -> Iterator[list[str]]:
 
 def main() -> None:
     parser = parser_with_data(__doc__)
-    parser.add_argument("work", type=Path, help="the folder of tasks.py")
+    parser.add_argument("work", type=Path, help="the WORK folder of benchmarks.reranking.tasks")
     parser.add_argument(
         "--tasks", nargs="+", choices=TASKS, default=["indomain", "general", "kyoto"]
     )

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from harness import parser_with_data, run
+from benchmarks.common.harness import parser_with_data, run
 
 RECOGNISER = "facebook/wav2vec2-base-960h"
 VOICES = ("en-us", "en-gb", "en-us+f3", "en-gb-x-rp+m3")

@@ -8,8 +8,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from harness import RBMLM, parser_with_data, print_table, scratch
-from ray_cluster import HEAD, announced_worker, two_nodes
+from benchmarks.common.harness import RBMLM, parser_with_data, print_table, scratch
+from benchmarks.common.ray_cluster import HEAD, announced_worker, two_nodes
 from rbmlm.storage.model_file import read_model_and_hash
 from rbmlm_training import evaluate
 

@@ -13,8 +13,15 @@ from typing import Any
 import numpy as np
 from rapidfuzz.distance import Levenshtein
 
-from emissions import spoken_lines
-from harness import kenlm_model, one_core, parser_with_data, print_table, scratch, side_by_side
+from benchmarks.common.harness import (
+    kenlm_model,
+    one_core,
+    parser_with_data,
+    print_table,
+    scratch,
+    side_by_side,
+)
+from benchmarks.quality.emissions import spoken_lines
 from rbmlm_training import train
 
 Decode = Callable[[np.ndarray], str]

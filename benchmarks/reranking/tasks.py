@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 import rbmlm
-from harness import (
+from benchmarks.common.harness import (
     RBMLM,
     have,
     kenlm_model,

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ensemble import PAIRS, trained
-from harness import RBMLM, parser_with_data, print_table, run
+from benchmarks.common.harness import RBMLM, parser_with_data, print_table, run
+from benchmarks.reranking.ensemble import PAIRS, trained
+from benchmarks.reranking.tasks import Bench
+from benchmarks.reranking.translation import SEEDS, describe_gain
 from rbmlm_rerank import Judge, ListFormat, NBestList
-from tasks import Bench
-from translation import SEEDS, describe_gain
 
 THREE = ("default", "forward", "source")
 SYSTEM_SEEDS = {"indomain": SEEDS, "kyoto": SEEDS[:1]}

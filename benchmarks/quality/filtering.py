@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import rbmlm
-from harness import kenlm_model, parser_with_data, print_table, scratch
+from benchmarks.common.harness import kenlm_model, parser_with_data, print_table, scratch
 from rbmlm.analysis.selection import per_word
 from rbmlm.text.lines import join_lines
 from rbmlm_training import train

@@ -10,8 +10,8 @@ import numpy as np
 import pycrfsuite
 
 import rbmlm
-from general_text import Sentence, read_conll, write_general_text
-from harness import RBMLM, parser_with_data, print_table, run
+from benchmarks.common.general_text import Sentence, read_conll, write_general_text
+from benchmarks.common.harness import RBMLM, parser_with_data, print_table, run
 
 FLAGS = (
     "--order 3 --hidden 96 --embedding-size 32 --classes 0 --edit-weight 0 "

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 
 import rbmlm
-from harness import parser_with_data, print_table, scratch
+from benchmarks.common.harness import parser_with_data, print_table, scratch
+from benchmarks.reranking.tasks import TASKS, Bench
 from rbmlm.model import Model
 from rbmlm_rerank import tune
 from rbmlm_training.data.spelling import AFFIXES, extended_units
-from tasks import TASKS, Bench
 
 
 def with_words(model: Model, new: list[str]) -> Model:
@@ -47,7 +47,7 @@ def row(bench: Bench) -> list[str]:
 
 if __name__ == "__main__":
     parser = parser_with_data(__doc__)
-    parser.add_argument("work", type=Path, help="the folder of tasks.py")
+    parser.add_argument("work", type=Path, help="the WORK folder of benchmarks.reranking.tasks")
     arguments = parser.parse_args()
     with scratch():
         benches = (Bench(name, arguments.data, arguments.work) for name in TASKS)

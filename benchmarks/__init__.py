@@ -1,0 +1,1 @@
+"""Run each from the repository's root, such as `python -m benchmarks.speed.scoring --help`."""

@@ -1,0 +1,1 @@
+"""Benchmarks of the models themselves, and of tasks other than translation."""
