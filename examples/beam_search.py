@@ -14,7 +14,7 @@ from rbmlm_client import Client
 def best_order(scorer: rbmlm.Scorer, words: list[str], beam: int = 20) -> tuple[float, str]:
     """Return the best score that the search finds, and its sentence."""
     decoder = scorer.decoder()
-    # Hypotheses with the same state and the same words left have the same future: keep the best.
+    # Recombination: of hypotheses with the same state and the same words left, keep the best.
     stack = {(decoder.begin(), tuple(sorted(words))): (0.0, "")}
     for _ in words:
         kept = sorted(stack, key=stack.__getitem__, reverse=True)[:beam]

@@ -16,7 +16,6 @@ from pathlib import Path
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
 import rbmlm
-from rbmlm.text.reader import read_lines
 from rbmlm_rerank import Judge, NBestList, References, rerank, tune, with_features
 
 TRANSLATOR = "google-t5/t5-small"
@@ -59,9 +58,10 @@ def main() -> None:
     arguments.folder.mkdir(exist_ok=True)
 
     def judged(part: str) -> tuple[NBestList, Judge]:
+        """Translate the dev or the test set, and add the model's scores to its list."""
+        paths = (vars(arguments)[f"{part}_{side}"] for side in ("source", "reference"))
         sources, references = (
-            list(itertools.islice(read_lines(vars(arguments)[f"{part}_{side}"]), arguments.lines))
-            for side in ("source", "reference")
+            list(itertools.islice(rbmlm.read_lines(path), arguments.lines)) for path in paths
         )
         path = arguments.folder / f"{part}.jsonl"
         path.write_text("".join(f"{json.dumps(each)}\n" for each in beams(sources)))

@@ -1,5 +1,6 @@
 """Run the manual's commands and Python blocks, on toy files under the names that it uses."""
 
+import ast
 import contextlib
 import importlib.util
 import json
@@ -30,6 +31,8 @@ NOT_RUN = {"python3", "pip", "uv", "git", "cp", "gunzip", "sudo", "cmake", "dock
 NOT_RUN |= {"mert-moses.pl", "mkdir", "openssl", "chmod"}
 # The blocks that import these have tests of their own, which skip if the module is missing.
 OPTIONAL_MODULES = {"pyctcdecode": "pyctcdecode", "flashlight": "flashlight-text"}
+PUBLIC_MODULES = {"rbmlm", "rbmlm_client", "rbmlm_rerank", "rbmlm_server", "rbmlm_training"}
+PUBLIC_MODULES |= {f"rbmlm_adapters.{name}" for name in ("flashlight", "kenlm", "pyctcdecode")}
 GRPC, HTTP = "localhost:50051", "localhost:8080"
 
 
@@ -163,6 +166,48 @@ def test_the_blocks_that_need_an_optional_module(follow, module):
     assert pages
     for page in pages:
         follow(page, [b for b in blocks_of(page) if b[0] != "python" or imports(b[1], module)])
+
+
+def private_imports(code):
+    """Yield what some code takes from our packages, but that no `__all__` exports."""
+    modules = {}
+    for node in ast.walk(tree := ast.parse(code)):
+        if isinstance(node, ast.Import):
+            modules |= {each.asname or each.name: each.name for each in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            for each in node.names:
+                if (name := f"{node.module}.{each.name}") in PUBLIC_MODULES:
+                    modules[each.asname or each.name] = name
+                elif not is_public(node.module, each.name):
+                    yield name
+    yield from (name for name in modules.values() if not is_public(name))
+    for node in ast.walk(tree):
+        module = isinstance(node, ast.Attribute) and modules.get(ast.unparse(node.value))
+        if module and not is_public(module, node.attr):
+            yield f"{module}.{node.attr}"
+
+
+def is_public(module, name=None):
+    if not module.startswith("rbmlm") or module.startswith("rbmlm_proto.v1"):  # generated code
+        return True
+    if module not in PUBLIC_MODULES:
+        return False
+    if name is None:
+        return True
+    if module.startswith("rbmlm_adapters"):  # importing one may need a library that is missing
+        text = (ROOT / "adapters" / f"{module.replace('.', '/')}.py").read_text()
+        return name in ast.literal_eval(re.search(r"__all__ = (\[.*?\])", text, re.S)[1])
+    return name in importlib.import_module(module).__all__
+
+
+def test_examples_and_the_manual_use_only_the_public_interface():
+    sources = [(path.name, path.read_text()) for path in ROOT.glob("examples/*.py")]
+    sources += [
+        (page, code) for page in PAGES for kind, code in blocks_of(page) if kind == "python"
+    ]
+    assert [(where, name) for where, code in sources for name in private_imports(code)] == []
+    private = "import rbmlm, rbmlm.files; from rbmlm_rerank.adding import add_features; rbmlm.cores"
+    assert len(set(private_imports(private))) == 3
 
 
 @pytest.mark.parametrize("page", PAGES)

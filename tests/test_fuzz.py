@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import rbmlm
 from rbmlm.storage.model_file import MODEL_FILE
-from rbmlm_cli.main import main
+from rbmlm_cli.main import build_parser, main
 from rbmlm_proto.limits import SERVICE_NAME
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from support import random_model, saved, serving
@@ -183,6 +183,14 @@ PIECES = [
 ]
 
 
+@pytest.fixture
+def one_parser(monkeypatch):
+    """Building the parser takes longer than a command on a tiny list."""
+    parser = build_parser()
+    monkeypatch.setattr("rbmlm_cli.main.build_parser", lambda: parser)
+
+
+@pytest.mark.usefixtures("one_parser")
 @fuzzing
 @given(mutated(st.sampled_from(LISTS), st.sampled_from(PIECES)))
 def test_nbest_lists(sample, content):

@@ -1,7 +1,6 @@
 """Stands in for the `kenlm` module: `from rbmlm_adapters import kenlm`. Scores are in log10."""
 
 import enum
-import functools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +8,16 @@ from typing import Any, NamedTuple
 
 from rbmlm.files import PathLike
 from rbmlm_adapters.words import END, LOG10_E, WordModel
+
+__all__ = [
+    "ARPALoadComplain",
+    "Config",
+    "FullScoreReturn",
+    "LanguageModel",
+    "LoadMethod",
+    "Model",
+    "State",
+]
 
 LoadMethod = enum.IntEnum(
     "LoadMethod", "LAZY POPULATE_OR_LAZY POPULATE_OR_READ READ PARALLEL_READ", start=0
@@ -18,7 +27,13 @@ ARPALoadComplain = enum.IntEnum("ARPALoadComplain", "ALL EXPENSIVE NONE", start=
 
 @dataclass
 class Config:
-    """Accepted and ignored: a model is always mapped into memory."""
+    """KenLM's loading options. They are ignored, because a model is always mapped into memory.
+
+    Attributes:
+        load_method: A `LoadMethod`.
+        show_progress: Whether KenLM would show a progress bar.
+        arpa_complain: An `ARPALoadComplain`.
+    """
 
     load_method: int = LoadMethod.POPULATE_OR_READ
     show_progress: bool = True
@@ -26,34 +41,43 @@ class Config:
 
 
 class FullScoreReturn(NamedTuple):
-    """`ngram_length` counts the word and the context that the model saw; 1 for an unknown word."""
+    """One word's score, with details.
+
+    Attributes:
+        log_prob: Its log10 probability.
+        ngram_length: 1 plus the words of context that the model saw; 1 for an unknown word.
+        oov: Whether the word is unknown.
+    """
 
     log_prob: float
     ngram_length: int
     oov: bool
 
 
-@functools.total_ordering
+@dataclass(order=True, unsafe_hash=True, slots=True)
 class State:
-    """The words so far. A new one knows none. Equal states have equal futures."""
+    """The context of the next word. A new state has none. Equal states give equal scores.
 
-    __slots__ = ("ids",)
+    Attributes:
+        ids: The last words' ids, packed.
+    """
 
-    def __init__(self) -> None:
-        self.ids = b""
-
-    def __eq__(self, other: object) -> bool:
-        return self.ids == other.ids if isinstance(other, State) else NotImplemented
-
-    def __lt__(self, other: "State") -> bool:
-        return self.ids < other.ids
-
-    def __hash__(self) -> int:
-        return hash(self.ids)
+    ids: bytes = b""
 
 
 class Model:
-    """A forward likelihood model, with the methods of `kenlm.Model`."""
+    """A forward likelihood model, with the methods of `kenlm.Model`. `word in model` works too.
+
+    Args:
+        path: The model's file.
+        config: Ignored.
+
+    Attributes:
+        path: The file's absolute path, as bytes.
+
+    Raises:
+        OSError: If the file is not a forward likelihood model, or the model needs a source.
+    """
 
     def __init__(self, path: PathLike | bytes, config: Config | None = None) -> None:
         self._words = WordModel(path, needs_probabilities=True)
@@ -65,20 +89,45 @@ class Model:
         return self._words.scorer.order
 
     def score(self, sentence: str | bytes, bos: bool = True, eos: bool = True) -> float:
-        """Return a sentence's log10 probability."""
+        """Score a sentence.
+
+        Args:
+            sentence: Words, separated by spaces.
+            bos: Whether the words start a sentence.
+            eos: Whether they end one, so that `</s>` is scored too.
+
+        Returns:
+            Its log10 probability.
+        """
         text = _as_text(sentence)
-        if "s>" in text:  # a scorer would drop markers that KenLM reads
+        if "s>" in text:  # `Scorer.score` would drop `<s>` and `</s>`, which KenLM scores
             return sum(score for score, _, _ in self.full_scores(text, bos, eos))
         return self._words.scorer.score(text, bool(bos), bool(eos)) * LOG10_E
 
     def perplexity(self, sentence: str | bytes) -> float:
-        """Return a sentence's perplexity, in which `</s>` counts as a word."""
+        """Compute a sentence's perplexity.
+
+        Args:
+            sentence: Words, separated by spaces.
+
+        Returns:
+            The perplexity, in which `</s>` counts as a word.
+        """
         return float(10.0 ** (-self.score(sentence) / (len(_split(sentence)) + 1)))
 
     def full_scores(
         self, sentence: str | bytes, bos: bool = True, eos: bool = True
     ) -> Iterator[tuple[float, int, bool]]:
-        """Yield the fields of `FullScoreReturn` for each word, and with `eos` for `</s>`."""
+        """Score each word of a sentence.
+
+        Args:
+            sentence: Words, separated by spaces.
+            bos: Whether the words start a sentence.
+            eos: Whether they end one, so that `</s>` is scored too.
+
+        Yields:
+            The fields of `FullScoreReturn` for each word, and with `eos` for `</s>`.
+        """
         state = State()
         if bos:
             self.BeginSentenceWrite(state)
@@ -87,21 +136,47 @@ class Model:
             yield score, length, oov
 
     def BeginSentenceWrite(self, state: State) -> None:
-        """Set a state to the start of a sentence."""
+        """Set a state to the start of a sentence.
+
+        Args:
+            state: The state to overwrite.
+        """
         state.ids = self._words.begin
 
     def NullContextWrite(self, state: State) -> None:
-        """Set a state to know no words."""
+        """Set a state to have no context.
+
+        Args:
+            state: The state to overwrite.
+        """
         state.ids = b""
 
     def BaseScore(self, in_state: State, word: str, out_state: State) -> float:
-        """Return a word's log10 probability after `in_state`, and write the state after it."""
+        """Score one word.
+
+        Args:
+            in_state: The context.
+            word: The word, or `</s>`.
+            out_state: Overwritten with the state after the word.
+
+        Returns:
+            The word's log10 probability.
+        """
         words = self._words
         score, out_state.ids, _ = words.step(in_state.ids or words.no_context, word)
         return score * LOG10_E
 
     def BaseFullScore(self, in_state: State, word: str, out_state: State) -> FullScoreReturn:
-        """Like `BaseScore`, with more about the word."""
+        """Score one word, with details.
+
+        Args:
+            in_state: The context.
+            word: The word, or `</s>`.
+            out_state: Overwritten with the state after the word.
+
+        Returns:
+            The word's log10 probability, its n-gram's length, and whether it is unknown.
+        """
         before = in_state.ids or self._words.no_context
         score, out_state.ids, unknown = self._words.step(before, word)
         length = 1 if unknown else 1 + self._words.context_length(before)
@@ -118,7 +193,7 @@ class Model:
 
 
 class LanguageModel(Model):
-    """KenLM's older name for `Model`."""
+    """KenLM's other name for `Model`, with the same arguments and methods."""
 
 
 def _as_text(text: str | bytes) -> str:

@@ -12,9 +12,23 @@ from rbmlm.files import PathLike
 from rbmlm.limits import RESERVED_WORDS
 from rbmlm_adapters.words import END, LOG10_E, WordModel
 
+__all__ = ["LanguageModel", "build_ctcdecoder"]
+
 
 class LanguageModel(AbstractLanguageModel):  # type: ignore[misc]
-    """The arguments mean what they do for KenLM. `unigrams` default to the model's own words."""
+    """An rbmlm model for pyctcdecode. The arguments mean what they do for KenLM.
+
+    Args:
+        model_path: A forward likelihood model, or a default one.
+        unigrams: The words that may be written without a penalty. By default, the model's own.
+        alpha: The weight of the model's score.
+        beta: The bonus for each word.
+        unk_score_offset: What an unknown word adds to the score, in log10.
+        score_boundary: Whether to score the sentence's start and end.
+
+    Raises:
+        OSError: If the file is not a model, or the model reads backward or needs a source.
+    """
 
     def __init__(
         self,
@@ -31,12 +45,12 @@ class LanguageModel(AbstractLanguageModel):  # type: ignore[misc]
         self._text = text = self._words.scorer.info.text
         if unigrams is None and text.has_whole_words:
             unigrams = self._words.scorer.vocabulary()[len(RESERVED_WORDS) :]
-        # With none, as for a model of characters, any word may be spelled.
+        # With no unigrams, as for a model of characters, no spelling is penalised.
         self._unigrams = frozenset(map(self._fold, unigrams or ()))
         self._sorted_unigrams = sorted(self._unigrams)
 
     def _fold(self, word: str) -> str:
-        """Spell a word, or its start, as the model does: the labels may be in another case."""
+        """Normalise a word or a prefix as the model does. The labels may be in another case."""
         return self._text.recase(self._text.fold(word))
 
     @property
@@ -45,17 +59,32 @@ class LanguageModel(AbstractLanguageModel):  # type: ignore[misc]
         return self._words.scorer.order
 
     def reset_params(self, **params: Any) -> None:
-        """Set any of `alpha`, `beta`, `unk_score_offset` and `score_boundary`."""
+        """Change the weights.
+
+        Args:
+            **params: Any of `alpha`, `beta`, `unk_score_offset` and `score_boundary`.
+        """
         for name in ("alpha", "beta", "unk_score_offset", "score_boundary"):
             if params.get(name) is not None:
                 setattr(self, name, params[name])
 
     def get_start_state(self) -> State:
-        """Return the state before the first word."""
+        """Begin an utterance.
+
+        Returns:
+            The state before its first word.
+        """
         return self._words.begin if self.score_boundary else self._words.no_context
 
     def score_partial_token(self, partial_token: str) -> float:
-        """Charge for letters that no word starts with, and more for many."""
+        """Score a word that is not finished.
+
+        Args:
+            partial_token: Its letters so far.
+
+        Returns:
+            0 if a known word starts with them, and otherwise a penalty that grows with length.
+        """
         start, words = self._fold(partial_token), self._sorted_unigrams
         at = bisect.bisect_left(words, start)
         if not words or (at < len(words) and words[at].startswith(start)):
@@ -65,9 +94,18 @@ class LanguageModel(AbstractLanguageModel):  # type: ignore[misc]
     def score(
         self, prev_state: State, word: str, is_last_word: bool = False
     ) -> tuple[float, State]:
-        """Return what a word adds to a beam, and the state after it."""
+        """Score a finished word.
+
+        Args:
+            prev_state: The state before the word.
+            word: The word.
+            is_last_word: Whether the utterance ends with it.
+
+        Returns:
+            What the word adds to a beam's score, and the state after it.
+        """
         score, bonus, state = 0.0, 0.0, prev_state
-        if word:  # the last is empty if the emissions end in a space
+        if word:  # the last word is empty if the emissions end in a space
             score, state, unknown = self._words.step(prev_state, word)
             if unknown or (self._unigrams and self._fold(word) not in self._unigrams):
                 score += self.unk_score_offset / LOG10_E
@@ -86,7 +124,23 @@ def build_ctcdecoder(
     unk_score_offset: float = constants.DEFAULT_UNK_LOGP_OFFSET,
     lm_score_boundary: bool = constants.DEFAULT_SCORE_LM_BOUNDARY,
 ) -> BeamSearchDecoderCTC:
-    """Like pyctcdecode's function of this name, with an rbmlm model in the place of KenLM's."""
+    """Like pyctcdecode's function of this name, with an rbmlm model instead of KenLM's.
+
+    Args:
+        labels: The acoustic model's labels.
+        kenlm_model_path: A forward likelihood model or a default one; None for no model.
+        unigrams: The words that may be written without a penalty. By default, the model's own.
+        alpha: The weight of the model's score.
+        beta: The bonus for each word.
+        unk_score_offset: What an unknown word adds to the score, in log10.
+        lm_score_boundary: Whether to score the sentence's start and end.
+
+    Returns:
+        pyctcdecode's decoder.
+
+    Raises:
+        OSError: If the file is not a model, or the model reads backward or needs a source.
+    """
     settings = unigrams, alpha, beta, unk_score_offset, lm_score_boundary
     model = None if kenlm_model_path is None else LanguageModel(kenlm_model_path, *settings)
     return BeamSearchDecoderCTC(Alphabet.build_alphabet(labels), model)

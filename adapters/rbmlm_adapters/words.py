@@ -1,21 +1,22 @@
-"""What every adapter needs: a model that is asked for one word at a time, as KenLM is."""
+"""A model that scores one word at a time, as KenLM does. Every adapter builds on it."""
 
 import math
 import os
 import shlex
 import struct
 
+import numpy as np
+
 from rbmlm.api.decoder import State
-from rbmlm.errors import ModelError
+from rbmlm.errors import InputError, ModelError
 from rbmlm.files import PathLike
-from rbmlm.formulas import FORWARD
 from rbmlm.limits import BOS, EOS, NOT_WORDS, RESERVED_WORDS, UNK
 from rbmlm.scoring.local_scorer import load
 from rbmlm.text.units import WORD_START, is_unit
 
 LOG10_E = math.log10(math.e)
 UNKNOWN, BEGIN, END = RESERVED_WORDS
-_IN_UNITS = b"\1"  # ends a state whose sentence is being given unit by unit
+_IN_UNITS = b"\1"  # appended to a state if the caller has cut this sentence into units
 
 
 class LoadError(ModelError, OSError):
@@ -32,13 +33,12 @@ class WordModel:
             self.scorer = scorer = load(name)
         except ModelError as error:
             raise LoadError(f"{error}; make a model with: {remedy('MODEL')}") from None
-        info = scorer.info
-        if info.source or scorer.engine.folded.formula.backward:
-            fault = "needs a source sentence" if info.source else "reads sentences from their end"
-        elif needs_probabilities and info.formula != FORWARD.name:
-            fault = "gives no probabilities"
-        else:
-            fault = ""
+        info, formula = scorer.info, scorer.engine.folded.formula
+        fault = "needs a source sentence" if info.source else ""
+        try:
+            formula.check_predicts() if needs_probabilities else formula.check_left_to_right()
+        except InputError:
+            fault = f"gives no {'probability' if needs_probabilities else 'score'} of the next word"
         if fault:
             other = shlex.quote(f"{os.path.splitext(name)[0]}.forward.rbm")
             raise LoadError(f"{name}: this model {fault}; train one with: {remedy(other)}")
@@ -46,9 +46,8 @@ class WordModel:
         self._step = self._decoder.step if info.text.has_whole_words else self._step_in_units
         self.begin = self._decoder.begin()
         self._ids = struct.Struct(f"<{len(self.begin) // 4}I")
-        # A likelihood model has learned that `</s>` in a history means "not known".
-        unknown_history = self._ids.pack(*[EOS] * (len(self.begin) // 4))
-        self.no_context = unknown_history if info.is_probability else self.begin
+        # The state before a fragment. A free-energy model has only that of a sentence's start.
+        self.no_context = formula.unknown_context(np.frombuffer(self.begin, "<i4")).tobytes()
 
     def step(self, state: State, word: str) -> tuple[float, State, int]:
         """Return a word's score, the state after it, and 0 if the word is known."""
@@ -59,10 +58,10 @@ class WordModel:
         return self._step(state, word if word and " " not in word else UNKNOWN)
 
     def _step_in_units(self, state: State, token: str) -> tuple[float, State, int]:
-        """Take a word, or a unit of text that the caller has cut.
+        """For a model of subwords or characters, score a whole word or a single unit.
 
-        By itself, a unit such as `ing` looks like a word. So the state remembers that a unit with
-        the mark of a word's start came before it.
+        A unit such as `ing` looks like a word. So once a token has the word-start mark, the state
+        records that the rest of the sentence comes in units.
         """
         ids, text = state[: self._ids.size], self.scorer.info.text
         if token.startswith(WORD_START) or (token in NOT_WORDS and state != ids):
@@ -76,7 +75,7 @@ class WordModel:
         return score, ids + _IN_UNITS, unknown
 
     def context_length(self, state: State) -> int:
-        """Return how many words a state knows, of which `<s>` is one."""
+        """Return how many words of context a state holds. `<s>` counts as one."""
         ids = self._ids.unpack_from(state)[:: self.scorer.engine.folded.factors]
         return sum(each == UNK or each > EOS for each in ids) + (BOS in ids)
 

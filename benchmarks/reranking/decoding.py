@@ -86,9 +86,11 @@ class System:
         judge = Judge(
             NBestList.read(self.work / "outputs", ListFormat(merge=True)), self.files("test")[1]
         )
-        choices = np.split(judge.first_choice() + np.arange(len(files))[:, None], len(rows))
+        choices = np.split(
+            judge.statistics.first_choice() + np.arange(len(files))[:, None], len(rows)
+        )
         for members, each in zip(rows, choices, strict=True):
-            scores = list(map(judge.score, each))
+            scores = list(map(judge.statistics.score, each))
             mean = describe_gain(judge, each, choices[0]) if members else f"{np.mean(scores):.2f}"
             listed = ", ".join(f"{score:.2f}" for score in scores)
             yield [self.name, ", ".join(members) or "none", listed, mean]

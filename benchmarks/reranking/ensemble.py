@@ -22,8 +22,8 @@ from benchmarks.common.harness import (
 )
 from benchmarks.reranking.tasks import Bench
 from benchmarks.reranking.translation import SEEDS, describe_gain
+from rbmlm import read_lines
 from rbmlm.arrays import Doubles, Longs
-from rbmlm.text.reader import read_lines
 from rbmlm_rerank import Judge, rerank, tune
 
 MEMBERS = ("default", "forward", "backward", "source")
@@ -112,9 +112,15 @@ class Lists:
 def worth(tasks: Sequence[Lists]) -> Iterator[list[str]]:
     """Yield a row of test gains for each choice of members."""
     tests = [task.judges["test"] for task in tasks]
-    yield ["none: the decoder's choice", *(f"{t.score(t.first_choice()):.2f}" for t in tests)]
+    yield [
+        "none: the decoder's choice",
+        *(f"{t.statistics.score(t.statistics.first_choice()):.2f}" for t in tests),
+    ]
     tuned = [task.choice((), SEEDS[0], "test") for task in tasks]
-    yield ["none: re-tuned", *(f"{t.score(c):.2f}" for t, c in zip(tests, tuned, strict=True))]
+    yield [
+        "none: re-tuned",
+        *(f"{t.statistics.score(c):.2f}" for t, c in zip(tests, tuned, strict=True)),
+    ]
     for name, members in ROWS.items():
         yield [name, *(task.gain(members, "test") for task in tasks)]
     if have("lmplz", "build_binary", "query"):

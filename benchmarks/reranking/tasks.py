@@ -150,8 +150,11 @@ class Bench:
 
         base = choices([])
         cells = [
-            f"{dev.score(on_dev):.2f}; {test.score(on_test):.2f}"
-            for on_dev, on_test in ([dev.first_choice(), test.first_choice()], base)
+            f"{dev.statistics.score(on_dev):.2f}; {test.statistics.score(on_test):.2f}"
+            for on_dev, on_test in (
+                [dev.statistics.first_choice(), test.statistics.first_choice()],
+                base,
+            )
         ]
         for kinds in ROWS:
             too_long = "backward" in kinds and self.name not in _SMALL_TASKS
@@ -159,10 +162,12 @@ class Bench:
                 cells.append("not run")
                 continue
             on_dev, on_test = choices(kinds)
-            before, after = np.abs(test.bootstrap([base[1], on_test]))
+            before, after = np.abs(test.statistics.bootstrap([base[1], on_test]))
             low, high = np.percentile(after - before, [2.5, 97.5])
-            change = test.score(on_test) - test.score(base[1])
-            cells.append(f"{dev.score(on_dev):.2f}; **{change:+.2f}** ({low:+.2f} to {high:+.2f})")
+            change = test.statistics.score(on_test) - test.statistics.score(base[1])
+            cells.append(
+                f"{dev.statistics.score(on_dev):.2f}; **{change:+.2f}** ({low:+.2f} to {high:+.2f})"
+            )
         print(self.name, cells, file=sys.stderr)
         return cells
 

@@ -42,9 +42,12 @@ class System:
 def describe_gain(judge: Judge, choices: Sequence[Longs], baselines: Sequence[Longs]) -> str:
     """Give the mean BLEU and gain, with a 95% paired bootstrap interval over sentences."""
     ours, theirs = (
-        np.mean([judge.score(choice) for choice in each]) for each in (choices, baselines)
+        np.mean([judge.statistics.score(choice) for choice in each])
+        for each in (choices, baselines)
     )
-    gains = judge.bootstrap(choices).mean(axis=0) - judge.bootstrap(baselines).mean(axis=0)
+    gains = judge.statistics.bootstrap(choices).mean(axis=0) - judge.statistics.bootstrap(
+        baselines
+    ).mean(axis=0)
     low, high = np.percentile(gains, [2.5, 97.5])
     return f"{ours:.2f}, **{ours - theirs:+.2f}** ({low:+.2f} to {high:+.2f})"
 
@@ -54,7 +57,7 @@ def rows(folder: Path, work: Path, parts: Sequence[str]) -> Iterator[list[str]]:
     systems = [System(folder, name) for name in ("general", "indomain")]
     yield [
         "none: the decoder's choice",
-        *(f"{s.test.score(s.test.first_choice()):.2f}" for s in systems),
+        *(f"{s.test.statistics.score(s.test.statistics.first_choice()):.2f}" for s in systems),
     ]
     baselines = [[system.choose(None, seed) for seed in SEEDS] for system in systems]
     yield [

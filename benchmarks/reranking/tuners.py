@@ -1,5 +1,8 @@
 """The two tuners on small dev sets and on whole ones: tuned on dev, and reported on test."""
 
+import copy
+import dataclasses
+import itertools
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,8 +12,8 @@ import numpy as np
 from benchmarks.common.harness import parser_with_data, print_table, scratch
 from benchmarks.reranking.tasks import FLAGS, TASKS, Bench
 from rbmlm.arrays import Flags
-from rbmlm_rerank import rerank, tune
-from rbmlm_rerank.tuning import METHODS
+from rbmlm_rerank import Judge, rerank, tune
+from rbmlm_rerank.tuning.run import METHODS
 
 SETS = 6  # of each kind and size
 SIZES = (10, 50)
@@ -18,25 +21,55 @@ SIZES = (10, 50)
 
 def dev_sets(sentences: int) -> Iterator[tuple[str, list[Flags]]]:
     """Yield each kind of dev set: a name, and for each set a flag for each sentence."""
-    places = np.arange(sentences)
+    numbers = np.arange(sentences)
     for size in SIZES:
         shuffled = np.random.default_rng(size).permutation(sentences) // size
         yield f"{size} at random", [shuffled == number for number in range(SETS)]
         starts = np.arange(SETS) * (sentences // SETS)
-        yield f"{size} in a row", [(start <= places) & (places < start + size) for start in starts]
-    yield f"all {sentences:,}", [places >= 0]
+        yield (
+            f"{size} in a row",
+            [(start <= numbers) & (numbers < start + size) for start in starts],
+        )
+    yield f"all {sentences:,}", [numbers >= 0]
+
+
+def select(judge: Judge, sentences: Flags) -> Judge:
+    """Return a judged list of the sentences whose flag is set."""
+    nbest, part = judge.nbest, copy.copy(judge)
+    kept = sentences[nbest.owners]
+    positions = np.cumsum(kept) - 1
+    part.statistics = judge.statistics.select(sentences)
+    part.nbest = dataclasses.replace(
+        nbest,
+        keys=nbest.keys and list(itertools.compress(nbest.keys, sentences)),
+        starts=part.statistics.starts,
+        texts=list(itertools.compress(nbest.texts, kept)),
+        dense={name: values[kept] for name, values in nbest.dense.items()},
+        optional={
+            name: (positions[rows[kept[rows]]], values[kept[rows]])
+            for name, (rows, values) in nbest.optional.items()
+            if kept[rows].any()
+        },
+        totals=nbest.totals[kept],
+        lines=list(itertools.compress(nbest.lines, kept)),
+        line_numbers=nbest.line_numbers[kept],
+    )
+    return part
 
 
 def rows(bench: Bench, kind: str) -> Iterator[list[str]]:
     """Yield a row for each kind of dev set and method, with means over the sets."""
     dev, test = (bench.with_features(bench.judge(part), [kind]) for part in ("dev", "test"))
-    before = test.quality(test.first_choice())
+    before = test.statistics.quality(test.statistics.first_choice())
     for name, sets in dev_sets(dev.nbest.sentences):
         for method in METHODS:
             started = time.process_time()
-            tunings = [tune(dev.select(each), bench.init, method=method) for each in sets]
+            tunings = [tune(select(dev, each), bench.init, method=method) for each in sets]
             seconds = (time.process_time() - started) / len(sets)
-            gains = [test.quality(rerank(test.nbest, t.weights).choice) - before for t in tunings]
+            gains = [
+                test.statistics.quality(rerank(test.nbest, t.weights).choice) - before
+                for t in tunings
+            ]
             yield [
                 bench.name,
                 name,

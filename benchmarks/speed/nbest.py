@@ -89,7 +89,7 @@ def tuning(work: Path, folder: Path, system: str) -> list[str]:
         {name: [next(found) for _ in column.T] for name, column in judge.nbest.dense.items()}
     )
     scores = [
-        judge.score(rerank(judge.nbest, each).choice)
+        judge.statistics.score(rerank(judge.nbest, each).choice)
         for each in (FeatureWeights.read(work / "weights"), theirs)
     ]
     return [

@@ -27,9 +27,9 @@ from benchmarks.common.harness import (
     side_by_side,
 )
 from benchmarks.reranking.tasks import Bench
+from rbmlm import read_lines
 from rbmlm.storage.cache_folder import cache_path
 from rbmlm.text.lines import join_lines
-from rbmlm.text.reader import read_lines
 from rbmlm_client import Client
 from rbmlm_rerank import rerank, tune
 from rbmlm_training import evaluate
@@ -178,7 +178,9 @@ def losses(bench: Bench, folder: Path) -> Iterator[list[str]]:
             scorer = rbmlm.load(path)
             files = path, cache_path(scorer.cache_dir, scorer.info.hash)
             weights.values[f"{kind}0"] = weights.values[f"{objective}0"]
-            bleu = test.score(rerank(bench.with_features(test, [kind]).nbest, weights).choice)
+            bleu = test.statistics.score(
+                rerank(bench.with_features(test, [kind]).nbest, weights).choice
+            )
             scores, perplexity = np.array(scorer.score_batch(lines)), None
             if scorer.info.is_probability:
                 model = rbmlm.read_model(path)

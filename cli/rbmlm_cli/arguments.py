@@ -3,6 +3,7 @@
 import argparse
 import os
 from collections.abc import Callable, Iterable
+from configparser import ConfigParser
 from typing import Any, TypeAlias
 
 Parser: TypeAlias = argparse.ArgumentParser
@@ -11,9 +12,6 @@ Commands: TypeAlias = "argparse._SubParsersAction[Parser]"
 
 TEXT_SETTINGS = ("lowercase", "fold_digits", "unicode_form", "tokenize", "factors")
 _MAX_THREADS = 1024
-_SWITCHES = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
-    ("0", "false", "no", "off"), False
-)
 
 
 def add_command(commands: Commands, name: str, run: Callable[[Arguments], None]) -> Parser:
@@ -48,6 +46,12 @@ def add_encoding(parser: Parser) -> None:
         metavar="NAME",
         help="of the input files (default: UTF-8, or as a byte order mark says)",
     )
+
+
+def add_output(parser: Parser) -> None:
+    """Add --output, for a text that goes to standard output by default."""
+    about = "compressed if it ends in .gz, .bz2, .xz or .zst (default: standard output)"
+    parser.add_argument("-o", "--output", metavar="FILE", help=about)
 
 
 def add_threads(parser: Parser, about: str = "default: all cores") -> argparse.Action:
@@ -105,7 +109,7 @@ def text_settings(arguments: Arguments) -> dict[str, Any]:
 
 
 def seconds(text: str) -> float:
-    """An argument type."""
+    """Parse a duration, as an argument type."""
     if not 0 <= float(text) < 1e9:
         raise argparse.ArgumentTypeError("must be a number of seconds, from 0 on")
     return float(text)
@@ -119,15 +123,16 @@ def from_environment(parser: Parser, actions: Iterable[argparse.Action]) -> None
 
 
 def apply_environment(parser: Parser) -> None:
-    """Take defaults from the variables that are set. The command line still wins."""
+    """Take defaults from the variables that are set. The command line overrides them."""
     for action in parser.get_default("from_environment") or []:
         name = f"RBMLM_{action.dest.upper()}"
-        # An empty certificate or token file goes on to be refused. Ignored, it turns a guard off.
+        # An empty variable counts as unset, unless it names a certificate or token file. Ignoring
+        # that would turn security off, so it is passed on and refused later.
         if (text := os.environ.get(name)) is None or (not text and action.metavar != "FILE"):
             continue
         try:
             if action.nargs == 0:
-                action.default = _SWITCHES[text.lower()]
+                action.default = ConfigParser.BOOLEAN_STATES[text.lower()]
             elif action.nargs == "*":
                 action.default = text.split(",")
             else:

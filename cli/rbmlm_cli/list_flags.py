@@ -4,24 +4,14 @@ import argparse
 import logging
 import os
 import re
-from typing import TYPE_CHECKING, Any
 
+import rbmlm_rerank
 from rbmlm_cli.arguments import Arguments, Parser, add_encoding, whole_number
-from rbmlm_rerank.counting import METRICS
-from rbmlm_rerank.formats import DIALECTS, IDS, SUBWORDS, ListFormat
-
-if TYPE_CHECKING:
-    from rbmlm_rerank import Judge, NBestList, TuningSettings
+from rbmlm_rerank.lists.formats import IDS, SUBWORDS, ListFormat
+from rbmlm_rerank.lists.reading import DIALECTS
+from rbmlm_rerank.metrics.counting import METRICS
 
 _logger = logging.getLogger("rbmlm")
-
-
-class _Remembered(argparse.Action):
-    """A flag that a weights file remembers. One that is given wins, even at its default."""
-
-    def __call__(self, parser: Parser, namespace: Arguments, value: Any, _: Any = None) -> None:
-        setattr(namespace, self.dest, self.const if self.nargs == 0 else value)
-        namespace.given = {*getattr(namespace, "given", ()), self.dest}
 
 
 def add_list(parser: Parser) -> None:
@@ -29,20 +19,14 @@ def add_list(parser: Parser) -> None:
     add = parser.add_argument
     add("nbest", nargs="?", default="-", metavar="NBEST", help="default: standard input")
     add("--format", choices=DIALECTS, default="auto", help="`moses` covers Joshua, cdec and Marian")
-    add("--undo", choices=SUBWORDS, action=_Remembered, help="join subwords into words")
+    add("--undo", choices=SUBWORDS, help="join subwords into words")
     add(
         "--factor",
         type=whole_number(-1, 999),
-        action=_Remembered,
         metavar="N",
         help="the field of house|NN that is the word; -1 keeps tokens whole",
     )
-    add(
-        "--ids",
-        choices=IDS,
-        action=_Remembered,
-        help="whether ids of digits are line numbers from 0, or utterances' names",
-    )
+    add("--ids", choices=IDS, help="whether ids of digits are line numbers from 0, or names")
     add(
         "--per-sentence",
         type=whole_number(1),
@@ -53,12 +37,12 @@ def add_list(parser: Parser) -> None:
         "--sentences",
         type=whole_number(1),
         metavar="N",
-        help="how many there are, if the last ids may be missing",
+        help="how many sentences there are, if the last ids may be missing",
     )
     add(
         "--merge",
         action="store_true",
-        help="an id that comes back after others has more hypotheses for the same sentence",
+        help="accept an id that comes back after others, as more hypotheses for its sentence",
     )
     add(
         "--kaldi-cost",
@@ -85,7 +69,7 @@ def add_references(parser: Parser, *, required: bool) -> None:
         "--num-refs",
         type=whole_number(1),
         metavar="N",
-        help="the most references that tabs part on a line (default: as many as all lines have)",
+        help="the most tab-separated references on a line (default: the same on every line)",
     )
     add("--partial", action="store_true", help="leave out references whose ids the list lacks")
     add(
@@ -93,51 +77,40 @@ def add_references(parser: Parser, *, required: bool) -> None:
         action="store_true",
         help="accept references that look like those of other sentences",
     )
-    add("--metric", choices=list(METRICS), default="bleu", action=_Remembered)
+    add("--metric", choices=list(METRICS), help="default: bleu")
     add(
         "--tokenize",
         choices=["none", "13a", "intl", "zh", "char"],
-        action=_Remembered,
         help="sacrebleu's tokeniser for BLEU and WER (default: none)",
     )
-    switch: dict[str, Any] = {"dest": "lowercase", "action": _Remembered, "nargs": 0}
-    add("--lowercase", const=True, help="ignore case in the metric", **switch)
     add(
-        "--no-lowercase",
-        const=False,
-        help="heed case, even if the references are cased differently",
-        **switch,
+        "--lowercase",
+        action=argparse.BooleanOptionalAction,
+        help="ignore case in the metric; or count it, even if the references are cased differently",
     )
     add("--seed", type=whole_number(0), default=1, metavar="S")
 
 
-def recall(arguments: Arguments, settings: "TuningSettings") -> None:
-    """Take the flags that were not given from those that the weights were tuned with."""
-    remembered: dict[str, Any] = {
-        "undo": settings.subwords,
-        "factor": settings.factor,
-        "ids": settings.ids,
-    }
-    given = getattr(arguments, "given", ())
+def recall(arguments: Arguments, settings: "rbmlm_rerank.TuningSettings") -> None:
+    """Fill in the flags that were not given, from the settings that the weights were tuned with."""
+    saved = {"undo": settings.subwords, "factor": settings.factor, "ids": settings.ids}
     if arguments.ref:
-        # What was not needed for the dev set is checked again for this one.
-        remembered |= {"metric": settings.metric, "lowercase": settings.lowercase or None}
-        metric = arguments.metric if "metric" in given else settings.metric
-        if metric in ("bleu", "wer") and settings.tokenize != "none":
-            remembered["tokenize"] = settings.tokenize
-    taken = {
-        name: value
-        for name, value in remembered.items()
-        if name not in given and value != getattr(arguments, name)
-    }
-    vars(arguments).update(taken)
-    if taken:
-        flags = (f"--{name} {value}".removesuffix(" True") for name, value in taken.items())
+        # Defaults stay unset, so that these references are checked for case and tokenisation too.
+        saved["metric"] = None if settings.metric == "bleu" else settings.metric
+        saved["lowercase"] = settings.lowercase or None
+        if (arguments.metric or settings.metric) in ("bleu", "wer") and settings.tokenize != "none":
+            saved["tokenize"] = settings.tokenize
+    flags = []
+    for name, value in saved.items():
+        if value is not None and getattr(arguments, name) is None:
+            setattr(arguments, name, value)
+            flags.append(f"--{name} {value}".removesuffix(" True"))
+    if flags:
         _logger.info("as in tuning: %s", " ".join(flags))
 
 
 def form_of(arguments: Arguments) -> ListFormat:
-    """Return what `add_list` was given."""
+    """Return the format that the flags of `add_list` describe."""
     costs = {}
     for number, text in enumerate(arguments.kaldi_cost):
         named = not os.path.exists(text) and re.fullmatch(r"(\w+)=(.+)", text)
@@ -157,21 +130,18 @@ def form_of(arguments: Arguments) -> ListFormat:
     )
 
 
-def read_nbest(arguments: Arguments) -> "NBestList":
-    """Read the list that `add_list` was given."""
-    from rbmlm_rerank import NBestList
+def read_nbest(arguments: Arguments) -> "rbmlm_rerank.NBestList":
+    """Read the list that the flags of `add_list` describe."""
+    form = form_of(arguments)
+    return rbmlm_rerank.NBestList.read(arguments.nbest, form, sentences=arguments.sentences)
 
-    return NBestList.read(arguments.nbest, form_of(arguments), sentences=arguments.sentences)
 
-
-def judge_of(arguments: Arguments, nbest: "NBestList") -> "Judge":
-    """Judge a list as `add_references` was told to."""
-    from rbmlm_rerank import Judge
-
-    return Judge(
+def judge_of(arguments: Arguments, nbest: "rbmlm_rerank.NBestList") -> "rbmlm_rerank.Judge":
+    """Judge a list as the flags of `add_references` say."""
+    return rbmlm_rerank.Judge(
         nbest,
         arguments.ref,
-        arguments.metric,
+        arguments.metric or "bleu",
         tokenize=arguments.tokenize,
         lowercase=arguments.lowercase,
         encoding=arguments.encoding,

@@ -10,7 +10,7 @@ _FIELDS = ("event", "model", "hash", "address")
 
 
 class TextFormatter(logging.Formatter):
-    """For people."""
+    """Plain lines, for people."""
 
     def format(self, record: logging.LogRecord) -> str:
         level = f"rbmlm: {record.levelname.lower()}: " if record.levelno > logging.INFO else ""
@@ -22,15 +22,9 @@ class JsonFormatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         time = datetime.datetime.fromtimestamp(record.created, datetime.UTC).isoformat()
-        fields = {name: getattr(record, name) for name in _FIELDS if hasattr(record, name)}
-        return json.dumps(
-            {
-                "time": time,
-                "level": record.levelname.lower(),
-                "message": record.getMessage(),
-                **fields,
-            }
-        )
+        entry = {"time": time, "level": record.levelname.lower(), "message": record.getMessage()}
+        extras = {name: getattr(record, name) for name in _FIELDS if hasattr(record, name)}
+        return json.dumps(entry | extras)
 
 
 FORMATTERS = {"text": TextFormatter, "json": JsonFormatter}

@@ -89,9 +89,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _fill_closed_streams() -> None:
-    """Take the numbers of closed streams, or the next files that are opened would get them.
+    """Reopen closed standard streams, so that no later file gets their descriptors.
 
-    Input and output are opened the wrong way round, so that using them is still an error.
+    Input is opened for writing and output for reading, so that using them still fails.
     """
     for name, flags, mode in (
         ("stdin", os.O_WRONLY, "r"),
@@ -99,13 +99,13 @@ def _fill_closed_streams() -> None:
         ("stderr", os.O_WRONLY, "w"),
     ):
         if getattr(sys, name) is None:
-            descriptor = os.open(os.devnull, flags)  # the lowest free number
+            descriptor = os.open(os.devnull, flags)  # gets the lowest free descriptor
             os.set_inheritable(descriptor, True)
             setattr(sys, name, os.fdopen(descriptor, mode, errors="backslashreplace"))
 
 
 def _drop_unwritable_output() -> None:
-    """Python would try again at exit, report that failure too, and change the exit status."""
+    """Discard what cannot be flushed. Python would retry at exit, and change the exit status."""
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
@@ -115,7 +115,7 @@ def _drop_unwritable_output() -> None:
 
 def run() -> None:
     """The console script."""
-    # Imports make many lasting objects, and collecting them is much of a short run.
+    # Imports create many long-lived objects, and the collector's scans would slow a short run.
     gc.set_threshold(200_000, 20, 20)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # Exit by an exception, so that partial outputs are removed.

@@ -17,15 +17,16 @@ def check_outputs(
 ) -> None:
     """Refuse an output that is an input or another output, or cannot be written.
 
-    What the command writes from here on is as private as these inputs.
+    Files that the command writes from here on get permissions no wider than these inputs'.
     """
     inputs = list(inputs)
     arguments.until_exit.enter_context(derived_from(*inputs))
     inputs = [*inputs, *(getattr(arguments, name, None) for name in _CONNECTION_FILES)]
     taken = set()
     for path in outputs:
-        if path != STANDARD_OUTPUT or os.path.isfile(path):  # `>> FILE` would feed a reader of FILE
+        # Standard output needs checking only if it is redirected to a file, which may be an input.
+        if path != STANDARD_OUTPUT or os.path.isfile(path):
             check_output(path, inputs)
-        if (place := os.path.realpath(path)) in taken:
+        if (target := os.path.realpath(path)) in taken:
             raise InputError(f"{path}: is named twice; write the outputs to different files")
-        taken.add(place)
+        taken.add(target)

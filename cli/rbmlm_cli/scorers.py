@@ -5,12 +5,11 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+import rbmlm
 from rbmlm.errors import InputError
-from rbmlm.text.streams import source_name
 from rbmlm_cli.arguments import Arguments, Parser, add_cache_dir, from_environment, seconds
 
 if TYPE_CHECKING:
-    from rbmlm.api.scorer import Scorer
     from rbmlm_client import Client
 
 _logger = logging.getLogger("rbmlm")
@@ -39,17 +38,19 @@ def add_connection(parser: Parser, timeout: float = 60) -> None:
     from_environment(parser, actions)
 
 
-def add_model_and_file(parser: Parser) -> None:
-    """Add `MODEL [FILE]`, and `--server HOST:PORT [FILE]` in its place."""
+def add_model_and_file(
+    parser: Parser, metavar: str = "FILE", about: str = "default: standard input"
+) -> None:
+    """Add `MODEL [FILE]`, and its alternative `--server HOST:PORT [FILE]`."""
     parser.add_argument("model", nargs="?", metavar="MODEL", help="left out with --server")
-    parser.add_argument("file", nargs="?", metavar="FILE", help="default: standard input")
+    parser.add_argument("file", nargs="?", metavar=metavar, help=about)
     parser.add_argument("--server", metavar="HOST:PORT[,...]", help="work over gRPC")
     add_cache_dir(parser)
     add_connection(parser)
 
 
 def model_and_file(arguments: Arguments) -> tuple[str | None, str]:
-    """Return the names that `add_model_and_file` was given."""
+    """Return MODEL and FILE. With --server, argparse has parsed FILE as MODEL."""
     if arguments.server is None:
         return arguments.model, arguments.file or "-"
     if arguments.file is not None:
@@ -57,16 +58,8 @@ def model_and_file(arguments: Arguments) -> tuple[str | None, str]:
     return None, arguments.model or "-"
 
 
-def scorer_and_file(arguments: Arguments) -> tuple["Scorer", str]:
-    """Return what `add_model_and_file` asked for."""
-    model, file = model_and_file(arguments)
-    if arguments.server is None:
-        return open_scorer(arguments, model, None), file
-    return open_client(arguments, arguments.server), file
-
-
 def add_source(parser: Parser) -> None:
-    """Add --source and --alignments, for files that run beside the text."""
+    """Add --source and --alignments, which name files with a line for each line of the text."""
     parser.add_argument(
         "--source",
         metavar="FILE",
@@ -75,28 +68,19 @@ def add_source(parser: Parser) -> None:
     parser.add_argument(
         "--alignments",
         metavar="FILE",
-        help="each line's links, as `0-0 1-2` (default: the model aligns)",
+        help="each line's alignment links, as `0-0 1-2` (default: the model aligns)",
     )
 
 
-def check_source(arguments: Arguments, file: str, scorers: Iterable["Scorer"]) -> None:
-    """Refuse to start without a source that a model needs, and warn of one that none does."""
+def needs_source(arguments: Arguments, scorers: Iterable["rbmlm.Scorer"]) -> bool:
+    """Say whether any of the models reads the source. Warn if none does, but --source was given."""
     needed = any(scorer.info.source for scorer in scorers)
-    if needed and not arguments.source:
-        raise InputError(
-            f"{source_name(file)}, line 1: has no source, which the model needs; give the "
-            "sentences that were translated with --source FILE"
-        )
-    warn_of_unused_source(arguments, needed)
-
-
-def warn_of_unused_source(arguments: Arguments, needed: bool) -> None:
-    """Warn if --source was given for nothing."""
     if arguments.source and not needed:
         _logger.warning("--source has no effect: no model here was trained with one")
+    return needed
 
 
-def _refuse_empty_guards(arguments: Arguments) -> None:
+def _refuse_empty_credentials(arguments: Arguments) -> None:
     """An unset shell variable gives an empty value, which must not mean no TLS or no token."""
     for name in ("tls", "tls_ca", "tls_client_cert", "tls_client_key", "token_file"):
         value, variable = getattr(arguments, name), f"RBMLM_{name.upper()}"
@@ -110,7 +94,7 @@ def open_client(arguments: Arguments, address: str, **options: Any) -> "Client":
     """Return a client with the flags of `add_connection`."""
     from rbmlm_client import Client
 
-    _refuse_empty_guards(arguments)
+    _refuse_empty_credentials(arguments)
     same = {
         name: getattr(arguments, name)
         for name in ("model_hash", "timeout", "tls", "tls_ca", "tls_name", "token_file")
@@ -119,28 +103,22 @@ def open_client(arguments: Arguments, address: str, **options: Any) -> "Client":
     return Client(address, model=arguments.model_name, **same, **identity, **options)
 
 
-def open_scorer(arguments: Arguments, model: str | None, server: str | None) -> "Scorer":
-    """Return a client, pinned to its model, if `server` is given; and else the local model."""
+def open_scorer(arguments: Arguments, model: str | None, server: str | None) -> "rbmlm.Scorer":
+    """Return a client that is pinned to its server's present model, or else the local model."""
     if server is not None:
-        client = open_client(arguments, server)
-        client.pin()
-        return client
+        return open_client(arguments, server).pinned()
     if model is None:
         arguments.parser.error("give a MODEL, or --server HOST:PORT")
-    from rbmlm.scoring.local_scorer import load
-
-    return load(str(model), getattr(arguments, "cache_dir", None))
+    return rbmlm.load(str(model), getattr(arguments, "cache_dir", None))
 
 
 def open_members(
     arguments: Arguments, model: str | None, server: str | None
-) -> dict[str, "Scorer"]:
+) -> dict[str, "rbmlm.Scorer"]:
     """Return an ensemble's members by name, or one model under the name "". Clients are pinned."""
     if server is not None:
         client = open_client(arguments, server)
         return dict(client.members(pinned=True) or {"": client.pinned()})
     if model and os.path.isdir(model):
-        from rbmlm.scoring.local_scorer import load_ensemble
-
-        return dict(load_ensemble(model, getattr(arguments, "cache_dir", None)))
+        return dict(rbmlm.load_ensemble(model, getattr(arguments, "cache_dir", None)))
     return {"": open_scorer(arguments, model, None)}

@@ -17,14 +17,14 @@ def simulated_list(
         for _ in range(_HYPOTHESES):
             hypothesis, mistakes = reference.split(" "), generator.randint(0, _MOST_MISTAKES)
             for _ in range(mistakes):
-                _spoil(hypothesis, generator.choice(words), generator)
+                _add_mistake(hypothesis, generator.choice(words), generator)
             scores.setdefault(" ".join(hypothesis), generator.gauss(-mistakes, _NOISE))
         for text in sorted(scores, key=scores.__getitem__, reverse=True):
             escaped, score = text.replace("|", "&#124;"), f"{scores[text]:.3f}"
             yield f"{number} ||| {escaped} ||| Simulated0= {score} ||| {score}"
 
 
-def _spoil(sentence: list[str], word: str, generator: random.Random) -> None:
+def _add_mistake(sentence: list[str], word: str, generator: random.Random) -> None:
     at = generator.randrange(len(sentence))
     pair = sentence[at : at + 2]
     swapped, replaced, added, dropped = pair[::-1], [word, *pair[1:]], [word, *pair], pair[1:]

@@ -1,4 +1,4 @@
-"""Keep users' text from acting on a terminal."""
+"""Print users' text safely, so that a terminal does not obey control characters in it."""
 
 import json
 import re
@@ -15,7 +15,8 @@ def escape_controls(text: str) -> str:
 
 def _spelled_out(match: re.Match[str]) -> str:
     code = ord(match[0])
-    return f"\\x{code:02x}" if code < 0x20 else f"\\u{code:04x}"  # JSON holds only the latter raw
+    # `json.dumps` has already escaped codes below 0x20, so JSON only ever gets the \\u form.
+    return f"\\x{code:02x}" if code < 0x20 else f"\\u{code:04x}"
 
 
 def for_terminal(text: str) -> str:

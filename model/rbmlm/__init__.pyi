@@ -17,6 +17,7 @@ from .scoring.local_scorer import load_ensemble as load_ensemble
 from .storage.model_file import read_model as read_model
 from .storage.model_file import write_model as write_model
 from .tables.quantizing import quantize as quantize
+from .text.reader import read_lines as read_lines
 from .text.settings import TextSettings as TextSettings
 
 __version__: str

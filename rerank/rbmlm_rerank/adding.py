@@ -13,11 +13,11 @@ from rbmlm.api.values import Scores
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 from rbmlm_rerank.features import check_name
-from rbmlm_rerank.formats import SEPARATOR, Block, ListFormat
-from rbmlm_rerank.lists.hypotheses import STRAY_JOINTS, HypothesisReader, subwords_in
+from rbmlm_rerank.lists.formats import SEPARATOR, Block, ListFormat
+from rbmlm_rerank.lists.hypotheses import STRAY_MARKERS, HypothesisReader, subwords_in
+from rbmlm_rerank.lists.nbest import NBestList
 from rbmlm_rerank.lists.reading import ListReader
-from rbmlm_rerank.nbest import NBestList
-from rbmlm_rerank.sources import ListSources
+from rbmlm_rerank.lists.sources import ListSources
 
 Member = TypeVar("Member")
 
@@ -26,15 +26,22 @@ class SentenceScorer(Protocol):
     """Anything that scores sentences: a local model, a client, or a wrapper of your own."""
 
     def score_batch(self, sentences: list[str], /) -> list[float]:
-        """Return one score for each sentence."""
+        """Score some sentences.
+
+        Args:
+            sentences: Plain words, separated by spaces.
+
+        Returns:
+            One score for each sentence.
+        """
 
 
 @runtime_checkable
-class _Swappable(Protocol):
-    """A client, whose server may get another model at any time."""
+class _Client(Protocol):
+    """A scorer whose server may swap its model at any time."""
 
     def pinned(self) -> SentenceScorer:
-        """Return a scorer that keeps to the present model."""
+        """Return a scorer that only ever uses the present model."""
 
 
 def unknown_feature(name: str) -> str:
@@ -43,7 +50,15 @@ def unknown_feature(name: str) -> str:
 
 
 def member_features(members: Mapping[str, Member], name: str = "RBMLM0") -> dict[str, Member]:
-    """Give an ensemble's members their features' names: `RBMLMForward0` for `forward`."""
+    """Name an ensemble's members as features, for `add_features` and `with_features`.
+
+    Args:
+        members: Scorers by their members' names, as from `rbmlm.load_ensemble`.
+        name: The feature name into which each member's name is inserted.
+
+    Returns:
+        The same scorers by feature name, such as `RBMLMForward0` for `forward`.
+    """
     return {_qualified(name, member.capitalize()): each for member, each in members.items()}
 
 
@@ -62,17 +77,30 @@ def add_features(
     list_alignments: bool = False,
     sentences: int | None = None,
 ) -> Iterator[bytes]:
-    """Yield the list in blocks of lines, in its encoding, with a feature for each named scorer.
+    """Stream a list from a file, and add each scorer's score to every line's features.
 
-    A model that reads the source takes it from the `source` file, by id, or else from fairseq's
-    `S-` lines. It aligns each hypothesis, unless told to take the `list_alignments`. `sentences`
-    says how many lines the source has, if the list's last ids are missing.
+    Args:
+        path: The list, which may be compressed, or `-` for standard input.
+        scorers: The new features' names, each with its scorer.
+        count_unknown: Whether to add each model's count of unknown words too, as
+            `RBMLMUnknown0` for `RBMLM0`. Only rbmlm's own scorers can.
+        form: How to read the list. By default its format is recognised.
+        source: A file of the sentences that were translated, one for each id, for models that
+            read them. By default they come from fairseq's `S-` lines.
+        list_alignments: Whether to use the list's word alignments instead of the model's own.
+        sentences: How many lines `source` has, if the list's last ids are missing.
+
+    Yields:
+        Blocks of whole lines in Moses' format, in the list's own encoding.
+
+    Raises:
+        InputError: If a line is malformed, a name is taken or not valid, a source is missing,
+            or the list is in subwords and the model is not.
     """
     form = form or ListFormat()
     adder = _Adder(scorers, count_unknown, form)
-    finder = (
-        ListSources(path, source, form, list_alignments) if source or adder.needs_source else None
-    )
+    has_source = source or adder.needs_source
+    finder = ListSources(path, source, form, list_alignments) if has_source else None
     reader = ListReader(path, form)
 
     def blocks() -> Iterator[bytes]:
@@ -94,7 +122,20 @@ def with_features(
     count_unknown: bool = False,
     sources: Sequence[str] | None = None,
 ) -> NBestList:
-    """Like `add_features`, for a list in memory. There is one of `sources` for each sentence."""
+    """Like `add_features`, for a list in memory.
+
+    Args:
+        nbest: The list, which is not changed.
+        scorers: The new features' names, each with its scorer.
+        count_unknown: Whether to add each model's count of unknown words too.
+        sources: One source sentence for each of the list's sentences, for models that read them.
+
+    Returns:
+        A copy of the list with the new features.
+
+    Raises:
+        InputError: As `add_features` does, or if the number of `sources` is wrong.
+    """
     adder = _Adder(scorers, count_unknown, nbest.form)
     if (adder.needs_source or sources is not None) and len(sources or ()) != nbest.sentences:
         raise InputError(f"give sources, one for each of the list's {nbest.sentences} sentences")
@@ -114,13 +155,8 @@ class _Adder:
     def __init__(
         self, scorers: Mapping[str, SentenceScorer], count_unknown: bool, form: ListFormat
     ) -> None:
-        # Scores of two models in one list could not be compared.
-        scorers = {
-            name: each.pinned()
-            if isinstance(each, Scorer) and isinstance(each, _Swappable)
-            else each
-            for name, each in scorers.items()
-        }
+        # Pin each client to its server's present model, so that one model scores the whole list.
+        scorers = {name: _pinned(each) for name, each in scorers.items()}
         self._scorers, self._count_unknown = scorers, count_unknown
         self._ours = [each for each in scorers.values() if isinstance(each, Scorer)]
         if count_unknown and len(self._ours) < len(scorers):
@@ -156,7 +192,7 @@ class _Adder:
         self, entries: list[list[bytes]], sources: Sources | None, name: str
     ) -> None:
         """Refuse a list in subwords if a model knows its words much better once they are joined."""
-        subwords = subwords_in(self._reader.lines(entries).decode().split("\n")[:-1], STRAY_JOINTS)
+        subwords = subwords_in(self._reader.lines(entries).decode().split("\n")[:-1], STRAY_MARKERS)
         joining = HypothesisReader(dataclasses.replace(self._form, subwords=subwords))
         for scorer in self._ours if subwords else ():
             cut, joined = (
@@ -170,9 +206,15 @@ class _Adder:
                 )
 
     def finish(self) -> None:
-        """Warn if the text looked prepared unlike the models'."""
+        """Warn if the list seems tokenised or cased differently from a model's training text."""
         for scorer in self._ours:
             scorer.check_text()
+
+
+def _pinned(scorer: SentenceScorer) -> SentenceScorer:
+    if isinstance(scorer, Scorer) and isinstance(scorer, _Client):
+        return scorer.pinned()
+    return scorer
 
 
 def _score(
@@ -194,7 +236,7 @@ def _score(
 
 
 def _template(field: bytes, names: list[str]) -> bytes:
-    """Follow the first line's style: cdec allows no space after `=`."""
+    """Return a format for the new features, in the first line's style: cdec has `name=1`."""
     tokens = field.split()
     space = "" if tokens and all(b"=" in token[:-1] for token in tokens) else " "
     counts = set(map(unknown_feature, names))

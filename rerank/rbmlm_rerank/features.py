@@ -13,7 +13,7 @@ class Features(NamedTuple):
     """One line's features."""
 
     shape: tuple[tuple[str, int], ...]  # the name and size of each that every line must have
-    values: list[float]  # of those
+    values: list[float]  # the values of the features in `shape`, end to end
     optional: dict[str, float]  # sparse and `name=value` features, which are 0 where left out
 
 
@@ -27,14 +27,14 @@ def is_number(text: str | bytes) -> bool:
 
 
 def is_finite(text: str | bytes) -> bool:
-    """Say whether the text is a number that sums and products can bear."""
+    """Say whether the text is a number so small that sums and products stay finite."""
     return is_number(text) and abs(float(text)) < 1e100
 
 
-def check_name(name: str) -> None:
+def check_name(name: str, error: type[ValueError] = InputError) -> None:
     """Refuse a name for a new feature that a list could not hold."""
     if is_sparse(name) or name == "WordScores" or not re.fullmatch(r"[A-Za-z][\w.-]*", name):
-        raise InputError(f"{name!r} cannot name a feature: use letters and digits")
+        raise error(f"{name!r} cannot name a feature: use letters and digits")
 
 
 def is_sparse(name: str) -> bool:

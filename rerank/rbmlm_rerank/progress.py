@@ -1,4 +1,4 @@
-"""Say how far a long job has come."""
+"""Log the progress of a long job."""
 
 import logging
 import time

@@ -6,28 +6,36 @@ from dataclasses import dataclass
 import numpy as np
 
 from rbmlm.arrays import Doubles, Longs
-from rbmlm_rerank.counting import METRICS
-from rbmlm_rerank.formats import SEPARATOR
-from rbmlm_rerank.linear import model_scores
-from rbmlm_rerank.mert import best_choice
-from rbmlm_rerank.metrics import Judge
-from rbmlm_rerank.nbest import NBestList
-from rbmlm_rerank.weights import FeatureWeights
+from rbmlm_rerank.lists.formats import SEPARATOR
+from rbmlm_rerank.lists.nbest import NBestList, check_joined
+from rbmlm_rerank.metrics.counting import METRICS
+from rbmlm_rerank.metrics.judge import Judge
+from rbmlm_rerank.weights.feature_weights import FeatureWeights
+from rbmlm_rerank.weights.linear import best_choice, model_scores
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Corpus scores in percent, and a paired bootstrap of the change."""
+    """What reranking changed, with a paired bootstrap. `str` gives a line for people.
+
+    Attributes:
+        metric: "bleu", "chrf", "wer" or "cer".
+        before: The corpus score of the decoder's own choice, in percent.
+        after: The score after reranking.
+        oracle: Nearly the best score that any choice from the list would get.
+        interval: The 95% confidence interval of `after - before`.
+        p_value: The share of bootstrap samples in which reranking does not help.
+    """
 
     metric: str
     before: float
     after: float
     oracle: float
-    interval: tuple[float, float]  # 95%, of after − before
-    p_value: float  # the share of resamples in which reranking does not help
+    interval: tuple[float, float]
+    p_value: float
 
     def __str__(self) -> str:
-        name = METRICS.get(self.metric, self.metric)
+        name = METRICS[self.metric]
         return (
             f"{name}: before {self.before:.2f}, after {self.after:.2f}, oracle {self.oracle:.2f}; "
             f"change {self.after - self.before:+.2f} (95% interval {self.interval[0]:+.2f} to "
@@ -37,18 +45,33 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Ranking:
-    """A list with new scores."""
+    """A list with new scores, as `rerank` returns it.
+
+    Attributes:
+        nbest: The list.
+        scores: The new score of each hypothesis.
+        choice: For each sentence, the index of its best hypothesis in `nbest.texts`; -1 if its
+            id is missing.
+    """
 
     nbest: NBestList
-    scores: Doubles  # for each hypothesis
-    choice: Longs  # each sentence's best hypothesis; -1 for a missing id
+    scores: Doubles
+    choice: Longs
 
     def best(self) -> list[str]:
-        """Return one line of plain words for each id; an empty one for a missing id."""
+        """Return the best hypotheses.
+
+        Returns:
+            Plain words for each sentence; an empty string if its id is missing.
+        """
         return [self.nbest.texts[pick] if pick >= 0 else "" for pick in self.choice]
 
     def sorted_lines(self) -> Iterator[bytes]:
-        """Yield the list's lines, each sentence's best first, with their new totals."""
+        """Write the list out again, with each sentence's best hypothesis first.
+
+        Yields:
+            Each line in Moses' format and UTF-8, with its new total and a line feed.
+        """
         at = self.nbest.features_at + 1
         for hypothesis in np.lexsort((-self.scores, self.nbest.owners)):
             fields = self.nbest.lines[hypothesis].rstrip(b"\r").split(SEPARATOR)
@@ -58,22 +81,39 @@ class Ranking:
             yield SEPARATOR.join(fields) + b"\n"
 
     def compare(self, judge: Judge, *, samples: int = 1000, seed: int = 1) -> Comparison:
-        """Compare with the decoder's own choice: each sentence's first hypothesis."""
-        first = judge.first_choice()
-        before, after = judge.bootstrap([first, self.choice], samples, seed)
+        """Compare with the decoder's own choice, which is each sentence's first hypothesis.
+
+        Args:
+            judge: The same list, with its references and metric.
+            samples: The number of bootstrap samples.
+            seed: The bootstrap's seed.
+
+        Returns:
+            The scores before and after, and the significance of the change.
+        """
+        statistics, first = judge.statistics, judge.statistics.first_choice()
+        before, after = statistics.bootstrap([first, self.choice], samples, seed)
         low, high = np.percentile(np.abs(after) - np.abs(before), [2.5, 97.5]).tolist()
         p_value = (1 + np.count_nonzero(after <= before)) / (1 + samples)
-        scores = judge.score(first), judge.score(self.choice), judge.score(judge.oracle())
-        return Comparison(judge.metric, *scores, (low, high), float(p_value))
+        old, new, oracle = map(statistics.score, (first, self.choice, statistics.oracle()))
+        return Comparison(judge.metric, old, new, oracle, (low, high), float(p_value))
 
 
 def rerank(nbest: NBestList, weights: FeatureWeights) -> Ranking:
-    """Score every hypothesis of `nbest` with `weights`, and return the ranking.
+    """Score every hypothesis of a list as a weighted sum of its features.
 
-    Raises InputError if the list has a feature with no weight, lacks a weighted one, or is in
-    subwords that were joined for tuning.
+    Args:
+        nbest: The list.
+        weights: From `tune`, from a file, or your own.
+
+    Returns:
+        The new scores, and each sentence's best hypothesis.
+
+    Raises:
+        InputError: If the list has a feature with no weight, lacks a weighted one, or is in
+            subwords that were joined for tuning.
     """
     if weights.settings and weights.settings.subwords not in (None, "none"):
-        nbest.check_joined("the weights were tuned on words")
+        check_joined(nbest, "the weights were tuned on words")
     scores = model_scores(nbest, weights)
     return Ranking(nbest, scores, best_choice(nbest.starts, scores))

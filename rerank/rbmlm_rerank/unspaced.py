@@ -2,7 +2,7 @@
 
 import re
 
-# Each script's characters, and a mean length that its words stay well under.
+# Each script's characters, and a mean run length above which its text cannot be in words.
 _SCRIPTS = {
     r"\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff": 3.5,  # Chinese, Japanese
     r"\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff": 9.0,  # Thai, Lao, Tibetan, Burmese, Khmer

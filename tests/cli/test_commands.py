@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import pydoc
@@ -8,24 +9,15 @@ import sys
 import numpy as np
 import pytest
 
+import rbmlm_training
 from support import ngram_scores, random_model, run, saved, started, toy_sentences, write_lines
 
 
-@pytest.mark.parametrize(
-    "code",
-    [
-        "import rbmlm",
-        "import rbmlm_client, rbmlm_rerank, rbmlm_training",
-        "from rbmlm_cli.main import build_parser; build_parser().format_help()",
-    ],
-)
-def test_light_imports_do_not_load_numba(code):
-    assert (
-        subprocess.check_output(
-            [sys.executable, "-c", f"{code}; import sys; print('numba' in sys.modules)"]
-        )
-        == b"False\n"
-    )
+def test_light_imports_do_not_load_numba():
+    code = "import sys, rbmlm, rbmlm_client, rbmlm_rerank, rbmlm_training; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "rbmlm_client" in loaded
+    assert "numba" not in loaded
 
 
 def test_help_and_work_through_a_server_load_no_numba(server, tmp_path):
@@ -44,15 +36,15 @@ def test_help_and_work_through_a_server_load_no_numba(server, tmp_path):
         assert not loaded & {"numba", "llvmlite"}
 
 
-@pytest.mark.parametrize(
-    ("package", "name"),
-    [("rbmlm", "LocalScorer"), ("rbmlm_training", "evaluate"), ("rbmlm_rerank", "NBestList")],
-)
 @pytest.mark.quick
-def test_dir_and_help_show_exports_that_are_not_loaded_yet(package, name):
-    code = f"import {package} as p, pydoc; assert {name!r} in dir(p); print(pydoc.render_doc(p))"
-    text = subprocess.check_output([sys.executable, "-c", code], text=True)
-    assert f"{name}(" in pydoc.plain(text)
+def test_dir_and_help_show_exports_that_are_not_loaded_yet():
+    exports = {"rbmlm": "LocalScorer", "rbmlm_training": "evaluate", "rbmlm_rerank": "NBestList"}
+    code = "\n".join(
+        f"import {package} as p, pydoc; assert {name!r} in dir(p); print(pydoc.render_doc(p))"
+        for package, name in exports.items()
+    )
+    text = pydoc.plain(subprocess.check_output([sys.executable, "-c", code], text=True))
+    assert all(f"{name}(" in text for name in exports.values())
 
 
 @pytest.mark.parametrize(
@@ -101,7 +93,7 @@ def test_a_pipe_is_answered_line_by_line(model_path, server, scorer, served):
 
 def test_a_closed_pipe_is_not_an_error(model_path, tmp_path):
     with started(
-        "score", model_path, write_lines(tmp_path / "t", toy_sentences(50_000))
+        "score", model_path, write_lines(tmp_path / "t", toy_sentences(100) * 500)
     ) as process:
         process.stdout.readline()
         process.stdout.close()
@@ -134,7 +126,9 @@ def test_eval_equals_brute_force(cli, tmp_path, scale):
 
 
 def test_the_demo(cli, tmp_path, monkeypatch):
-    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # with one thread, training is repeatable
+    # One thread makes training repeatable, and other tests have compiled the kernels of order 3.
+    train = functools.partial(rbmlm_training.train, order=3, hidden=32, threads=1)
+    monkeypatch.setattr(rbmlm_training, "train", train)
     result = cli("demo", "--dir", tmp_path)
     output, scores = result.out, re.search(r"before (\S+), after (\S+), oracle", result.err)
     assert float(scores[2]) > float(scores[1]) + 1

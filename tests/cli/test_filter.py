@@ -23,8 +23,8 @@ LINES = [
 
 
 def best(scores, count, lines=LINES):
-    places = np.argsort(-np.array(scores, np.float32), kind="stable")[:count]
-    return [lines[at] for at in sorted(places)]
+    positions = np.argsort(-np.array(scores, np.float32), kind="stable")[:count]
+    return [lines[at] for at in sorted(positions)]
 
 
 def per_word(scorer, lines=LINES, **given):
@@ -98,6 +98,12 @@ def test_the_lines_keep_their_bytes(cli, model_path, tmp_path, encoding):
     flags = ["--encoding", encoding] if encoding == "latin-1" else []
     cli("filter", model_path, path, "--keep", 1, "-o", tmp_path / "out", *flags)
     assert (tmp_path / "out").read_bytes() == path.read_bytes()
+
+
+def test_an_output_named_gz_is_gzip(cli, model_path, scorer, text, tmp_path):
+    cli("filter", model_path, text, "--keep", 0.1, "-o", tmp_path / "x.gz")
+    kept = gzip.decompress((tmp_path / "x.gz").read_bytes()).decode().splitlines()
+    assert kept == best(per_word(scorer), 30)
 
 
 def test_bad_input_is_named_and_nothing_is_written(cli, model_path, text, tmp_path):

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import rbmlm
+from rbmlm.storage.ensemble_folder import member_path, write_members
 from support import COMMAND, likelihood_model, random_model, run, saved, write_lines
 
 ODD_WORDS = ["\x1b[2J", "a\x07b", "\x9b31m", "\x7f", "\u202eabc"]
@@ -94,7 +95,11 @@ def test_an_array_can_go_to_a_pipe(folder):
     np.testing.assert_array_equal(array, np.concatenate(expected))
 
 
-def test_an_ensemble_that_is_quantised_again_keeps_its_permissions(cli, ensemble, tmp_path):
+def test_an_ensemble_that_is_quantised_again_keeps_its_permissions(cli, tmp_path):
+    (ensemble := tmp_path / "ensemble").mkdir()
+    for name in (members := ["default", "forward"]):
+        saved(random_model(), member_path(ensemble, name))
+    write_members(ensemble, members)
     shutil.copytree(ensemble, tmp_path / "small")
     for path in (tmp_path / "small").iterdir():
         path.chmod(0o600)

@@ -27,7 +27,7 @@ def register(commands: Commands) -> None:
         type=whole_number(0),
         default=7,
         metavar="N",
-        help="old means not opened for so long (default: 7)",
+        help="old means not opened for N days (default: 7)",
     )
     parser.add_argument(
         "--compile", action="store_true", help="compile the server's kernels now, for this CPU"

@@ -45,10 +45,8 @@ def register(commands: Commands) -> None:
 
 def demo(arguments: Arguments) -> None:
     """Train a small model, serve it, score with it, and rerank a simulated n-best list."""
-    lines = (
-        read_lines(arguments.corpus, arguments.encoding) if arguments.corpus else _python_manual()
-    )
-    sentences = _distinct_sentences(lines)
+    given = arguments.corpus and read_lines(arguments.corpus, arguments.encoding)
+    sentences = _distinct_sentences(given or _python_manual())
     held_out = [text for text in sentences[1::_HOLD_OUT_EVERY] if len(set(text.split(" "))) > 1]
     if not held_out:
         raise InputError(
@@ -102,7 +100,7 @@ def demo(arguments: Arguments) -> None:
 
 def _show(*words: object) -> None:
     """Print a command as the user would type it."""
-    is_off_path = sys.argv[0].endswith("/rbmlm") and not shutil.which("rbmlm")
+    is_off_path = Path(sys.argv[0]).stem == "rbmlm" and not shutil.which("rbmlm")
     show("  " + shlex.join([sys.argv[0] if is_off_path else "rbmlm", *map(str, words)]))
     sys.stdout.flush()
 
@@ -114,7 +112,7 @@ def _reranking_steps(folder: Path, references: list[str]) -> list[list[str]]:
         return os.path.join(os.curdir if str(folder).startswith("-") else "", folder, name)
 
     model, weights = ["--model", at("model.rbm")], ["--weights", at("weights")]
-    # BLEU needs sentences of four words, and the model's words are the corpus's tokens.
+    # BLEU needs sentences of four words. Subwords stay, because the model was trained on them.
     flags = ["--metric", "wer"] * all(text.count(" ") < 3 for text in references[::2])
     flags += ["--undo", "none"] * bool(subwords_in(references))
     return [
@@ -126,7 +124,7 @@ def _reranking_steps(folder: Path, references: list[str]) -> list[list[str]]:
 
 
 def _run(steps: list[list[str]], arguments: Arguments) -> None:
-    """Run the very commands that are shown."""
+    """Print each command, and run it."""
     parser = argparse.ArgumentParser()
     nbest.register(parser.add_subparsers())
     for words in steps:
@@ -136,7 +134,7 @@ def _run(steps: list[list[str]], arguments: Arguments) -> None:
 
 
 def _distinct_sentences(lines: Iterator[str]) -> list[str]:
-    """Without repeats, no held-out sentence is also trained on."""
+    """Drop repeats, so that no held-out sentence is also trained on."""
     sentences: dict[str, None] = {}
     total = 0
     for words in filter(None, map(split_words, lines)):

@@ -11,7 +11,7 @@ from rbmlm.text.lines import split_words
 from rbmlm.text.reader import read_blocks
 from rbmlm_cli.arguments import Arguments, Commands, add_command, add_encoding
 from rbmlm_cli.outputs import STANDARD_OUTPUT, check_outputs
-from rbmlm_cli.scorers import add_model_and_file, scorer_and_file
+from rbmlm_cli.scorers import add_model_and_file, model_and_file, open_scorer
 from rbmlm_cli.terminal import escape_controls
 
 if TYPE_CHECKING:
@@ -41,15 +41,13 @@ def _scale(text: str) -> float:
 
 def features(arguments: Arguments) -> None:
     """Print the hidden units' activations around each word, as CRFsuite attributes."""
-    scorer, file = scorer_and_file(arguments)
+    model, file = model_and_file(arguments)
+    scorer = open_scorer(arguments, model, arguments.server)
     check_outputs(arguments, [arguments.npy or STANDARD_OUTPUT], [file, arguments.model])
     blocks, info = read_blocks(file, arguments.encoding, _BLOCK_BYTES), scorer.info
     if arguments.npy:
-        _write_npy(
-            arguments.npy,
-            (scorer.hidden_features_of(block)[0] * arguments.scale for block in blocks),
-            info.hidden,
-        )
+        parts = (scorer.hidden_features_of(block)[0] * arguments.scale for block in blocks)
+        _write_npy(arguments.npy, parts, info.hidden)
         return
     attributes = "".join(f"\th{unit}:%.5g" for unit in range(info.hidden)) + "\n"
     on_terminal = sys.stdout.isatty()
@@ -71,12 +69,12 @@ def _label(word: str) -> str:
 
 
 def _write_npy(path: str, parts: Iterable["Floats"], width: int) -> None:
-    """Stream the rows, and then correct the header, which numpy pads so that a count can grow."""
+    """Stream the rows, and then rewrite the header. numpy pads it, so a longer count fits."""
     from numpy.lib.format import write_array_header_1_0
 
     header, count = {"descr": "<f4", "fortran_order": False}, 0
     with atomic_write(path) as file:
-        if not file.seekable():  # a stream's header must be right at once
+        if not file.seekable():  # a pipe's header cannot be rewritten, so count the rows first
             parts = list(parts)
         known = sum(map(len, parts)) if isinstance(parts, list) else 0
         write_array_header_1_0(file, header | {"shape": (known, width)})

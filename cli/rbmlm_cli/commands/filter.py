@@ -11,19 +11,26 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from typing import IO, TYPE_CHECKING
 
+import rbmlm
 from rbmlm.errors import InputError
 from rbmlm.files import text_output
 from rbmlm.text.lines import join_lines
 from rbmlm.text.reader import open_text
 from rbmlm.text.records import json_text
 from rbmlm.text.streams import source_name
-from rbmlm_cli.arguments import Arguments, Commands, add_command, add_encoding, whole_number
+from rbmlm_cli.arguments import (
+    Arguments,
+    Commands,
+    add_command,
+    add_encoding,
+    add_output,
+    whole_number,
+)
 from rbmlm_cli.outputs import STANDARD_OUTPUT, check_outputs
 from rbmlm_cli.scorers import add_model_and_file, model_and_file, open_members
 from rbmlm_cli.terminal import for_terminal
 
 if TYPE_CHECKING:
-    from rbmlm.api.scorer import Scorer
     from rbmlm.arrays import Doubles
 
 _logger = logging.getLogger("rbmlm")
@@ -37,12 +44,12 @@ def register(commands: Commands) -> None:
     add_model_and_file(parser)
     add = parser.add_argument
     add("--keep", type=_share, required=True, metavar="SHARE", help="such as 0.25 or 25%%")
-    add("--against", metavar="GENERAL", help="take off this model's score (Moore and Lewis)")
-    add("-o", "--output", metavar="FILE", help="default: standard output")
+    add("--against", metavar="GENERAL", help="subtract this model's score (Moore and Lewis)")
+    add_output(parser)
     within = parser.add_mutually_exclusive_group().add_argument
     within("--field", metavar="NAME", help="the lines are JSON objects; score this field, or a.b")
     within("--column", type=whole_number(1), metavar="N", help="score what `cut -f N` would give")
-    add("--work-dir", metavar="DIR", help="for 4 bytes a line, and for a copy of a pipe")
+    add("--work-dir", metavar="DIR", help="for temporary files: 4 bytes a line, and a pipe's copy")
     add_encoding(parser)
     add = parser.add_argument_group("with parallel text").add_argument
     add("--source", metavar="FILE", help="the other side, line by line")
@@ -68,7 +75,7 @@ class _Side:
         self._copy = held.enter_context(_scratch(arguments)) if is_pipe else None
 
     def lines(self) -> Iterator[bytes]:
-        """Yield the lines for the first time."""
+        """Yield the lines, and keep a copy if they come from a pipe."""
         for block in self._blocks:
             if self._copy:
                 self._copy.write(block)
@@ -91,29 +98,24 @@ def _scratch(arguments: Arguments) -> IO[bytes]:
     return tempfile.TemporaryFile(dir=arguments.work_dir)
 
 
-def _texts_of(arguments: Arguments, side: _Side, lines: Iterable[bytes], first: int) -> list[str]:
-    name = source_name(side.path)
-    return [_text_of(arguments, name, number, line) for number, line in enumerate(lines, first)]
-
-
-def _text_of(arguments: Arguments, name: str, number: int, line: bytes) -> str:
+def _text_of(arguments: Arguments, path: str, number: int, line: bytes) -> str:
     """Return the part of a line that is scored."""
-    text, place = line.decode(), f"{name}, line {number}"
+    text, location = line.decode(), f"{source_name(path)}, line {number}"
     if not text.strip():
         return ""
     if arguments.column:
         if len(columns := text.split("\t")) < arguments.column:
-            raise InputError(f"{place}: has no column {arguments.column}")
+            raise InputError(f"{location}: has no column {arguments.column}")
         return str(columns[arguments.column - 1])
     if arguments.field is None:
         return text
-    if (value := json_text(text, arguments.field, place)) is None:
-        raise InputError(f"{place}: has no field {arguments.field} that holds text")
+    if (value := json_text(text, arguments.field, location)) is None:
+        raise InputError(f"{location}: has no field {arguments.field} that holds text")
     return value
 
 
 class _Measure:
-    """One side's score: a model's for each word, less that of a general model if there is one."""
+    """One side's score: a model's score per word, minus that of any general model."""
 
     def __init__(
         self, arguments: Arguments, model: str | None, server: str | None, against: str | None
@@ -122,8 +124,8 @@ class _Measure:
         self._general = list(open_members(arguments, against, None).values()) if against else []
         if against and _kinds(self._models) != _kinds(self._general):
             raise InputError(
-                f"{against}: its scores cannot be taken off the other model's; train the two with "
-                "the same --objective and --units"
+                f"{against}: its scores cannot be subtracted from the other model's; train the "
+                "two with the same --objective and --units"
             )
         self.needs_source = any(each.info.source for each in self._models + self._general)
 
@@ -132,16 +134,15 @@ class _Measure:
         import numpy as np
 
         from rbmlm.analysis.selection import per_word
-        from rbmlm.api.sources import Sources
 
-        lines, given = join_lines(texts), Sources(sources)
+        lines, given = join_lines(texts), rbmlm.Sources(sources)
         each = [one.score_translations(lines, given) for one in self._models + self._general]
         totals, count = np.array([scores.totals for scores in each]), len(self._models)
         difference = totals[:count].sum(axis=0) - totals[count:].sum(axis=0)
         return per_word(each[0]._replace(totals=difference / count))
 
 
-def _kinds(models: list["Scorer"]) -> list[tuple[bool, str]]:
+def _kinds(models: list["rbmlm.Scorer"]) -> list[tuple[bool, str]]:
     return [(each.info.is_probability, each.info.text.units) for each in models]
 
 
@@ -176,7 +177,7 @@ def _check(arguments: Arguments, model: str | None, file: str) -> None:
 
 
 def filter_lines(arguments: Arguments) -> None:
-    """Keep the share of a corpus that a model likes best, in its order."""
+    """Keep the share of a corpus that a model scores highest, in its original order."""
     from rbmlm.analysis.selection import Selection
 
     model, file = model_and_file(arguments)
@@ -190,15 +191,16 @@ def filter_lines(arguments: Arguments) -> None:
         sides = [_Side(path, arguments, held) for path in filter(None, (file, arguments.source))]
         selection = Selection(held.enter_context(_scratch(arguments)))
         for batch in filter(None, _batches(sides)):
+            rows = list(enumerate(batch, selection.lines + 1))
             texts = [
-                _texts_of(arguments, side, lines, selection.lines + 1)
-                for side, lines in zip(sides, zip(*batch, strict=True), strict=True)
+                [_text_of(arguments, side.path, number, row[at]) for number, row in rows]
+                for at, side in enumerate(sides)
             ]
             scores = measures[0].of(texts[0], texts[-1])
             selection.add(scores + measures[1].of(texts[1], texts[0]) if measures[1:] else scores)
         total = selection.lines_with_words
         count = min(total, max(1, round(arguments.keep * total)))
-        # Neither output takes its name until both are whole.
+        # Both outputs are renamed to their final names only once both are complete.
         for side, path in zip(sides, (arguments.output, arguments.source_output), strict=False):
             output = held.enter_context(text_output(path)) if path else sys.stdout.buffer
             side.write((flag for run in selection.best(count) for flag in run.tolist()), output)

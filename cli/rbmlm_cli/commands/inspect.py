@@ -7,6 +7,8 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+import rbmlm
+import rbmlm_training
 from rbmlm.storage.ensemble_folder import member_paths
 from rbmlm_cli.arguments import (
     Arguments,
@@ -52,7 +54,7 @@ def register(commands: Commands) -> None:
         "--cloze-words",
         type=whole_number(1),
         metavar="N",
-        help="guess only about so many words from both sides, which is slow "
+        help="the cloze test is slow, so run it on only about N words "
         "(default: all, or 1,000 under a likelihood model)",
     )
     add_threads(parser)
@@ -66,10 +68,8 @@ def info(arguments: Arguments) -> None:
     if (arguments.model is None) == (arguments.server is None):
         arguments.parser.error("give either a MODEL or --server HOST:PORT")
     if arguments.server:
-        members = {
-            name: each.info
-            for name, each in open_members(arguments, None, arguments.server).items()
-        }
+        clients = open_members(arguments, None, arguments.server)
+        members = {name: client.info for name, client in clients.items()}
     elif os.path.isdir(arguments.model):
         members = {name: read_info(path) for name, path in member_paths(arguments.model).items()}
     else:
@@ -94,45 +94,33 @@ def _summary(member: str, model: "ModelInfo") -> Iterator[tuple[str, object]]:
     yield "vocabulary", " + ".join(f"{size:,}" for size in model.vocabulary_sizes)
     for block in model.sub_blocks:
         factor = f" of factor {model.text.factors[block['factor']]}" if model.text.factors else ""
-        size = (
-            f", with shared embeddings of size {block['embedding_size']}"
-            if block["embedding_size"]
-            else ""
-        )
-        yield "sub-block", f"{block['role']}{factor}: {block['units']:,} units{size}"
+        size = block["embedding_size"]
+        shared = f", with shared embeddings of size {size}" if size else ""
+        yield "sub-block", f"{block['role']}{factor}: {block['units']:,} units{shared}"
     if model.direct_order:
-        yield "direct weights", f"for runs of 2 to {model.direct_order} words"
+        yield "hashed n-grams", f"of 2 to {model.direct_order} words"
     if source := model.source:
         yield "source words", f"{source.vocabulary_size:,}"
         yield "lexicon", f"{source.lexicon_size:,} pairs"
         yield "source window", "ahead" if source.ahead else "aligned"
-    text = model.text.to_json() | {"pieces": ""}  # those are a whole model of their own
+    text = model.text.to_json() | {"pieces": ""}  # too long to print: a SentencePiece model
     if model.text.has_whole_words:
         del text["units"]
-    yield (
-        "text",
-        ", ".join(
-            name if value is True else f"{name}={value}" for name, value in text.items() if value
-        ),
-    )
+    settings = (key if value is True else f"{key}={value}" for key, value in text.items() if value)
+    yield "text", ", ".join(settings)
     if cases := model.text.letter_cases:
         yield "reads case as", " + ".join(each.case or "written" for each in cases)
     training = model.training
     with contextlib.suppress(KeyError, TypeError, ValueError):  # the record is free-form
-        yield (
-            "trained on",
-            "{words:,} words in {sentences:,} sentences".format(**training["corpus"]),
-        )
+        corpus = training["corpus"]
+        yield "trained on", f"{corpus['words']:,} words in {corpus['sentences']:,} sentences"
         yield "objective", training["options"]["objective"]
-        yield (
-            "epochs",
-            f"{len(training['history'])}, of which epoch {training['best_epoch']} is kept",
-        )
+        epochs, best = len(training["history"]), training["best_epoch"]
+        yield "epochs", f"{epochs}, of which epoch {best} is kept"
 
 
 def export(arguments: Arguments) -> None:
     """Write a model in a form that other programs read."""
-    from rbmlm.analysis.vectors import WordVectors
     from rbmlm.storage import export as formats
     from rbmlm.storage.model_file import read_model_and_hash
 
@@ -146,14 +134,11 @@ def export(arguments: Arguments) -> None:
     if arguments.rows:
         formats.export_rows(model, model_hash, arguments.rows)
     if arguments.word2vec:
-        WordVectors.of(model).write_word2vec(arguments.word2vec, binary=arguments.binary)
+        rbmlm.WordVectors.of(model).write_word2vec(arguments.word2vec, binary=arguments.binary)
 
 
 def evaluate(arguments: Arguments) -> None:
-    """Report a likelihood model's exact perplexity, and how well any model guesses hidden words."""
-    import rbmlm
-    import rbmlm_training
-
+    """Report a likelihood model's exact perplexity, and any model's accuracy on a cloze test."""
     if arguments.alignments and not arguments.source:
         arguments.parser.error("--alignments goes with --source")
     model = rbmlm.read_model(arguments.model)
@@ -166,9 +151,7 @@ def evaluate(arguments: Arguments) -> None:
         source=arguments.source,
         alignments=arguments.alignments,
     )
-    figures = {
-        name: value for name, value in dataclasses.asdict(result).items() if value is not None
-    }
+    figures = {key: value for key, value in dataclasses.asdict(result).items() if value is not None}
     if arguments.json:
         print(json.dumps(figures))
     else:

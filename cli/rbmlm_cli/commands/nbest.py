@@ -1,41 +1,32 @@
 """`rbmlm nbest add`, `tune` and `rerank`."""
 
-import argparse
 import logging
 import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
+import rbmlm
+import rbmlm_rerank
 from rbmlm.files import PathLike, text_output
 from rbmlm.storage.ensemble_folder import LIST_NAME, member_paths
 from rbmlm_cli.arguments import (
     Arguments,
     Commands,
-    Parser,
     add_cache_dir,
     add_command,
+    add_output,
     add_threads,
     whole_number,
 )
 from rbmlm_cli.list_flags import add_list, add_references, form_of, judge_of, read_nbest, recall
 from rbmlm_cli.outputs import STANDARD_OUTPUT, check_outputs
-from rbmlm_cli.scorers import add_connection, open_members, warn_of_unused_source
+from rbmlm_cli.scorers import add_connection, needs_source, open_members
 from rbmlm_cli.terminal import for_terminal
-from rbmlm_rerank.counting import METRICS
-
-if TYPE_CHECKING:
-    from rbmlm.api.scorer import Scorer
+from rbmlm_rerank.lists.reading import ListReader
+from rbmlm_rerank.metrics.counting import METRICS
 
 _logger = logging.getLogger("rbmlm")
-
-
-class _Restarts(argparse.Action):
-    """Even the default number of restarts asks for MERT, if it is written out."""
-
-    def __call__(self, parser: Parser, namespace: Arguments, value: Any, _: Any = None) -> None:
-        namespace.restarts, namespace.method = value, namespace.method or "mert"
 
 
 def register(commands: Commands) -> None:
@@ -81,7 +72,7 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--count-unknown", action="store_true", help="add each model's count of unknown words too"
     )
-    parser.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
+    add_output(parser)
     add_list(parser)
     add_cache_dir(parser)
     add_connection(parser)
@@ -103,10 +94,8 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--restarts",
         type=whole_number(1, 100_000),
-        action=_Restarts,
-        default=20,
         metavar="N",
-        help="use MERT, with so many restarts (its default: 20)",
+        help="use MERT, with N restarts (its default: 20)",
     )
     parser.add_argument(
         "--average",
@@ -123,14 +112,14 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--sort", action="store_true", help="write the whole list, re-sorted, with new totals"
     )
-    parser.add_argument("-o", "--output", metavar="FILE", help="default: standard output")
+    add_output(parser)
     add_list(parser)
     add_references(parser, required=False)
 
 
 def _check_output(arguments: Arguments, others: Iterable[PathLike | None]) -> None:
     output = STANDARD_OUTPUT if arguments.output in (None, "-") else arguments.output
-    check_outputs(arguments, [output], [*others, *form_of(arguments).costs.values()])
+    check_outputs(arguments, [output], [*others, *form_of(arguments).kaldi_costs.values()])
 
 
 def _write(arguments: Arguments, blocks: Iterable[bytes]) -> None:
@@ -144,9 +133,7 @@ def _write(arguments: Arguments, blocks: Iterable[bytes]) -> None:
 
 
 def _may_replace_the_list(arguments: Arguments) -> bool:
-    """`add` loses nothing of a list in Moses' form, so it may be told to write in its place."""
-    from rbmlm_rerank.lists.reading import ListReader
-
+    """`add` keeps everything in a list of Moses' format, so it may overwrite such a list."""
     names = arguments.nbest, arguments.output
     return (
         all(name and not name.startswith("/dev/") and os.path.isfile(name) for name in names)
@@ -157,8 +144,6 @@ def _may_replace_the_list(arguments: Arguments) -> bool:
 
 def add(arguments: Arguments) -> None:
     """Write the list with a score from each model added to its features."""
-    from rbmlm_rerank import add_features, member_features
-
     if not arguments.scorers:
         arguments.parser.error("give --model MODEL or --server HOST:PORT")
     names = arguments.name or [f"RBMLM{number}" for number in range(len(arguments.scorers))]
@@ -172,16 +157,16 @@ def add(arguments: Arguments) -> None:
     ]
     nbest = None if _may_replace_the_list(arguments) else arguments.nbest
     _check_output(arguments, [nbest, arguments.source, *models, *members])
-    scorers: dict[str, Scorer] = {}
-    for name, place in zip(names, arguments.scorers, strict=True):
-        features = member_features(open_members(arguments, *place), name)
+    scorers: dict[str, rbmlm.Scorer] = {}
+    for name, origin in zip(names, arguments.scorers, strict=True):
+        features = rbmlm_rerank.member_features(open_members(arguments, *origin), name)
         if taken := features.keys() & scorers.keys():
             arguments.parser.error(f"two features would be named {min(taken)}; use --name")
         scorers |= features
-    warn_of_unused_source(arguments, any(scorer.info.source for scorer in scorers.values()))
+    needs_source(arguments, scorers.values())  # only to warn: the list may hold its sources
     _write(
         arguments,
-        add_features(
+        rbmlm_rerank.add_features(
             arguments.nbest,
             scorers,
             count_unknown=arguments.count_unknown,
@@ -195,13 +180,12 @@ def add(arguments: Arguments) -> None:
 
 def tune(arguments: Arguments) -> None:
     """Find weights that score better against references, as judged by cross-validation."""
-    import rbmlm_rerank
-
     init = rbmlm_rerank.FeatureWeights.read(arguments.init) if arguments.init else None
     inputs = [arguments.nbest, arguments.init, *arguments.ref]
     _check_output(arguments, inputs + (init.other_files if init else []))
+    judge = judge_of(arguments, read_nbest(arguments))
     tuning = rbmlm_rerank.tune(
-        judge_of(arguments, read_nbest(arguments)),
+        judge,
         init,
         restarts=arguments.restarts,
         average=arguments.average,
@@ -209,8 +193,8 @@ def tune(arguments: Arguments) -> None:
         threads=arguments.threads,
         method=arguments.method,
     )
-    tuning.weights.write(STANDARD_OUTPUT if arguments.output == "-" else arguments.output)
-    scores = f"{METRICS[arguments.metric]}: before {tuning.before:.2f}"
+    _write(arguments, [str(tuning.weights).encode()])
+    scores = f"{METRICS[judge.metric]}: before {tuning.before:.2f}"
     if not tuning.gain:
         _logger.warning(
             "%s; cross-validation finds no gain large enough to trust, so %s keeps the "
@@ -219,21 +203,15 @@ def tune(arguments: Arguments) -> None:
             arguments.output,
         )
         return
-    averaged = f"best restart {tuning.best_restart:.2f}, averaged weights"
-    _logger.info(
-        "%s, %s %.2f; cross-validated gain %.2f; wrote %s",
-        scores,
-        averaged if tuning.method == "mert" else "after",
-        tuning.score,
-        tuning.gain,
-        arguments.output,
-    )
+    if tuning.best_restart is None:
+        scores += f", after {tuning.score:.2f}"
+    else:
+        scores += f", best restart {tuning.best_restart:.2f}, averaged weights {tuning.score:.2f}"
+    _logger.info("%s; cross-validated gain %.2f; wrote %s", scores, tuning.gain, arguments.output)
 
 
 def rerank(arguments: Arguments) -> None:
     """Write the best hypothesis for each id; with --ref, report the change on standard error."""
-    import rbmlm_rerank
-
     weights = rbmlm_rerank.FeatureWeights.read(arguments.weights)
     inputs = [arguments.nbest, arguments.weights, *(arguments.ref or [])]
     _check_output(arguments, inputs + weights.other_files)
@@ -245,11 +223,8 @@ def rerank(arguments: Arguments) -> None:
     if arguments.sort:
         _write(arguments, nbest.encoding.encode(ranking.sorted_lines()))
     else:
-        lines = ranking.best()
-        if nbest.keys is not None:
-            lines = [
-                f"{key} {line}".rstrip(" ") for key, line in zip(nbest.keys, lines, strict=True)
-            ]
+        keys = nbest.keys or [""] * nbest.sentences
+        lines = (f"{key} {text}".strip(" ") for key, text in zip(keys, ranking.best(), strict=True))
         _write(arguments, (f"{line}\n".encode() for line in lines))
     if judge:
         print(ranking.compare(judge, seed=arguments.seed), file=sys.stderr)

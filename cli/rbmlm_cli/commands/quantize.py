@@ -4,6 +4,7 @@ import stat
 import sys
 from pathlib import Path
 
+import rbmlm
 from rbmlm.errors import InputError
 from rbmlm.files import atomic_write, is_stream
 from rbmlm.storage.ensemble_folder import LIST_NAME, member_path, member_paths, write_members
@@ -25,7 +26,7 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--keep-direct",
         action="store_true",
-        help="do not halve a large likelihood model's table of direct weights, as 8 bits do",
+        help="keep all hashed n-gram weights; 8 bits otherwise halve a large model's table",
     )
 
 
@@ -48,7 +49,8 @@ def quantize(arguments: Arguments) -> None:
     outputs = [*(member_path(output, name) for name in members), output / LIST_NAME]
     check_outputs(arguments, outputs, [*members.values(), model / LIST_NAME])
     if (output / LIST_NAME).exists():
-        # Old and new members must not pass for a whole. Emptied, the list keeps its permissions.
+        # An interrupted run must not leave a usable mix of old and new members. So empty their
+        # list; deleting it would lose its permissions.
         with atomic_write(output / LIST_NAME):
             pass
     for name, path in members.items():
@@ -59,17 +61,15 @@ def quantize(arguments: Arguments) -> None:
 def _quantize_file(arguments: Arguments, path: Path, output: Path) -> None:
     import numpy as np
 
-    from rbmlm.storage.model_file import read_model, write_model
     from rbmlm.tables import quantizing
 
-    model = read_model(path)
+    model = rbmlm.read_model(path)
     try:
         small = quantizing.quantize(model, arguments.bits, keep_direct=arguments.keep_direct)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    write_model(small, output)
+    rbmlm.write_model(small, output)
     errors, (sentences, words) = quantizing.score_errors(model, small), quantizing.SAMPLE
-    streamed = is_stream(output)
     sizes = (
         "written" if is_stream(each) else f"{each.stat().st_size / 1e6:,.1f} MB"
         for each in (output, path)
@@ -81,7 +81,7 @@ def _quantize_file(arguments: Arguments, path: Path, output: Path) -> None:
     ]
     if len(small.direct) < len(model.direct):
         report.append(
-            "  the direct weights were halved, which shows more on real text: compare with "
-            "`rbmlm eval`, or use --keep-direct"
+            "  the hashed n-gram weights were halved, which costs more on real text: compare "
+            "with `rbmlm eval`, or use --keep-direct"
         )
-    print(escape_controls("\n".join(report)), file=sys.stderr if streamed else sys.stdout)
+    print(escape_controls("\n".join(report)), file=sys.stderr if is_stream(output) else sys.stdout)

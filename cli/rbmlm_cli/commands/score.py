@@ -1,6 +1,5 @@
 """`rbmlm score`."""
 
-import functools
 import itertools
 import json
 import math
@@ -8,27 +7,25 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import rbmlm
 from rbmlm.formulas import FORMULAS
 from rbmlm.text.lines import split_words
 from rbmlm.text.reader import read_blocks
-from rbmlm_cli.arguments import (
-    Arguments,
-    Commands,
-    add_command,
-    add_encoding,
-)
+from rbmlm.text.streams import source_name
+from rbmlm_cli.arguments import Arguments, Commands, add_command, add_encoding
 from rbmlm_cli.scorers import (
     add_model_and_file,
     add_source,
-    check_source,
     model_and_file,
+    needs_source,
     open_members,
 )
 from rbmlm_cli.terminal import for_terminal
 
 if TYPE_CHECKING:
-    from rbmlm.api.scorer import Scorer
     from rbmlm.api.values import ModelInfo, Scores
+
+Record = dict[str, Any]  # what --json prints for one line and one model
 
 
 def register(commands: Commands) -> None:
@@ -58,13 +55,17 @@ def score(arguments: Arguments) -> None:
     members = open_members(arguments, model, arguments.server)
     if arguments.words and not arguments.json and "" not in members:
         arguments.parser.error("for an ensemble, --words needs --json")
-    check_source(arguments, file, members.values())
+    if needs_source(arguments, members.values()) and not arguments.source:
+        raise rbmlm.InputError(
+            f"{source_name(file)}, line 1: has no source, which the model needs; give the "
+            "sentences that were translated with --source FILE"
+        )
     for lines, each in _scored_blocks(arguments, file, list(members.values())):
         if arguments.words or arguments.json:
-            infos = (member.info for member in members.values())
-            columns = map(functools.partial(_described, arguments, lines), each, infos)
+            pairs = zip(each, members.values(), strict=True)
+            columns = [_records(arguments, lines, scores, one.info) for scores, one in pairs]
             rows = (dict(zip(members, row, strict=True)) for row in zip(*columns, strict=True))
-            text = "".join(_line(arguments, row.get("", row)) for row in rows)
+            text = "".join(_line(arguments, row.get("", row)) + "\n" for row in rows)
             sys.stdout.write(for_terminal(text))
         else:
             sys.stdout.write(_columns(arguments, each))
@@ -74,9 +75,9 @@ def score(arguments: Arguments) -> None:
 
 
 def _scored_blocks(
-    arguments: Arguments, file: str, scorers: list["Scorer"]
+    arguments: Arguments, file: str, scorers: list["rbmlm.Scorer"]
 ) -> Iterator[tuple[bytes, list["Scores"]]]:
-    """Yield runs of lines, with each scorer's scores."""
+    """Yield blocks of lines, with each scorer's scores."""
     from rbmlm.api.source_files import read_with_sources
 
     flags = {"bos": not arguments.no_bos, "eos": not arguments.no_eos, "details": arguments.words}
@@ -97,72 +98,49 @@ def _columns(arguments: Arguments, each: list["Scores"]) -> str:
     return ("\t".join(["%.6f"] * len(columns)) + "\n") * len(columns[0]) % numbers
 
 
-def _described(
+def _records(
     arguments: Arguments, lines: bytes, scores: "Scores", info: "ModelInfo"
-) -> Iterator[dict[str, Any]]:
-    """Return one model's record of each line."""
-    bos, eos, totals = not arguments.no_bos, not arguments.no_eos, scores.totals
-    if arguments.free_energy:
-        scores = scores._replace(totals=-scores.totals, ngram_scores=-scores.ngram_scores)
-    records = _records(scores, _score_name(arguments))
-    if info.is_probability:
-        terms = scores.word_counts + FORMULAS[info.formula].extra_windows(info.order, bos, eos)
-        records = map(_with_perplexity, records, totals.tolist(), terms.tolist())
-    return _with_words(records, lines, scores, info, bos, eos) if arguments.words else records
-
-
-def _score_name(arguments: Arguments) -> str:
-    return "free_energy" if arguments.free_energy else "score"
-
-
-def _line(arguments: Arguments, record: dict[str, Any]) -> str:
-    if arguments.json:
-        return json.dumps(record, ensure_ascii=False) + "\n"
-    return _plain(record, _score_name(arguments)) + "\n"
-
-
-def _records(scores: "Scores", name: str) -> Iterator[dict[str, Any]]:
+) -> Iterator[Record]:
+    """Yield one model's record of each line."""
+    name, sign = ("free_energy", -1) if arguments.free_energy else ("score", 1)
+    bos, eos = not arguments.no_bos, not arguments.no_eos
+    extra_terms = FORMULAS[info.formula].extra_windows(info.order, bos, eos)
+    signed = scores._replace(totals=sign * scores.totals, ngram_scores=sign * scores.ngram_scores)
+    details = _word_details(lines, signed, info, bos, eos)
     columns = scores.totals.tolist(), scores.word_counts.tolist(), scores.unknown_counts.tolist()
     for total, words, unknown in zip(*columns, strict=True):
-        yield {name: round(total, 6), "word_count": words, "unknown_count": unknown}
+        record = {name: round(sign * total, 6), "word_count": words, "unknown_count": unknown}
+        if info.is_probability:  # as in KenLM, unknown words and the sentence's end count
+            terms = words + extra_terms
+            record["perplexity"] = round(math.exp(min(-total / terms, 700)), 6) if terms else None
+        yield record | next(details) if arguments.words else record
 
 
-def _with_perplexity(record: dict[str, Any], total: float, terms: int) -> dict[str, Any]:
-    """As in KenLM, unknown words and the sentence's end count."""
-    perplexity = round(math.exp(min(-total / terms, 700)), 6) if terms else None
-    return record | {"perplexity": perplexity}
-
-
-def _with_words(
-    records: Iterator[dict[str, Any]],
-    lines: bytes,
-    scores: "Scores",
-    info: "ModelInfo",
-    bos: bool,
-    eos: bool,
-) -> Iterator[dict[str, Any]]:
-    """Give each word its n-gram, and the closing ones to `</s>`, or if read backward to `<s>`."""
+def _word_details(
+    lines: bytes, scores: "Scores", info: "ModelInfo", bos: bool, eos: bool
+) -> Iterator[Record]:
+    """Give each word the score of the n-gram that it ends, and the end marker all the rest."""
     formula = FORMULAS[info.formula]
-    marked, unscored = formula.scores_end(bos, eos), formula.unscored_words(info.order, bos)
+    has_end, unscored = formula.scores_end(bos, eos), formula.unscored_words(info.order, bos)
     ngram_scores, flags = iter(scores.ngram_scores.tolist()), iter(scores.unknown_flags.tolist())
     texts = info.text.normalize(lines).decode().split("\n")
-    for record, line, total in zip(records, texts, scores.totals.tolist(), strict=False):
+    for line, total in zip(texts, scores.totals.tolist(), strict=False):
         words = split_words(line)
-        ends = range(len(words) + formula.end_windows(info.order) * marked)
+        ends = range(len(words) + formula.end_windows(info.order) * has_end)
         values = [next(ngram_scores) if end >= unscored else 0.0 for end in ends]
         unknown = [next(flags) for _ in words]
-        if 0 < len(values) <= unscored:  # too short for an n-gram, so it has an estimate
+        if 0 < len(values) <= unscored:  # the line is shorter than an n-gram, so it is estimated
             values[-1] = total
-        if marked:
+        if has_end:
             values[len(words) :] = [sum(values[len(words) :])]
             words, unknown = [*words, formula.end_marker], [*unknown, False]
-        yield record | {
-            "words": words,
-            "word_scores": [round(value, 6) for value in values],
-            "unknown": unknown,
-        }
+        rounded = [round(value, 6) for value in values]
+        yield {"words": words, "word_scores": rounded, "unknown": unknown}
 
 
-def _plain(record: dict[str, Any], name: str) -> str:
+def _line(arguments: Arguments, record: Record) -> str:
+    if arguments.json:
+        return json.dumps(record, ensure_ascii=False)
+    total = record["free_energy" if arguments.free_energy else "score"]
     pairs = zip(record["words"], record["word_scores"], strict=True)
-    return "\t".join([f"{record[name]:.6f}", *(f"{word} {value:.6f}" for word, value in pairs)])
+    return "\t".join([f"{total:.6f}", *(f"{word} {value:.6f}" for word, value in pairs)])

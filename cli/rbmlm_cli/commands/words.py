@@ -6,7 +6,6 @@ import sys
 from typing import TYPE_CHECKING
 
 import rbmlm
-from rbmlm.text.reader import read_lines
 from rbmlm_cli.arguments import (
     Arguments,
     Commands,
@@ -71,9 +70,8 @@ def neighbors(arguments: Arguments) -> None:
 
 def fill(arguments: Arguments) -> None:
     """Print the best words for a gap, with their probabilities there."""
-    for guess in rbmlm.load(arguments.model, arguments.cache_dir).fill(
-        arguments.sentence, arguments.top
-    ):
+    scorer = rbmlm.load(arguments.model, arguments.cache_dir)
+    for guess in scorer.fill(arguments.sentence, arguments.top):
         if arguments.json:
             show_json(guess._asdict())
         else:
@@ -85,10 +83,10 @@ def explain(arguments: Arguments) -> None:
     scorer = rbmlm.load(arguments.model, arguments.cache_dir)
     automatic = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     coloured = automatic if arguments.color == "auto" else arguments.color == "always"
-    from_input = arguments.sentences in ([], ["-"])
-    if from_input:
+    if (sentences := arguments.sentences) in ([], ["-"]):
         check_outputs(arguments, [STANDARD_OUTPUT], ["-"])
-    for sentence in read_lines("-", arguments.encoding) if from_input else arguments.sentences:
+        sentences = rbmlm.read_lines("-", arguments.encoding)
+    for sentence in sentences:
         score, fits = scorer.score(sentence), scorer.explain(sentence, arguments.top)
         if arguments.json:
             words = [
@@ -99,12 +97,10 @@ def explain(arguments: Arguments) -> None:
         print(f"{score:.2f}  " + " ".join(_paint(fit, 0, coloured) for fit in fits))
         width = max((len(escape_controls(fit.word)) for fit in fits), default=0)
         for fit in fits:
-            better = ", ".join(
-                f"{escape_controls(each.word)} {each.probability:.2f}" for each in fit.better
-            )
+            better = ", ".join(f"{each.word} {each.probability:.2f}" for each in fit.better)
             rank = "unknown" if fit.unknown else f"rank {fit.rank}"
             word = _paint(fit, width, coloured)
-            print(f"  {word}  {fit.probability:.4f}  {rank:<11}{better}".rstrip())
+            print(f"  {word}  {fit.probability:.4f}  {rank:<11}{escape_controls(better)}".rstrip())
         print(flush=True)
 
 

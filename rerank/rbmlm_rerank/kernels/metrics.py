@@ -6,6 +6,7 @@ from rbmlm.arrays import Doubles, Longs
 from rbmlm.kernels.compiler.jit import inlined, kernel
 
 BLEU, CHRF, WER = range(3)
+METRIC_CODES = {"bleu": BLEU, "chrf": CHRF, "wer": WER, "cer": WER}
 _BLEU_ORDER = 4
 _CHRF_ORDER = 6
 _CHRF_RECALL_WEIGHT = 4.0  # β²

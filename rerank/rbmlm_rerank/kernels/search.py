@@ -6,7 +6,7 @@ from rbmlm.arrays import Doubles, Ints, Longs
 from rbmlm.kernels.compiler.jit import kernel
 from rbmlm_rerank.kernels.metrics import quality
 
-_NARROWEST = 1e-7  # a win on a narrower interval is only rounding
+_MIN_INTERVAL = 1e-7  # a narrower interval between two changes is only a rounding error
 
 
 @kernel
@@ -39,8 +39,8 @@ def find_changes(
     for sentence in range(len(leftmost)):
         first, count = starts[sentence], starts[sentence + 1] - starts[sentence]
         winner = first if count else -1
-        for place in range(count):
-            rivals[place] = rival = first + place
+        for position in range(count):
+            rivals[position] = rival = first + position
             if slopes[rival] < slopes[winner] or (
                 slopes[rival] == slopes[winner] and scores[rival] > scores[winner]
             ):
@@ -51,15 +51,15 @@ def find_changes(
             # Only steeper lines can take over, so the rivals thin out quickly.
             slope, score = slopes[winner], scores[winner]
             kept = 0
-            for place in range(count):
-                rivals[np.uint64(kept)] = rival = rivals[place]
+            for position in range(count):
+                rivals[np.uint64(kept)] = rival = rivals[position]
                 kept += slopes[np.uint64(rival)] > slope
             count, soonest, successor = kept, np.inf, winner
-            for place in range(count):
-                index = np.uint64(rivals[place])
+            for position in range(count):
+                index = np.uint64(rivals[position])
                 crossing = (score - scores[index]) / (slopes[index] - slope)
                 if crossing < soonest:
-                    soonest, successor = crossing, rivals[place]
+                    soonest, successor = crossing, rivals[position]
             if successor == winner:
                 break
             reached = max(reached, soonest)
@@ -78,7 +78,7 @@ def best_step(
     for number in range(len(order) + 1):
         low = steps[order[number - 1]] if number else steps[order[0]] - 0.2
         high = steps[order[number]] if number < len(order) else low + 0.2
-        if high - low > _NARROWEST * (1 + abs(low)) or number in (0, len(order)):
+        if high - low > _MIN_INTERVAL * (1 + abs(low)) or number in (0, len(order)):
             value, middle = quality(metric, sums), (low + high) / 2
             if value > best or (value == best and abs(middle) < abs(chosen)):
                 best, chosen = value, middle

@@ -1,10 +1,10 @@
-"""Hold every line of a list to the layout of its first."""
+"""Check that every line of a list has the layout of its first."""
 
 import re
 
 from rbmlm_rerank.features import Features, is_finite, is_number, parse_features
-from rbmlm_rerank.formats import NAME_MARK, SEPARATOR
-from rbmlm_rerank.lists.kaldi import RANK
+from rbmlm_rerank.lists.dialects.kaldi import RANK
+from rbmlm_rerank.lists.formats import NAME_MARK, SEPARATOR
 
 EXPECTED = "expected `id ||| words ||| features ||| total`"
 _STRAY_SEPARATOR = "a hypothesis must not hold `|||`"
@@ -17,7 +17,7 @@ _PLAIN_NUMBER = rb"-?\d{1,40}+(?:\.\d++)?+(?:e-\d\d)?+"
 
 
 class Layout:
-    """What a list's first line says of all. Raises ValueError for a line that does not fit."""
+    """The fields and features of a list's first line. Its checks raise ValueError."""
 
     def __init__(self, first: list[bytes], ids: str | None, *, has_ids: bool) -> None:
         # The features stand before the total.
@@ -26,27 +26,27 @@ class Layout:
         self.ids = (ids or _kind_of_ids(first)) if has_ids else None
         self._first: Features | None = None
         self._has_total = len(first) > at + 1 and bool(first[at + 1].strip())
-        self._first = self._check_slowly(first)
+        self._first = self._check_fully(first)
         tokens = [_token_pattern(token) for token in first[at].split()]
         key = rb"\d++" if self.ids == "numbers" else rb"[^\s|]++" if self.ids else b""
         parts = [key, b" ++".join(tokens), *[_PLAIN_NUMBER] * self._has_total]
-        self._like_the_first = re.compile(rb" *+%s *+\r?" % rb" *+\|\|\| *+".join(parts)).fullmatch
-        self._quick_fields = len(first) if at == 2 else -1
+        self._matches_first = re.compile(rb" *+%s *+\r?" % rb" *+\|\|\| *+".join(parts)).fullmatch
+        self._fast_path_fields = len(first) if at == 2 else -1
 
     def check(self, row: list[bytes]) -> None:
         """Check a line that is not blank."""
-        # Parsing takes ten times as long as matching.
-        if len(row) != self._quick_fields or not self._like_the_first(
+        # The fast path: matching a pattern made from the first line is far quicker than parsing.
+        if len(row) != self._fast_path_fields or not self._matches_first(
             SEPARATOR.join([row[0], *row[2:4]])
         ):
-            self._check_slowly(row)
+            self._check_fully(row)
 
     def check_last(self, row: list[bytes]) -> None:
         """Check that the last line is whole."""
         if _field_count(row) < self.fields:
             raise ValueError("has fewer fields than the first line, so the file was cut short")
 
-    def _check_slowly(self, row: list[bytes]) -> Features:
+    def _check_fully(self, row: list[bytes]) -> Features:
         at, key = self.features_at, row[0].strip()
         if len(row) <= at:
             raise ValueError(EXPECTED)
@@ -86,7 +86,7 @@ class IdOrder:
     def __init__(self) -> None:
         self._seen: set[bytes] = set()
         self._current = b""
-        self._count = 0  # the ids below this were all seen, and need no place in the set
+        self._count = 0  # all ids below this were seen; they leave the set, to save memory
 
     def check(self, row: list[bytes], features_at: int) -> None:
         """Check a line whose id may differ from the last line's. Raises ValueError."""
@@ -115,9 +115,9 @@ def _field_count(row: list[bytes]) -> int:
 
 
 def _kind_of_ids(first: list[bytes]) -> str:
-    """Line numbers have no zeros in front, unless the first of them is all zeros.
+    """Guess from the first line: an id with leading zeros is a name, unless it is all zeros.
 
-    A negative number is a score in the wrong place. It counts as a number, so that it is refused.
+    A negative number is a misplaced score. It counts as "numbers", so that the check refuses it.
     """
     is_numbered = re.fullmatch(rb"0+|[1-9]\d*|-\d[\d.e+-]*", first[0].strip())
     return "numbers" if is_numbered and first[-1].strip() != NAME_MARK else "names"

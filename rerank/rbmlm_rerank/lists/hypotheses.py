@@ -1,8 +1,8 @@
-"""A hypothesis as plain words: without sentence marks, segmentation, factors or subword joints."""
+"""A hypothesis as plain words: without sentence marks, segmentation, factors or subword markers."""
 
 import re
 
-from rbmlm_rerank.formats import ListFormat
+from rbmlm_rerank.lists.formats import ListFormat
 from rbmlm_rerank.unspaced import is_mostly_unspaced
 
 _SEGMENTATION = re.compile(rb"(?<![^ \t\n])\|\d+-\d+(?:,[^|\n]*)?\|(?![^ \t\n])")
@@ -17,13 +17,13 @@ _MARK = rb"(?:%s)(?:\|\S*+)?+" % _SPECIAL_TOKEN.encode()
 _ANY_MARK = re.compile(_SPECIAL_TOKEN.encode())
 _LEADING_MARKS = re.compile(rb"(?:\s*+%s)++" % _MARK)
 _MARKS = re.compile(rb"(?:%s\s*+)++" % _MARK)
-_JOINTS = {
+_JOIN_MARKERS = {
     "bpe": re.compile(rb"@@(?:[ \t\r]+|$)", re.MULTILINE),
     "wordpiece": re.compile(rb"[ \t]+##(?=[^\s#])"),
 }
 _WORD_START = "▁".encode()
 _SAMPLE_BYTES = 4096
-STRAY_JOINTS = 0.02  # the share of lines in which `@@` or `##` may be part of the text
+STRAY_MARKERS = 0.02  # up to this share of lines may hold `@@` or `##` as ordinary text
 
 
 class HypothesisReader:
@@ -33,7 +33,7 @@ class HypothesisReader:
         self._subwords, self._factor = form.subwords, form.factor
 
     def lines(self, entries: list[list[bytes]], *, keep_factors: bool = False) -> bytes:
-        """Return one line for each entry."""
+        """Return one line for each entry. The first call decides whether tokens have factors."""
         text = b"\n".join([*[row[1] for row in entries], b""])
         if b"|" in text:
             text = _SEGMENTATION.sub(b"", text)
@@ -64,10 +64,10 @@ def _strip_marks(line: bytes) -> bytes:
 
 
 def join_subwords(text: bytes, subwords: str | None) -> bytes:
-    """Undo one of SUBWORDS, or none. Text that is not in subwords stays as it is."""
-    if subwords in _JOINTS:
-        return _JOINTS[subwords].sub(b"", text)
-    # Pieces of a script that has no spaces may lack the mark altogether.
+    """Join one kind of SUBWORDS into words. Text that is not in subwords stays as it is."""
+    if subwords in _JOIN_MARKERS:
+        return _JOIN_MARKERS[subwords].sub(b"", text)
+    # In a script with no spaces, SentencePiece's pieces may have no word-start mark at all.
     if subwords == "sentencepiece" and (
         _WORD_START in text or is_mostly_unspaced(text[:_SAMPLE_BYTES].decode(errors="ignore"))
     ):
@@ -85,7 +85,7 @@ def subwords_in(lines: list[str], share: float = 0.0) -> str | None:
         return "sentencepiece"
     if count(r"[^\s@]@@ \S") > share * len(lines):
         return "bpe"
-    # Text with masked digits has `##th`, but also `##` and `#.##`, which are no pieces.
+    # Text with masked digits also has `##th`. Its `##` and `#.##` tell it from WordPiece.
     if count(r"\S ##\w") > max(share * len(lines), count(r"##(?![^\s#.,-])")):
         return "wordpiece"
     return None

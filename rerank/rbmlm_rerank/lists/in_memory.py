@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from rbmlm.errors import InputError
-from rbmlm_rerank.formats import SEPARATOR, Block, ListFormat
 from rbmlm_rerank.lists.checking import Layout
-from rbmlm_rerank.lists.json_lines import JsonLines
+from rbmlm_rerank.lists.dialects.json_lines import JsonLines
+from rbmlm_rerank.lists.formats import SEPARATOR, Block, ListFormat
 
 
 def block_of(
@@ -14,7 +14,7 @@ def block_of(
     features: Mapping[str, Sequence[Sequence[float]]],
     ids: Sequence[str] | None,
 ) -> Block:
-    """Return all the sentences as one block, in which a line number is a sentence's."""
+    """Return all the sentences as one block, with each sentence's number as its line number."""
     if not len(hypotheses):
         raise InputError("there are no hypotheses")
     for name, given in {"scores": scores, "ids": ids, **features}.items():

@@ -9,13 +9,13 @@ from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 from rbmlm.text.reader import open_text
 from rbmlm.text.streams import source_name
-from rbmlm_rerank.formats import SEPARATOR, Block, ListFormat
 from rbmlm_rerank.lists.checking import EXPECTED, IdOrder, Layout
-from rbmlm_rerank.lists.dialect import Dialect
-from rbmlm_rerank.lists.fairseq import DetokenizedFairseq, Fairseq
-from rbmlm_rerank.lists.json_lines import JsonLines
-from rbmlm_rerank.lists.kaldi import Kaldi
-from rbmlm_rerank.lists.short_lines import CTranslate2, Nemo, NoIds, Text, TwoFields
+from rbmlm_rerank.lists.dialects.base import Dialect
+from rbmlm_rerank.lists.dialects.fairseq import DetokenizedFairseq, Fairseq
+from rbmlm_rerank.lists.dialects.json_lines import JsonLines
+from rbmlm_rerank.lists.dialects.kaldi import Kaldi
+from rbmlm_rerank.lists.dialects.short_lines import CTranslate2, Nemo, NoIds, Text, TwoFields
+from rbmlm_rerank.lists.formats import SEPARATOR, Block, ListFormat
 
 # In the order in which they are tried.
 _RECOGNIZED: dict[str, type[Dialect]] = {
@@ -29,12 +29,13 @@ _RECOGNIZED: dict[str, type[Dialect]] = {
     "kaldi": Kaldi,
 }
 _DIALECTS = _RECOGNIZED | {"fairseq-detok": DetokenizedFairseq, "text": Text}
+DIALECTS = ("auto", *sorted(_DIALECTS))
 _SNIFF_BYTES = 1 << 20  # fairseq's log can be long
 _SNIFF_LINES = 50
 
 
 class Encoding(NamedTuple):
-    """How a list's text was stored, so that a new version of it can be stored alike."""
+    """How a list's text was stored, so that the output can be stored the same way."""
 
     name: str = "utf-8"
     mark: bytes = b""
@@ -52,10 +53,13 @@ class Encoding(NamedTuple):
 
 
 class ListReader:
-    """One list's blocks. All but Moses' own dialect are converted."""
+    """Iterates over one list's blocks, converted to Moses' format and checked."""
 
     def __init__(self, path: PathLike, form: ListFormat) -> None:
         self.name, self._form = source_name(path), form
+        self._line = 0  # the number of the line at hand, for messages
+        if form.dialect not in DIALECTS:
+            raise InputError(f"the dialect must be one of {', '.join(DIALECTS)}")
         mark, encoding, blocks = open_text(path, form.encoding)
         head, dialect = b"", None if form.dialect == "auto" else form.dialect
         for block in blocks:
@@ -64,51 +68,51 @@ class ListReader:
                 dialect = dialect or _recognize(head)
             if dialect or len(head) >= _SNIFF_BYTES:
                 break
-        self.dialect = dialect or _recognize(head) or self._refuse(head)
+        if not dialect and not head.strip():
+            raise InputError(f"{self.name}: the n-best list has no hypotheses")
+        self.dialect = dialect or _recognize(head) or ""
+        if not self.dialect:
+            raise InputError(
+                f"{self.name}, line 1: {EXPECTED}, or another known form; name one with --format. "
+                "For nothing but hypotheses, that is `--format text --per-sentence N`"
+            )
         if form.kaldi_costs and self.dialect != "kaldi":
             raise InputError(f"{self.name}: is not a Kaldi list, so it takes no --kaldi-cost")
-        # Moses' tools refuse UTF-8's mark, so it stays only where it overrules --encoding.
+        # Moses' tools refuse UTF-8's byte order mark, so keep it only if it overruled --encoding.
         self.encoding = Encoding(encoding, b"" if encoding == form.encoding == "utf-8" else mark)
         self._blocks = itertools.chain([head], blocks)
 
-    def _refuse(self, head: bytes) -> str:
-        if not head.strip():
-            raise InputError(f"{self.name}: the n-best list has no hypotheses")
-        raise InputError(
-            f"{self.name}, line 1: {EXPECTED}, or another known form; name one with --format. "
-            "For nothing but hypotheses, that is `--format text --per-sentence N`"
-        )
-
     def __iter__(self) -> Iterator[Block]:
-        dialect = _DIALECTS[self.dialect](self._form)
-        layout, last, last_number = None, [b""], 0
-        order = IdOrder()
+        try:
+            yield from self._checked(_DIALECTS[self.dialect](self._form))
+        except InputError:
+            raise
+        except ValueError as error:  # from a dialect or a check, which do not know the line
+            raise InputError(f"{self.name}, line {self._line}: {error}") from None
+
+    def _checked(self, dialect: Dialect) -> Iterator[Block]:
+        layout, order, last, last_number = None, IdOrder(), [b""], 0
         for block, lines, numbers in self._converted(dialect):
             rows = [line.split(SEPARATOR) for line in lines]
-            try:
-                for number, row in zip(numbers, rows, strict=True):
-                    if len(row) > 1 or row[0].strip():
-                        previous, last, last_number = last, row, number
-                        layout = layout or Layout(row, self._form.ids, has_ids=dialect.has_ids)
-                        layout.check(row)
-                        if row[0] != previous[0] and not self._form.merge:
-                            order.check(row, layout.features_at)
-            except ValueError as error:
-                raise self._error(last_number, error) from None
+            for self._line, row in zip(numbers, rows, strict=True):
+                if len(row) > 1 or row[0].strip():
+                    previous, last, last_number = last, row, self._line
+                    layout = layout or Layout(row, self._form.ids, has_ids=dialect.has_ids)
+                    layout.check(row)
+                    if row[0] != previous[0] and not self._form.merge:
+                        order.check(row, layout.features_at)
             at, ids = (layout.features_at, layout.ids) if layout else (0, None)
             yield Block(rows, numbers, at, dialect.sources(block), ids)
         if not layout:
             raise InputError(f"{self.name}: the n-best list has no hypotheses")
-        try:
-            layout.check_last(last)
-        except ValueError as error:
-            raise self._error(last_number, error) from None
+        self._line = last_number
+        layout.check_last(last)
 
     def _converted(self, dialect: Dialect) -> Iterator[tuple[bytes, list[bytes], Sequence[int]]]:
-        """Yield each block, its lines in Moses' form, and the line numbers of those."""
+        """Yield each block, its lines in Moses' format, and their line numbers in the file."""
         read = 0
         for block in self._blocks:
-            # Joined files leave byte order marks at the start of inner lines.
+            # Concatenated files have byte order marks at the start of inner lines.
             lines = (b"\n" + block).replace(b"\n" + codecs.BOM_UTF8, b"\n").split(b"\n")[1:-1]
             first, read = read + 1, read + len(lines)
             if type(dialect) is Dialect:
@@ -116,26 +120,13 @@ class ListReader:
                 continue
             converted: list[bytes] = []
             numbers: list[int] = []
-            for number, line in enumerate(lines, first):
-                try:
-                    converted += dialect.convert(line)
-                except ValueError as error:
-                    raise self._error(number, error) from None
-                numbers += [number] * (len(converted) - len(numbers))
+            for self._line, line in enumerate(lines, first):
+                converted += dialect.convert(line)
+                numbers += [self._line] * (len(converted) - len(numbers))
             yield block, converted, numbers
-        try:
-            converted = dialect.finish()
-        except ValueError as error:
-            raise self._error(read, error) from None
+        self._line = read
+        converted = dialect.finish()
         yield b"", converted, [read] * len(converted)
-
-    def _error(self, number: int, cause: ValueError) -> InputError:
-        return InputError(f"{self.name}, line {number}: {cause}")
-
-
-def read_list(path: PathLike, form: ListFormat) -> Iterator[Block]:
-    """Yield a list's lines in blocks, without holding them all."""
-    yield from ListReader(path, form)
 
 
 def _recognize(head: bytes) -> str | None:

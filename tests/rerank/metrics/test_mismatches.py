@@ -39,7 +39,7 @@ def system(sentences, errors, draw=None, space=" "):
 
 def score(nbest, references, metric="wer", **options):
     judge = Judge(nbest, References(references), metric, **options)
-    return judge.score(judge.first_choice())
+    return judge.statistics.score(judge.statistics.first_choice())
 
 
 def one_best(texts, **options):

@@ -1,4 +1,9 @@
-"""A list's scores as a linear function of weights, plus the part of its totals with no column."""
+"""Score a list's hypotheses as a weighted sum of their features.
+
+A decoder's totals may include features for which the list has no column, such as Moses' penalty for
+unknown words. That part, the *remainder*, is found by subtracting the decoder's weighted sum from
+the totals, and is added unchanged to the new scores.
+"""
 
 import dataclasses
 import logging
@@ -8,11 +13,12 @@ from pathlib import Path
 
 import numpy as np
 
-from rbmlm.arrays import Doubles
+from rbmlm.arrays import Doubles, Longs
 from rbmlm.errors import InputError
 from rbmlm_rerank.features import is_sparse
-from rbmlm_rerank.nbest import NBestList
-from rbmlm_rerank.weights import FeatureWeights
+from rbmlm_rerank.kernels.search import pick_best
+from rbmlm_rerank.lists.nbest import NBestList, differences
+from rbmlm_rerank.weights.feature_weights import FeatureWeights
 
 _logger = logging.getLogger("rbmlm")
 
@@ -21,13 +27,13 @@ TOTAL = "Total0"
 REMAINDER = "Remainder0"
 UNKNOWN_PENALTY = "UnknownWordPenalty0"  # Moses lists no column for it
 _NUMBERED_COLUMN = re.compile(r"(?:[^_]+|.+_\d*)\d")  # such as `LM0` or `tm_pt_3`
-_UNKNOWN_WORD_VALUE = 100
+_UNKNOWN_WORD_VALUE = 100  # the size of that penalty, for one word
 _DENSE_SHARE = 0.5  # Joshua and cdec leave out a dense feature where it is 0
 _COMMON_SHARE = 0.1
 _MAX_OPTIONAL = 30
 _FIT_ROWS = 20_000
 _FIT_ROUNDS = 30
-_ROWS_FOR_EACH_WEIGHT = 10  # with fewer, a fit may be chance
+_ROWS_FOR_EACH_WEIGHT = 10  # with fewer hypotheses, weights may fit the totals by luck
 
 Named = Mapping[str, list[float]]
 
@@ -38,7 +44,7 @@ def word_counts(nbest: NBestList) -> Doubles:
 
 
 def tunable_columns(nbest: NBestList) -> dict[str, Doubles]:
-    """Return the dense features and the commonest others. Line search cannot fit rare ones."""
+    """Return the dense features and the commonest sparse ones. Rare ones cannot be tuned well."""
     shares = {name: len(rows) / len(nbest.texts) for name, (rows, _) in nbest.optional.items()}
     ranked = sorted(shares, key=lambda name: -shares[name])
     dense = [name for name in ranked if shares[name] >= _DENSE_SHARE]
@@ -47,14 +53,14 @@ def tunable_columns(nbest: NBestList) -> dict[str, Doubles]:
 
 
 def with_cost_names(nbest: NBestList, weights: FeatureWeights) -> FeatureWeights:
-    """Rename weights from when a Kaldi cost was named after its file: `AcCost0` for `ac_cost`."""
+    """Rename the weights of stored files that name a Kaldi cost after its file, as `AcCost0`."""
     costs = [name for name in nbest.dense if re.fullmatch(r"Cost\d+", name)]
     spare = [name for name in without_column(nbest, weights.values) if _may_be_a_cost(name)]
     if not costs or len(spare) < len(costs) or weights.values.keys() & costs or weights.settings:
         return weights
     by_file = {
         re.sub(r"[^A-Za-z0-9]", "", Path(path).name.title()) + "0": name
-        for name, path in nbest.form.costs.items()
+        for name, path in nbest.form.kaldi_costs.items()
     }
     renamed = by_file
     if not by_file or not by_file.keys() <= {*spare}:
@@ -72,9 +78,9 @@ def _may_be_a_cost(name: str) -> bool:
 
 
 def check_weights(nbest: NBestList, weights: FeatureWeights, *, complete: bool) -> None:
-    """Refuse weights of the wrong size and, if `complete`, a feature with no weight.
+    """Refuse weights of the wrong size, and a weight for a feature that the list lacks.
 
-    Also refuse a weight for a feature that the list lacks.
+    If `complete`, also refuse a feature that has no weight.
     """
     sizes = {name: values.shape[1] for name, values in nbest.dense.items()}
     for name, (rows, _) in nbest.optional.items():
@@ -88,7 +94,7 @@ def check_weights(nbest: NBestList, weights: FeatureWeights, *, complete: bool) 
                 f"{nbest.name}, line {nbest.line_numbers.min()}: "
                 f"the feature {name} has {has} in {weights.source}"
             )
-    if lacking := _lacking(nbest, weights):
+    if lacking := _missing_features(nbest, weights):
         names = ", ".join(lacking[:5]) + f" and {len(lacking) - 5:,} more" * (len(lacking) > 5)
         raise InputError(
             f"{nbest.name}, line {nbest.line_numbers.min()}: has no {names}, weighted in "
@@ -97,7 +103,7 @@ def check_weights(nbest: NBestList, weights: FeatureWeights, *, complete: bool) 
         )
 
 
-def _lacking(nbest: NBestList, weights: FeatureWeights) -> list[str]:
+def _missing_features(nbest: NBestList, weights: FeatureWeights) -> list[str]:
     """Return the weighted features that the list should have, and does not."""
     known = {*nbest.dense, *nbest.optional, *weights.untuned, WORD_COUNT, REMAINDER}
     known |= set() if np.isnan(nbest.totals).any() else {TOTAL}
@@ -106,7 +112,7 @@ def _lacking(nbest: NBestList, weights: FeatureWeights) -> list[str]:
     }
 
     def may_be_zero(name: str) -> bool:
-        """Moses leaves out a sparse feature where it is 0, and `name=value` lists any feature."""
+        """Moses omits sparse features that are 0, and `name=value` lists may omit any."""
         if name in weights.required or (nbest.dense and not is_sparse(name)):
             return False
         if weights.required or name.partition("_")[0] in sparse_families:
@@ -155,12 +161,12 @@ def explain_totals(
 ) -> tuple[dict[str, list[float]], Doubles] | None:
     """Return the decoder's weights and the remainder of each total, or None if no weights fit.
 
-    Weights fit if they give most hypotheses' distance from their sentence's first. If no guess
-    does, they are estimated from the list.
+    Weights fit if, for most hypotheses, they reproduce the difference between its total and that
+    of its sentence's first. If none of the `guesses` fits, weights are estimated from the list.
     """
     if np.isnan(nbest.totals).any():
         return None
-    distances = nbest.differences(nbest.totals)
+    distances = differences(nbest, nbest.totals)
     rivals = np.ones(len(distances), bool)
     rivals[nbest.starts[nbest.owners]] = False
     if not distances.any():
@@ -169,7 +175,7 @@ def explain_totals(
     tolerance = 0.01 * np.median(np.abs(distances[rivals])) + 2e-5 * np.abs(nbest.totals)
     for guess in [*filter(None, guesses), None]:
         weights = dict(guess) if guess else _fit_totals(nbest, distances)
-        remainder = distances - nbest.differences(weighted_sum(nbest, weights))
+        remainder = distances - differences(nbest, weighted_sum(nbest, weights))
         unknown_word = _UNKNOWN_WORD_VALUE * abs(weights.get(UNKNOWN_PENALTY, [0.0])[0])
         rest = remainder - unknown_word * np.round(remainder / (unknown_word or 1.0))
         if (np.abs(rest) <= tolerance)[rivals].mean() >= 0.6:
@@ -180,17 +186,17 @@ def explain_totals(
 def split_totals(
     nbest: NBestList, weights: FeatureWeights
 ) -> tuple[dict[str, list[float]], Doubles] | None:
-    """Like `explain_totals`, with all that some weights say of the decoder."""
+    """Like `explain_totals`, using what a weights file records about the decoder."""
     found = explain_totals(nbest, weights.decoder, weights.values)
     if not (weights.untuned and weights.decoder) or np.isnan(nbest.totals).any():
         return found
-    # Untuned features leave a remainder in every total, so no fit can confirm the weights. But a
-    # good fit of others shows that they were changed after decoding.
+    # Untuned features leave a remainder in every total, so the totals cannot confirm the decoder's
+    # weights. But if other weights fit well, the file's were changed after decoding.
     if found and found[0] != weights.decoder:
         rivals = len(nbest.texts) - np.count_nonzero(np.diff(nbest.starts))
         if rivals >= _ROWS_FOR_EACH_WEIGHT * sum(map(len, found[0].values())):
             return found
-    return weights.decoder, nbest.differences(nbest.totals - weighted_sum(nbest, weights.decoder))
+    return weights.decoder, differences(nbest, nbest.totals - weighted_sum(nbest, weights.decoder))
 
 
 def _fit_totals(nbest: NBestList, distances: Doubles) -> dict[str, list[float]]:
@@ -199,12 +205,12 @@ def _fit_totals(nbest: NBestList, distances: Doubles) -> dict[str, list[float]]:
     if not columns:
         return {}
     rows = slice(None, None, 1 + len(distances) // _FIT_ROWS)
-    features, target = nbest.differences(np.hstack(list(columns.values())))[rows], distances[rows]
-    trust = np.ones(len(target))
+    features, target = differences(nbest, np.hstack(list(columns.values())))[rows], distances[rows]
+    row_weights = np.ones(len(target))
     for _ in range(_FIT_ROUNDS):
-        weighted = features.T * trust
+        weighted = features.T * row_weights
         solution = np.linalg.lstsq(weighted @ features, weighted @ target, rcond=1e-12)[0]
-        trust = 1 / np.maximum(np.abs(target - features @ solution), 1e-5)
+        row_weights = 1 / np.maximum(np.abs(target - features @ solution), 1e-5)
     return by_name(solution.astype(np.float64), columns)
 
 
@@ -217,18 +223,37 @@ def by_name(vector: Doubles, columns: Mapping[str, Doubles]) -> dict[str, list[f
 
 
 def model_scores(nbest: NBestList, weights: FeatureWeights) -> Doubles:
-    """Return each hypothesis's score. A weight with no column stands for the totals' remainder."""
+    """Return each hypothesis's score, with the remainder if some weight has no column."""
     weights = with_cost_names(nbest, weights)
     check_weights(nbest, weights, complete=True)
     scores = weighted_sum(nbest, weights.values)
     has_remainder = weights.untuned or without_column(nbest, weights.values)
     if has_remainder and (found := split_totals(nbest, weights)):
         scores += found[1]
-    for empty, rivals in nbest.outranked_empties.items():
+    for empty, rivals in outranked_empties(nbest).items():
         scores[empty] = min(scores[empty], np.nextafter(scores[rivals].min(), -np.inf))
     return scores
 
 
-def unit(vector: Doubles) -> Doubles:
-    """Scale a vector to length 1, unless it is zero."""
-    return vector / (float(np.linalg.norm(vector)) or 1.0)
+def outranked_empties(nbest: NBestList) -> dict[int, list[int]]:
+    """Map each empty hypothesis to those with words that the decoder ranked above it, if any.
+
+    A language model charges little for no words, so an empty hypothesis would often win.
+    """
+    found, owners = {}, nbest.owners
+    for empty in (number for number, text in enumerate(nbest.texts) if not text):
+        rivals = [
+            rival
+            for rival in range(*nbest.starts[owners[empty] : owners[empty] + 2])
+            if nbest.texts[rival] and (rival < empty or nbest.totals[rival] > nbest.totals[empty])
+        ]
+        if rivals:
+            found[empty] = rivals
+    return found
+
+
+def best_choice(starts: Longs, scores: Doubles) -> Longs:
+    """Return each sentence's best hypothesis; -1 where it has none."""
+    choice = np.empty(len(starts) - 1, np.int64)
+    pick_best(starts, scores, choice)
+    return choice

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 from rbmlm.errors import InputError
 from rbmlm_rerank.features import is_number, parse_features
-from rbmlm_rerank.formats import SEPARATOR, ListFormat
-from rbmlm_rerank.lists.dialect import Dialect, moses_line
+from rbmlm_rerank.lists.dialects.base import Dialect, moses_line
+from rbmlm_rerank.lists.formats import SEPARATOR, ListFormat
 
 
-def _placed(key: bytes, words: bytes, place: int) -> bytes:
-    """With no scores, a hypothesis's place is all that tells of the decoder's preference."""
-    return moses_line(key, words, b"Place0= %d" % -place, b"%d" % -place)
+def _ranked_line(key: bytes, words: bytes, rank: int) -> bytes:
+    """In a list with no scores, the negated rank serves as the decoder's score."""
+    return moses_line(key, words, b"Place0= %d" % -rank, b"%d" % -rank)
 
 
 class TwoFields(Dialect):
@@ -33,11 +33,11 @@ class TwoFields(Dialect):
         if not separator or len(key.split()) != 1:
             raise ValueError("expected `id ||| words`")
         self._counts[key.strip()] += 1
-        return [_placed(key.strip(), words, self._counts[key.strip()])]
+        return [_ranked_line(key.strip(), words, self._counts[key.strip()])]
 
 
 class _Counted(Dialect):
-    """Each sentence has as many lines. Until that number is given, the ids stay empty."""
+    """A list with no ids, but `per_sentence` lines for each. Without that, the ids stay empty."""
 
     def __init__(self, form: ListFormat) -> None:
         self._size, self._count = form.per_sentence or 0, 0
@@ -65,7 +65,7 @@ class NoIds(_Counted):
         if len(rows[0]) not in (2, 3):
             return False
         fitting = [row for row in rows if len(row) > 1 and _is_features(row[1])]
-        # `7 ||| 4 2 ||| -1` is a recogniser of digits.
+        # Bare numbers are not enough: `7 ||| 4 2 ||| -1` may be an id and recognised digits.
         plain = any(b"=" in row[1] or len(row[0].split()) > 1 for row in fitting)
         return plain and 2 * len(fitting) > len(rows)
 
@@ -110,7 +110,7 @@ class CTranslate2(_Counted):
     def recognizes(lines: Sequence[bytes]) -> bool:
         keys = [line.partition(SEPARATOR)[0].strip() for line in lines]
         numbers = [key for key in keys if is_number(key) and not re.fullmatch(rb"[\d_]+", key)]
-        # An id such as `3.1` is not negative, and stands on each of its sentence's lines.
+        # Unlike a score, an id such as `3.1` is never negative, and repeats from line to line.
         are_scores = any(float(each) < 0 for each in numbers) or 2 * len({*numbers}) > len(keys)
         return TwoFields.recognizes(lines) and are_scores
 
@@ -130,7 +130,7 @@ class Text(_Counted):
         super().__init__(form)
         if not self._size:
             raise InputError("--format text needs --per-sentence N")
-        self._blanks = 0  # held back, since those at the end of a file may be no hypotheses
+        self._blanks = 0  # held back, because blank lines at the file's end may be mere padding
 
     def convert(self, line: bytes) -> list[bytes]:
         if not line.strip():
@@ -144,5 +144,5 @@ class Text(_Counted):
         return lines + super().finish()
 
     def _line(self, words: bytes) -> bytes:
-        place = self._count % self._size + 1
-        return _placed(self._next_key(), words, place)
+        rank = self._count % self._size + 1
+        return _ranked_line(self._next_key(), words, rank)

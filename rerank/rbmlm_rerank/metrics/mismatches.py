@@ -1,4 +1,4 @@
-"""Refuse references against which a metric would measure something else than quality.
+"""Refuse references against which a metric would not measure quality.
 
 Each check compares one column of references with the list, and raises InputError.
 """
@@ -14,22 +14,22 @@ import numpy as np
 
 from rbmlm.arrays import Doubles
 from rbmlm.errors import InputError
-from rbmlm_rerank.counting import METRICS, tokenizer
-from rbmlm_rerank.nbest import NBestList
-from rbmlm_rerank.references import Column
+from rbmlm_rerank.lists.nbest import NBestList
+from rbmlm_rerank.metrics.counting import METRICS, tokenizer
+from rbmlm_rerank.metrics.references import Column
 from rbmlm_rerank.unspaced import lacks_word_breaks, words_of
 
 _SAMPLE_LINES = 200
-_LEAST_CASES = 3  # fewer differences in case or punctuation may be a system's mistakes
-_MOST = 0.75  # of the cases: so many differences are a convention
+_MIN_CASES = 3  # fewer differences in case or punctuation may be a system's mistakes
+_SYSTEMATIC = 0.75  # if this share of the cases differs, the two texts follow different conventions
 
 _NEIGHBOURS = (-4, -3, -2, -1, 1, 2, 3, 4)
-_LEAST_SENTENCES = 4  # fewer cannot tell a weak system from wrong references
-_LEAST_WORDS = 40  # nor can fewer words tell one language from another
-_STRETCH = 20  # sentences
-_CHUNK = 2000  # sentences whose n-grams are in memory at a time
+_MIN_SENTENCES = 4  # fewer cannot tell a weak system from wrong references
+_MIN_WORDS = 40  # fewer cannot tell one language from another
+_WINDOW = 20  # sentences in a running mean
+_BATCH = 2000  # sentences whose n-grams are in memory at a time
 _TOP_HYPOTHESES = 5
-# Mean shares of their neighbours that sentences beat: see `_wins`.
+# Thresholds for the mean share of neighbouring hypotheses that fit worse: see `_wins`.
 _CHANCE, _NEAR_CHANCE, _GOOD_FIT = 0.5, 0.55, 0.96
 _TRUST = "If they are right, give --trust-refs"
 
@@ -37,8 +37,8 @@ _TRUST = "If they are right, give --trust-refs"
 class _Pair(NamedTuple):
     line: int
     reference: str
-    hypothesis: str  # the first
-    alternatives: list[str]  # the first few
+    hypothesis: str  # the sentence's first
+    alternatives: list[str]  # its first few hypotheses
 
 
 def _pairs(column: Column, nbest: NBestList) -> list[_Pair]:
@@ -76,7 +76,7 @@ def check_case(column: Column, nbest: NBestList) -> None:
                 differing += [(number, word, other)] * (word != other)
     # A few names among many words change no result.
     if differing and len(differing) >= max(
-        _MOST * capitalised, 0.02 * shared, min(_LEAST_CASES, shared)
+        _SYSTEMATIC * capitalised, 0.02 * shared, min(_MIN_CASES, shared)
     ):
         number, word, other = differing[0]
         raise InputError(
@@ -87,7 +87,7 @@ def check_case(column: Column, nbest: NBestList) -> None:
 
 
 def check_punctuation(column: Column, nbest: NBestList) -> None:
-    """Refuse references if one side has spaces before its stops and commas, and the other not."""
+    """Refuse references if only one side has spaces before its full stops and commas."""
     pairs = _pairs(column, nbest)
     shares = []
     for name, texts in (
@@ -95,11 +95,11 @@ def check_punctuation(column: Column, nbest: NBestList) -> None:
         (nbest.name, [pair.hypothesis for pair in pairs]),
     ):
         spaces = re.findall(r"\w( ?)[.,](?!\S)", "\n".join(texts))
-        if len(spaces) < max(_LEAST_CASES, 0.2 * len(pairs)):
+        if len(spaces) < max(_MIN_CASES, 0.2 * len(pairs)):
             return
         shares.append((spaces.count(" ") / len(spaces), name))
     (low, raw), (high, tokenised) = sorted(shares)
-    if high - low >= _MOST:
+    if high - low >= _SYSTEMATIC:
         raise InputError(
             f"{tokenised} is tokenised, but {raw} has its punctuation attached to words; give "
             "--tokenize 13a, or to count those as errors, --tokenize none"
@@ -118,14 +118,14 @@ def check_sentences(column: Column, nbest: NBestList) -> None:
     # Two halves of the references show how much vocabulary two texts of this size should share.
     even, odd = (_word_counts(pair.reference for pair in pairs[half::2]) for half in (0, 1))
     found = _overlap(even + odd, _word_counts(pair.hypothesis for pair in pairs))
-    if (even + odd).total() >= _LEAST_WORDS and found < _overlap(even, odd) / 3:
+    if (even + odd).total() >= _MIN_WORDS and found < _overlap(even, odd) / 3:
         raise InputError(
             f"{column.name}, line {pairs[0].line}: these references have only {found:.0%} of their "
             f"words in common with {nbest.name}; check their language and their subwords. {_TRUST}"
         )
-    wins = np.concatenate([_wins(pairs[at : at + _CHUNK]) for at in range(0, len(pairs), _CHUNK)])
+    wins = np.concatenate([_wins(pairs[at : at + _BATCH]) for at in range(0, len(pairs), _BATCH)])
     numbers = np.array([pair.line for pair in pairs])[~np.isnan(wins)]
-    if (start := _start_of_misfit(wins[~np.isnan(wins)])) is not None:
+    if (start := _start_of_mismatch(wins[~np.isnan(wins)])) is not None:
         raise InputError(
             f"{column.name}, line {numbers[start]}: from about here, the references fit other "
             f"sentences of {nbest.name} as well as their own; check that they are for this list, "
@@ -153,7 +153,7 @@ def _wins(pairs: list[_Pair]) -> Doubles:
     """Return, for each reference, the share of nearby hypotheses that fit it worse than its own.
 
     Similarity is the cosine of character n-grams, weighted by inverse document frequency. A tie
-    counts half. Neighbours that say the same are left out, and if none is left, the share is NaN.
+    counts half. Neighbours with the same text are left out, and if none is left, the share is NaN.
     """
     wanted = [_ngrams(pair.reference) for pair in pairs]
     found = [_ngrams(" ".join(pair.alternatives)) for pair in pairs]
@@ -182,17 +182,17 @@ def _ngrams(text: str) -> set[str]:
     return {text[at : at + size] for size in (2, 4) for at in range(len(text) - size + 1)}
 
 
-def _start_of_misfit(wins: Doubles) -> int | None:
+def _start_of_mismatch(wins: Doubles) -> int | None:
     """Return the first of a run of sentences whose references fit no better than by chance."""
-    if len(wins) < _LEAST_SENTENCES:
+    if len(wins) < _MIN_SENTENCES:
         return None
-    # By chance a share is about uniform, so three standard errors are 0.9 / √sentences. With few
-    # sentences that would take in weak systems too, so the margin is limited.
+    # With wrong references the shares are about uniform, so three standard errors of the mean are
+    # 0.9 / √sentences. On few sentences that would also refuse weak systems, so it is capped.
     if wins.mean() < _CHANCE + min(0.9 / len(wins) ** 0.5, 0.018 * len(wins), 0.18):
         return 0
-    # A bad stretch means something only where the system is good elsewhere.
-    bad = _running_means(wins, min(_STRETCH, len(wins))) < _NEAR_CHANCE
-    good = _running_means(wins, min(3 * _STRETCH, len(wins) // 3)) >= _GOOD_FIT
+    # A run of poor matches is evidence only if the references match well elsewhere.
+    bad = _running_means(wins, min(_WINDOW, len(wins))) < _NEAR_CHANCE
+    good = _running_means(wins, min(3 * _WINDOW, len(wins) // 3)) >= _GOOD_FIT
     return int(bad.argmax()) if bad.any() and good.any() else None
 
 

@@ -1,4 +1,4 @@
-"""Count one hypothesis against its references, in the statistics that `kernels.metrics` sums."""
+"""Count a hypothesis's n-gram matches or edits. `kernels.metrics` turns their sums into scores."""
 
 import functools
 import unicodedata
@@ -7,12 +7,12 @@ from typing import Any
 
 from rbmlm_rerank.unspaced import characters_of
 
-METRICS = {"bleu": "BLEU", "chrf": "chrF", "wer": "WER", "cer": "CER"}  # and how they are written
+METRICS = {"bleu": "BLEU", "chrf": "chrF", "wer": "WER", "cer": "CER"}  # with their printed names
 Counter = Callable[[str], Sequence[int]]
 
 
 def counters(metric: str, tokenize: str, lowercase: bool) -> Callable[[Sequence[str]], Counter]:
-    """Return a function from one sentence's references to the counter of its hypotheses."""
+    """Return a function that takes a sentence's references, and gives a counter of hypotheses."""
     cut = tokenizer(tokenize)
     makers: dict[str, Callable[..., Counter]] = {
         "bleu": functools.partial(_bleu_counter, tokenize=tokenize),

@@ -11,10 +11,10 @@ from rbmlm.errors import InputError
 from rbmlm.files import PathLike, text_output
 from rbmlm.text.reader import read_lines
 from rbmlm.text.streams import source_name
-from rbmlm_rerank.counting import METRICS
 from rbmlm_rerank.features import UNLABELLED, is_number, parse_features
-from rbmlm_rerank.formats import ListFormat
-from rbmlm_rerank.moses_ini import Section, apply_sections
+from rbmlm_rerank.lists.formats import ListFormat
+from rbmlm_rerank.metrics.counting import METRICS
+from rbmlm_rerank.weights.moses_ini import Section, apply_sections
 
 _logger = logging.getLogger("rbmlm")
 
@@ -29,7 +29,19 @@ _COMMENT = re.compile(r"(?:^|(?<=\s))#.*|(?<=[\d.\]])#(?!\S*=\s).*")  # a name m
 
 @dataclass(frozen=True)
 class TuningSettings:
-    """How the list was read and judged when its weights were tuned."""
+    """How a list was read and judged when its weights were tuned.
+
+    Attributes:
+        metric: The `Judge`'s metric.
+        tokenize: The `Judge`'s tokeniser, or "none".
+        lowercase: Whether the `Judge` ignored case.
+        subwords: As in `ListFormat`.
+        factor: As in `ListFormat`.
+        ids: As in `ListFormat`.
+
+    Raises:
+        InputError: If a value is not valid.
+    """
 
     metric: str = "bleu"
     tokenize: str = "none"
@@ -47,42 +59,62 @@ class TuningSettings:
 
 @dataclass
 class FeatureWeights:
-    """A list of weights for each feature."""
+    """The weights of a list's features. To write some by hand, give only `values`.
+
+    Attributes:
+        values: Each feature's name, with one weight for each of its values.
+        decoder: The weights that produced the list's totals. They reveal any part of a total
+            that the list has no column for.
+        source: What error messages call these weights, such as their file's name.
+        untuned: Features that count in the totals, but that the decoder omits from its lists.
+        settings: How the weights were tuned, if `tune` made them.
+        other_files: The further weight files that a moses.ini named.
+        required: The features that were on every line in tuning. A list must have them.
+    """
 
     values: dict[str, list[float]]
-    # The weights behind the list's totals, which show what part of a total no column explains.
     decoder: dict[str, list[float]] = field(default_factory=dict)
     source: str = "the weights"
-    # The features that count in a total, but that the decoder was told to leave out of its lists.
     untuned: list[str] = field(default_factory=list)
     settings: TuningSettings | None = None
-    other_files: list[Path] = field(default_factory=list)  # that a moses.ini named
-    # The features that were on every line in tuning, and so are not sparse.
+    other_files: list[Path] = field(default_factory=list)
     required: list[str] = field(default_factory=list)
 
     @classmethod
     def read(cls, path: PathLike, encoding: str = "utf-8") -> "FeatureWeights":
-        """Read what `write` writes, a whole moses.ini, or cdec's `name value` lines."""
+        """Read a file from `write`, a whole moses.ini, or cdec's `name value` lines.
+
+        Args:
+            path: The file, which may be compressed.
+            encoding: The file's encoding.
+
+        Returns:
+            The weights.
+
+        Raises:
+            InputError: If the file cannot be read, is malformed, has no weights, or is in a
+                newer format.
+        """
         weights = cls({}, source=source_name(path))
         lines = [line.strip() for line in read_lines(path, encoding)]
         is_ours = any(line.startswith(_VERSION_MARK) for line in lines)
         is_moses = not is_ours and any(line.startswith("[") for line in lines)
-        has_notes = is_ours or "[feature]" not in lines
+        has_our_comments = is_ours or "[feature]" not in lines
         sections: dict[str, Section] = {}
         section = "weight"
         for number, line in enumerate(lines, 1):
-            place = f"{weights.source}, line {number}"
+            where = f"{weights.source}, line {number}"
             try:
                 if line.startswith("#"):
-                    weights._take_note(line if has_notes else "")
+                    weights._read_comment(line if has_our_comments else "")
                 elif header := re.match(r"\[([^\]]*)", line):
                     section = header[1].strip()
                 elif section == "weight":
-                    _add_line(weights.values, _COMMENT.sub("", line), place if is_moses else None)
+                    _add_line(weights.values, _COMMENT.sub("", line), where if is_moses else None)
                 elif text := line.partition("#")[0].strip():
-                    sections.setdefault(section, []).append((place, text))
+                    sections.setdefault(section, []).append((where, text))
             except ValueError as error:
-                raise InputError(f"{place}: {error}") from None
+                raise InputError(f"{where}: {error}") from None
         moses = apply_sections(weights.values, sections, Path(path).parent)
         weights.values, weights.other_files = moses.values, moses.files
         weights.untuned += moses.untuned
@@ -95,8 +127,8 @@ class FeatureWeights:
             raise InputError(f"{weights.source}: has no weights; expected lines like `LM0= 0.5`")
         return weights
 
-    def _take_note(self, comment: str) -> None:
-        """Our own additions are comments, so that Moses can read the file."""
+    def _read_comment(self, comment: str) -> None:
+        """Read one of our own fields. They are comments, so that Moses can still read the file."""
         if (mark := re.match(rf"{_VERSION_MARK}(\d+)", comment)) and int(mark[1]) > WEIGHTS_VERSION:
             raise ValueError("the format is newer than this release reads; upgrade rbmlm")
         if comment.startswith(_DECODER_MARK):
@@ -122,7 +154,14 @@ class FeatureWeights:
         return "".join(f"{line}\n" for line in lines)
 
     def write(self, path: PathLike) -> None:
-        """Write the weights atomically."""
+        """Write the weights atomically, in the form of moses.ini's `[weight]` section.
+
+        Args:
+            path: The file. It is compressed if its name ends in .gz, .bz2, .xz or .zst.
+
+        Raises:
+            RbmlmError: If the file cannot be written.
+        """
         with text_output(path) as file:
             file.write(str(self).encode())
 
@@ -134,8 +173,8 @@ def _lines(weights: dict[str, list[float]]) -> list[str]:
     ]
 
 
-def _add_line(weights: dict[str, list[float]], line: str, moses_place: str | None = None) -> None:
-    """A repeated name is refused, but in a moses.ini the last one counts."""
+def _add_line(weights: dict[str, list[float]], line: str, ini_line: str | None = None) -> None:
+    """Add a line's weights. A repeated name is an error, but in a moses.ini the last one counts."""
     name, *rest = line.split() or [""]
     if rest and not name.endswith(":") and "=" not in name and not is_number(name):
         line = " ".join([f"{name}=", *rest[rest[0] == "=" :]])
@@ -148,8 +187,8 @@ def _add_line(weights: dict[str, list[float]], line: str, moses_place: str | Non
         found | {name: [value] for name, value in features.optional.items()}
     ).items():
         if name in weights and name != UNLABELLED:
-            if not moses_place:
+            if not ini_line:
                 raise ValueError(f"{name} has a weight already")
-            _logger.warning("%s: %s stands twice; as in Moses, the last counts", moses_place, name)
+            _logger.warning("%s: %s stands twice; as in Moses, the last counts", ini_line, name)
             del weights[name]
         weights.setdefault(name, []).extend(numbers)

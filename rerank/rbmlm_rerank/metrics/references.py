@@ -11,13 +11,13 @@ from rbmlm.files import PathLike
 from rbmlm.text.reader import read_lines
 from rbmlm.text.streams import source_name
 from rbmlm_rerank.lists.hypotheses import join_subwords, strip_sentence_marks, subwords_in
-from rbmlm_rerank.nbest import NBestList
+from rbmlm_rerank.lists.nbest import NBestList, subwords_left
 
 _logger = logging.getLogger("rbmlm")
 
 
 class Column(NamedTuple):
-    """One reference for each sentence, or an empty string, and where they are from."""
+    """One reference for each sentence, or "" if it has none. The other fields serve messages."""
 
     name: str
     texts: list[str]
@@ -25,19 +25,29 @@ class Column(NamedTuple):
 
 
 class References:
-    """References in memory: a string, or several, for each sentence in the list's order."""
+    """References that are held in memory, for `Judge`.
+
+    Args:
+        texts: For each sentence in the list's order, one reference or a sequence of several.
+
+    Raises:
+        InputError: If `texts` is a single string, or a sentence has no reference.
+    """
 
     def __init__(self, texts: Iterable[str | Sequence[str]]) -> None:
         self.texts = [[each] if isinstance(each, str) else list(each) for each in texts]
         if isinstance(texts, str) or not all(self.texts):
             raise InputError("give a list with one or more references for each sentence")
 
-    def columns(self) -> list[Column]:
-        """Return each sentence's first reference, its second, and so on."""
-        return [
-            Column(f"reference {number}", list(texts), range(1, len(texts) + 1))
-            for number, texts in enumerate(itertools.zip_longest(*self.texts, fillvalue=""), 1)
-        ]
+
+def columns_in_memory(references: References, nbest: NBestList) -> list[Column]:
+    """Return a column of each sentence's first reference, one of its second, and so on."""
+    if (count := len(references.texts)) != nbest.sentences:
+        raise InputError(f"there are {nbest.sentences} sentences, but references for {count}")
+    return [
+        Column(f"reference {number}", list(texts), range(1, count + 1))
+        for number, texts in enumerate(itertools.zip_longest(*references.texts, fillvalue=""), 1)
+    ]
 
 
 class _Line(NamedTuple):
@@ -62,7 +72,7 @@ def read_references(
         ]
         if lines and lines[0].text.startswith('{"'):
             raise InputError(f"{name}, line 1: is JSON; write each reference as a line of text")
-        matched = _by_id(lines, name, nbest, partial) or _by_place(lines, name, nbest)
+        matched = _by_id(lines, name, nbest, partial) or _by_position(lines, name, nbest)
         found = _columns(matched, name, num_refs)
         numbers = [line.number for line in matched]
         for number, texts in enumerate(found, 1):
@@ -87,7 +97,7 @@ def _start_like_hypotheses(lines: list[_Line], nbest: NBestList) -> bool:
 
 
 def _by_id(lines: list[_Line], name: str, nbest: NBestList, partial: bool) -> list[_Line] | None:
-    """Return each sentence's line without its id, or None if the lines are not to have ids."""
+    """Match lines of `id words` to the list, and strip the ids. Return None if they have none."""
     keys = nbest.keys or list(map(str, range(nbest.sentences)))
     filled = [line for line in lines if line.text.strip()]
     firsts = [_first_word(line.text) for line in filled]
@@ -125,7 +135,8 @@ def _by_id(lines: list[_Line], name: str, nbest: NBestList, partial: bool) -> li
     return [keyed[key] for key in keys]
 
 
-def _by_place(lines: list[_Line], name: str, nbest: NBestList) -> list[_Line]:
+def _by_position(lines: list[_Line], name: str, nbest: NBestList) -> list[_Line]:
+    """Match the first line to sentence 0, and so on."""
     while len(lines) > nbest.sentences and not lines[-1].text.strip():
         lines.pop()
     if len(lines) < nbest.sentences:
@@ -153,10 +164,11 @@ def _by_place(lines: list[_Line], name: str, nbest: NBestList) -> list[_Line]:
 
 
 def _columns(lines: list[_Line], name: str, num_refs: int | None) -> list[list[str]]:
+    """Split lines at tabs, into one list for each column of references."""
     rows = [line.text.split("\t") for line in lines]
     sizes = {line.number: len(row) for line, row in zip(lines, rows, strict=True) if any(row)}
     if num_refs is None and 2 * sum("\t" in line.text.strip() for line in lines) <= len(sizes):
-        num_refs = 1  # a stray tab is a space
+        num_refs = 1  # few lines have tabs, so read those as spaces
     if num_refs == 1:
         return [[line.text for line in lines]]
     wanted = num_refs or next(iter(sizes.values()))
@@ -170,10 +182,10 @@ def _columns(lines: list[_Line], name: str, num_refs: int | None) -> list[list[s
     return [["".join(row[at : at + 1]).strip() for row in rows] for at in range(most)]
 
 
-def plain(column: Column, nbest: NBestList) -> Column:
+def as_plain_words(column: Column, nbest: NBestList) -> Column:
     """Return references prepared as the hypotheses were: no sentence marks, and no subwords."""
     texts = [" ".join(text.split()) for text in column.texts]
-    subwords = None if nbest.subwords_left else subwords_in(texts)
+    subwords = None if subwords_left(nbest) else subwords_in(texts)
     joined = join_subwords(
         strip_sentence_marks("\n".join(texts).encode(errors="replace")), subwords
     )

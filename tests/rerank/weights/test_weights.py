@@ -5,6 +5,7 @@ import pytest
 
 import rbmlm
 from rbmlm_rerank import FeatureWeights, Judge, NBestList, References, rerank, tune
+from rbmlm_rerank.lists.nbest import differences
 from support import toy_sentences, write_lines
 
 FEATURES = ["[feature]", "KENLM name=LM0", "PhraseDictionaryMemory name=TM0 num-features=2"]
@@ -51,8 +52,8 @@ def test_an_ini_gives_moses_own_order(tmp_path, ini, listed, sentences):
     write_lines(tmp_path / "sparse", ["# comment", "WT_a~b -5", "WT_a~b 2", "WT_#~b 9", "LM0 9"])
     nbest = moses_list(tmp_path / "n", listed, sentences)
     ranking = rerank(nbest, FeatureWeights.read(write_lines(tmp_path / "moses.ini", ini)))
-    assert nbest.differences(ranking.scores) == pytest.approx(
-        nbest.differences(nbest.totals), abs=1e-4
+    assert differences(nbest, ranking.scores) == pytest.approx(
+        differences(nbest, nbest.totals), abs=1e-4
     )
 
 
@@ -169,7 +170,7 @@ def test_an_empty_hypothesis_wins_only_if_the_decoder_chose_it(method):
     assert ranking.best() == ["a b"] * 9 + [""]
     assert b"</s>" in list(ranking.sorted_lines())[2]
     tuning = tune(Judge(nbest, References(["a b"] * 9 + [""]), "wer"), method=method)
-    assert tuning.score == tuning.best_restart == 0
+    assert (tuning.score, tuning.best_restart) == (0, 0 if method == "mert" else None)
 
 
 def test_rerank_recalls_how_the_weights_were_tuned(cli, tmp_path):

@@ -1,9 +1,6 @@
 """A whole n-best list in memory, grouped by sentence."""
 
 import array
-import dataclasses
-import functools
-import itertools
 import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,14 +8,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rbmlm.arrays import Doubles, Flags, Longs
+from rbmlm.arrays import Doubles, Longs
 from rbmlm.errors import InputError, LimitError
 from rbmlm.files import PathLike
 from rbmlm_rerank.features import parse_features
-from rbmlm_rerank.formats import SEPARATOR, Block, ListFormat, without_ids
-from rbmlm_rerank.lists.hypotheses import STRAY_JOINTS, HypothesisReader, subwords_in
+from rbmlm_rerank.lists.dialects.kaldi import RANK
+from rbmlm_rerank.lists.formats import SEPARATOR, Block, ListFormat, without_ids
+from rbmlm_rerank.lists.hypotheses import STRAY_MARKERS, HypothesisReader, subwords_in
 from rbmlm_rerank.lists.in_memory import block_of
-from rbmlm_rerank.lists.kaldi import RANK
 from rbmlm_rerank.lists.reading import Encoding, ListReader
 
 _logger = logging.getLogger("rbmlm")
@@ -29,26 +26,57 @@ _SAMPLE_HYPOTHESES = 5000
 
 @dataclass
 class NBestList:
-    """Hypotheses are numbered sentence by sentence, in the file's order within each."""
+    """An n-best list in memory. Make one with `read` or `from_hypotheses`.
+
+    Hypotheses are numbered from 0, sentence by sentence, and in the file's order within each.
+
+    Attributes:
+        name: What error messages call the list.
+        keys: The sentences' ids if they are names, and None if they are line numbers.
+        starts: The number of each sentence's first hypothesis, and then the number of
+            hypotheses. A sentence whose id is missing has none.
+        texts: Each hypothesis, as plain words.
+        dense: For each feature that every line must have, its values, [hypotheses, size].
+        optional: For each other feature, the hypotheses that have it, and its values there.
+        totals: The decoder's score of each hypothesis; NaN where a line has none.
+        lines: Each hypothesis's line, in Moses' format and UTF-8.
+        line_numbers: Each hypothesis's line number in the file.
+        features_at: Which of a line's fields holds the features, counted from 0.
+        form: How the list was read.
+        encoding: The file's encoding and byte order mark.
+    """
 
     name: str
-    keys: list[str] | None  # the sentences' names, if they are not numbered
-    starts: Longs  # [sentences + 1]: where each one's hypotheses start; a missing id has none
-    texts: list[str]  # plain words
-    dense: dict[str, Doubles]  # [hypotheses, size] for each feature that every line has
-    optional: dict[str, tuple[Longs, Doubles]]  # the hypotheses that have each other, and values
-    totals: Doubles  # the decoder's scores; NaN where a line has none
+    keys: list[str] | None
+    starts: Longs
+    texts: list[str]
+    dense: dict[str, Doubles]
+    optional: dict[str, tuple[Longs, Doubles]]
+    totals: Doubles
     lines: list[bytes]
     line_numbers: Longs
     features_at: int
-    form: ListFormat = field(default_factory=ListFormat)
+    form: ListFormat
     encoding: Encoding = field(default_factory=Encoding)
 
     @classmethod
     def read(
         cls, path: PathLike, form: ListFormat | None = None, *, sentences: int | None = None
     ) -> "NBestList":
-        """Read a list. `sentences` says how many there are, if the last ids may be missing."""
+        """Read a list from a file.
+
+        Args:
+            path: The file, which may be compressed, or `-` for standard input.
+            form: How to read it. By default its format is recognised.
+            sentences: How many sentences there are, if the last ids may be missing.
+
+        Returns:
+            The list.
+
+        Raises:
+            InputError: If the file cannot be read, a line is malformed, or the ids do not fit.
+            LimitError: If an id is beyond `sentences`, or beyond ten million.
+        """
         form = form or ListFormat()
         reader = ListReader(path, form)
         nbest = cls._from_blocks(reader, reader.name, form, sentences)
@@ -65,9 +93,21 @@ class NBestList:
         ids: Sequence[str] | None = None,
         form: ListFormat | None = None,
     ) -> "NBestList":
-        """Make a list of each sentence's hypotheses, best first.
+        """Make a list from Python's own lists.
 
-        `scores`, in which higher is better, and each of the `features` are nested alike.
+        Args:
+            hypotheses: For each sentence, its hypotheses, best first.
+            scores: The decoder's scores, nested like `hypotheses`; higher is better. They become
+                the feature `Model0`. Without them, the negated rank becomes `Place0`.
+            features: Further features by name, each nested like `hypotheses`.
+            ids: A name for each sentence. By default they are numbered from 0.
+            form: Only its `subwords` and `factor` apply.
+
+        Returns:
+            The list.
+
+        Raises:
+            InputError: If the lengths differ, or a name or value is not valid.
         """
         block = block_of(hypotheses, scores, features or {}, ids)
         return cls._from_blocks([block], "the list", form or ListFormat(), None)
@@ -106,9 +146,9 @@ class NBestList:
             names, ids, count = _named_ids(keys, name, sentences)
         else:
             names, (ids, count) = None, _numbered_ids(keys, numbers, name, sentences)
-        # `sort` leaves Kaldi's ranks in the order 1, 10, 2.
+        # Order Kaldi's hypotheses by rank, because the `sort` command leaves them as 1, 10, 2.
         order = np.lexsort((-np.array(totals) * bool(names and RANK in sizes), ids))
-        places = np.argsort(order)
+        positions = np.argsort(order)
         matrix = np.array(values).reshape(len(keys), sum(sizes.values()))[order]
         columns = np.split(matrix, np.cumsum(list(sizes.values()), dtype=int), axis=1)
         return cls(
@@ -118,7 +158,7 @@ class NBestList:
             texts=[texts[number] for number in order],
             dense=dict(zip(sizes, columns, strict=False)),
             optional={
-                feature: (places[list(found)], np.array(list(found.values())))
+                feature: (positions[list(found)], np.array(list(found.values())))
                 for feature, found in optional.items()
             },
             totals=np.array(totals)[order],
@@ -135,74 +175,56 @@ class NBestList:
 
     @property
     def owners(self) -> Longs:
-        """Each hypothesis's sentence."""
+        """For each hypothesis, the number of its sentence."""
         return np.repeat(np.arange(self.sentences), np.diff(self.starts))
 
-    @functools.cached_property
-    def subwords_left(self) -> str | None:
-        """The kind of subwords that the texts are still in, if any."""
-        return subwords_in(self.texts[:: 1 + len(self.texts) // _SAMPLE_HYPOTHESES], STRAY_JOINTS)
-
-    def check_joined(self, why: str) -> None:
-        """Raise InputError, which gives `why`, if subwords are left that were not asked for."""
-        if self.subwords_left and self.form.subwords != "none":
-            raise InputError(
-                f"{self.name}: is in subwords, but {why}; to join them, give --undo "
-                f"{self.subwords_left}, to `nbest add` as well, or to keep them, --undo none"
-            )
-
-    @functools.cached_property
-    def outranked_empties(self) -> dict[int, list[int]]:
-        """Each empty hypothesis that the decoder ranked below others with words, and those.
-
-        Having no words costs little under a language model, so only this keeps them from winning.
-        """
-        found, owners = {}, self.owners
-        for empty in (number for number, text in enumerate(self.texts) if not text):
-            rivals = [
-                rival
-                for rival in range(*self.starts[owners[empty] : owners[empty] + 2])
-                if self.texts[rival] and (rival < empty or self.totals[rival] > self.totals[empty])
-            ]
-            if rivals:
-                found[empty] = rivals
-        return found
-
     def hypotheses(self, sentence: int) -> list[str]:
-        """Return the texts of one sentence, given its number."""
+        """Return one sentence's hypotheses.
+
+        Args:
+            sentence: Its number, from 0.
+
+        Returns:
+            Their texts, in the list's order.
+        """
         return self.texts[self.starts[sentence] : self.starts[sentence + 1]]
 
-    def select(self, sentences: Flags) -> "NBestList":
-        """Return a list of the sentences whose flag is set, numbered from 0."""
-        kept = sentences[self.owners]
-        places = np.cumsum(kept) - 1
-        return dataclasses.replace(
-            self,
-            keys=self.keys and list(itertools.compress(self.keys, sentences)),
-            starts=np.append(0, np.cumsum(np.diff(self.starts)[sentences])),
-            texts=list(itertools.compress(self.texts, kept)),
-            dense={name: values[kept] for name, values in self.dense.items()},
-            optional={
-                name: (places[rows[kept[rows]]], values[kept[rows]])
-                for name, (rows, values) in self.optional.items()
-                if kept[rows].any()
-            },
-            totals=self.totals[kept],
-            lines=list(itertools.compress(self.lines, kept)),
-            line_numbers=self.line_numbers[kept],
-        )
-
     def column(self, feature: str) -> Doubles:
-        """Return any feature's values, [hypotheses, size]."""
+        """Return the values of a dense or optional feature.
+
+        Args:
+            feature: Its name.
+
+        Returns:
+            An array [hypotheses, size], with 0 where a line omits the feature.
+
+        Raises:
+            KeyError: If no line has the feature.
+        """
         if feature in self.dense:
             return self.dense[feature]
         values = np.zeros((len(self.texts), 1))
         values[self.optional[feature][0], 0] = self.optional[feature][1]
         return values
 
-    def differences(self, values: Doubles) -> Doubles:
-        """Subtract each sentence's first hypothesis, since only differences choose."""
-        return values - values[self.starts[self.owners]]
+
+def differences(nbest: NBestList, values: Doubles) -> Doubles:
+    """Subtract the values of each sentence's first hypothesis. That changes no ranking."""
+    return values - values[nbest.starts[nbest.owners]]
+
+
+def subwords_left(nbest: NBestList) -> str | None:
+    """Return the kind of subwords that a list's texts are still in, if any."""
+    return subwords_in(nbest.texts[:: 1 + len(nbest.texts) // _SAMPLE_HYPOTHESES], STRAY_MARKERS)
+
+
+def check_joined(nbest: NBestList, why: str) -> None:
+    """Refuse a list that is still in subwords, unless that was asked for. `why` explains."""
+    if nbest.form.subwords != "none" and (subwords := subwords_left(nbest)):
+        raise InputError(
+            f"{nbest.name}: is in subwords, but {why}; to join them, give --undo {subwords}, to "
+            "`nbest add` as well, or to keep them, --undo none"
+        )
 
 
 def _named_ids(keys: list[str], name: str, sentences: int | None) -> tuple[list[str], Longs, int]:

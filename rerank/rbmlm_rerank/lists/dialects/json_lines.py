@@ -8,8 +8,8 @@ from numbers import Real
 from typing import Any
 
 from rbmlm_rerank.features import check_name
-from rbmlm_rerank.formats import ListFormat
-from rbmlm_rerank.lists.dialect import Dialect, moses_line
+from rbmlm_rerank.lists.dialects.base import Dialect, moses_line
+from rbmlm_rerank.lists.formats import ListFormat
 
 _SCORE = "Model0"
 
@@ -40,7 +40,7 @@ class JsonLines(Dialect):
         return self.lines_of(record)
 
     def _from_sockeye(self, record: dict[str, Any]) -> dict[str, Any]:
-        """Its scores are costs, the first of each list is the whole one, and ids count from 1."""
+        """Sockeye's scores are costs, a nested list starts with the total, and ids count from 1."""
         texts = record.get("translations", [record["translation"]])
         given = record.get("scores") if "translations" in record else [record.get("score")]
         costs = [each[0] if isinstance(each, list) and each else each for each in _listed(given)]
@@ -73,9 +73,9 @@ class JsonLines(Dialect):
             **features,
         }
         for name, values in columns.items():
-            check_name(name)
+            check_name(name, ValueError)
             _check_values("scores" if name == _SCORE else name, _listed(values), len(texts))
-        # A sentence with no hypotheses keeps its place, with an empty one.
+        # A sentence with no hypotheses gets an empty one, so that its id stays in the list.
         rows: list[Any] = [*zip(texts, *columns.values(), strict=True)]
         rows = rows or [("", *[0] * len(columns))]
         try:

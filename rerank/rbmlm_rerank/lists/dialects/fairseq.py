@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from rbmlm_rerank.lists.dialect import Dialect, moses_line
+from rbmlm_rerank.lists.dialects.base import Dialect, moses_line
 
 _LINE = re.compile(rb"[STHDP]-\d+\t")
 _SOURCE = re.compile(rb"^S-(\d+)(?:\t(.*)|\r?$)", re.MULTILINE)

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import rbmlm
+from benchmarks.reranking.tuners import select
 from rbmlm_rerank import FeatureWeights, Judge, NBestList, References, rerank, tune
-from rbmlm_rerank.cross_validation import cross_validate
-from rbmlm_rerank.mert import Search
+from rbmlm_rerank.tuning.cross_validation import cross_validate
+from rbmlm_rerank.tuning.problem import TuningProblem
 from support import toy_sentences, write_lines
 
 methods = pytest.mark.parametrize("method", ["expected", "mert"])
@@ -33,7 +34,9 @@ def judged(sentences, seed, *, useful=False, metric="bleu"):
 
 
 def gain_on(judge, weights):
-    return judge.quality(rerank(judge.nbest, weights).choice) - judge.quality(judge.first_choice())
+    return judge.statistics.quality(rerank(judge.nbest, weights).choice) - judge.statistics.quality(
+        judge.statistics.first_choice()
+    )
 
 
 @methods
@@ -43,7 +46,10 @@ def test_noise_leaves_the_decoders_choice(method, sentences):
     for seed in range(3):
         tuning = tune(judged(sentences, seed), method=method)
         assert (tuning.gain, tuning.score) == (0, tuning.before)
-        assert rerank(test.nbest, tuning.weights).choice.tolist() == test.first_choice().tolist()
+        assert (
+            rerank(test.nbest, tuning.weights).choice.tolist()
+            == test.statistics.first_choice().tolist()
+        )
 
 
 @methods
@@ -59,19 +65,21 @@ def test_each_sentence_is_ranked_by_weights_that_did_not_see_it():
     """Each sentence has a feature of its own, which marks its right hypothesis."""
     nbest = NBestList.from_hypotheses([[f"{n} no", f"{n} yes"] for n in range(20)])
     judge = Judge(nbest, References(f"{n} yes" for n in range(20)), "wer")
-    search = Search(judge, np.kron(np.eye(20), [0.0, 1.0]), np.zeros(40))
+    problem = TuningProblem(
+        judge.statistics, np.kron(np.eye(20), [0.0, 1.0]), np.zeros(40), np.zeros(20)
+    )
 
     def memorised(part):
         return part.features.sum(axis=1)
 
-    assert search.quality(memorised(search)) == 0
-    assert cross_validate(search, lambda part: [memorised(part)], 1) is None
+    assert problem.quality(memorised(problem)) == 0
+    assert cross_validate(problem, lambda part: [memorised(part)], 1) is None
     half = np.arange(20.0) % 2
     settings = [half, np.ones(20), memorised]
-    found = cross_validate(search, lambda part: [*settings[:2], memorised(part)], 2)
+    found = cross_validate(problem, lambda part: [*settings[:2], memorised(part)], 2)
     assert found == (1, 50)
-    assert cross_validate(search, lambda _: [np.ones(20), half], 1) == (0, 50)
-    assert cross_validate(search, lambda _: [np.ones(20), np.arange(20.0)], 1) == (1, 47.5)
+    assert cross_validate(problem, lambda _: [np.ones(20), half], 1) == (0, 50)
+    assert cross_validate(problem, lambda _: [np.ones(20), np.arange(20.0)], 1) == (1, 47.5)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +95,7 @@ def test_the_command_says_that_it_kept_the_decoders_choice(cli, tmp_path, fields
     nbest = write_lines(tmp_path / "n", map("0 ||| {} ||| {}".format, ["a men", "a man"], fields))
     command = ["nbest", "tune", nbest, "--ref", write_lines(tmp_path / "ref", ["a man"])]
     result = cli(*command, "--metric", "wer", "-o", tmp_path / "w")
-    assert re.search("before 50.00; .*no gain.* keeps the decoder's choice", result.err)
+    assert re.problem("before 50.00; .*no gain.* keeps the decoder's choice", result.err)
     assert cli("nbest", "rerank", nbest, "--weights", tmp_path / "w").lines == ["a men"]
 
 
@@ -104,8 +112,12 @@ def test_bleu_that_is_always_0_cannot_guide():
 
 def test_a_part_of_a_list_equals_the_list_of_that_part(tmp_path):
     lines = [f"{key} ||| {key}{n} ||| F= {n} x_{key}= {n} ||| {n}" for key in "abc" for n in (2, 1)]
-    whole = NBestList.read(write_lines(tmp_path / "n", lines))
-    part = whole.select(np.array([True, False, True]))
-    expected = NBestList.read(write_lines(tmp_path / "n", lines[:2] + lines[4:]))
+    judge = Judge(
+        NBestList.read(write_lines(tmp_path / "n", lines)), References(["a1", "b", "c2"]), "wer"
+    )
+    part = select(judge, np.array([True, False, True]))
+    nbest = NBestList.read(write_lines(tmp_path / "n", lines[:2] + lines[4:]))
+    expected = Judge(nbest, References(["a1", "c2"]), "wer").statistics
+    np.testing.assert_equal(vars(part.statistics), vars(expected))
     for name in ("keys", "starts", "texts", "dense", "optional", "totals", "lines"):
-        np.testing.assert_equal(getattr(part, name), getattr(expected, name))
+        np.testing.assert_equal(getattr(part.nbest, name), getattr(nbest, name))

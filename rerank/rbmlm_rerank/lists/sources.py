@@ -5,7 +5,7 @@ from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 from rbmlm.text.reader import read_lines
 from rbmlm.text.streams import source_name
-from rbmlm_rerank.formats import Block, ListFormat, without_ids
+from rbmlm_rerank.lists.formats import Block, ListFormat, without_ids
 from rbmlm_rerank.lists.hypotheses import join_subwords
 
 
@@ -26,7 +26,7 @@ class ListSources:
         self._by_name: dict[str, list[str]] | None = None
 
     def of(self, block: Block) -> Sources:
-        """Return those of a block's entries. Pass every block, in order."""
+        """Return the sources of a block's entries. Call it on every block, in order."""
         if block.features_at and not block.ids:
             raise without_ids(self._name)
         text_of = self._named_text if block.ids == "names" else self._text
@@ -34,7 +34,7 @@ class ListSources:
             self._texts[int(key)] = join_subwords(words.rstrip(b"\r"), self._subwords).decode()
         numbers = [n for n, row in zip(block.numbers, block.rows, strict=True) if len(row) > 1]
 
-        def place_of(index: int) -> str:
+        def location_of(index: int) -> str:
             return f"{self._name}, line {numbers[index]}"
 
         texts, alignments = [], []
@@ -44,8 +44,8 @@ class ListSources:
                 if self._list_alignments:
                     alignments.append(_alignment(row, block.features_at))
             except ValueError as error:
-                raise InputError(f"{place_of(index)}: {error}") from None
-        return Sources(texts, alignments if self._list_alignments else None, place_of)
+                raise InputError(f"{location_of(index)}: {error}") from None
+        return Sources(texts, alignments if self._list_alignments else None, location_of)
 
     def _named_text(self, key: bytes) -> str:
         if self._by_name is None:
@@ -90,7 +90,7 @@ class ListSources:
 
 
 def _alignment(row: list[bytes], features_at: int) -> str:
-    """Moses writes it after the total and any segmentation, and Marian before the features."""
+    """Find the alignment: Moses writes it after the total, and Marian before the features."""
     for field in row[2:features_at] + row[features_at + 2 :]:
         if b"=" not in field:
             return field.decode()

@@ -8,8 +8,8 @@ from rbmlm.files import PathLike
 from rbmlm.text.reader import read_lines
 from rbmlm.text.streams import source_name
 from rbmlm_rerank.features import check_name, is_finite
-from rbmlm_rerank.formats import ListFormat
-from rbmlm_rerank.lists.dialect import Dialect, moses_line
+from rbmlm_rerank.lists.dialects.base import Dialect, moses_line
+from rbmlm_rerank.lists.formats import ListFormat
 
 RANK = "Rank0"
 _LINE = re.compile(rb"\s*((\S+)-(\d{1,18}))(?:[ \t\r]+(.*))?")
@@ -19,11 +19,12 @@ class Kaldi(Dialect):
     """Utterances have names. The rank and each cost, negated, become features."""
 
     def __init__(self, form: ListFormat) -> None:
-        self._costs = [_Costs(name, path, form.encoding) for name, path in form.costs.items()]
+        self._costs = [_Costs(*each, form.encoding) for each in form.kaldi_costs.items()]
 
     @staticmethod
     def recognizes(lines: Sequence[bytes]) -> bool:
-        # Text can start with `COVID-19`, and plain transcripts with `1272-128104-0000`.
+        # Demand a first rank too: text such as `COVID-19`, or a transcript's id such as
+        # `1272-128104-0000`, also looks like `utt-rank`.
         found = [match for line in lines if (match := _LINE.fullmatch(line))]
         ranks = {match[3] for match in found}
         return bool(
@@ -53,11 +54,11 @@ class _Costs:
         for number, line in enumerate(read_lines(path, encoding), 1):
             if not (fields := line.encode().split()):
                 continue
-            place = f"{self._name}, line {number}"
+            location = f"{self._name}, line {number}"
             if len(fields) != 2 or not is_finite(fields[1]):
-                raise InputError(f"{place}: expected `utt-rank cost`")
+                raise InputError(f"{location}: expected `utt-rank cost`")
             if fields[0] in self._costs:
-                raise InputError(f"{place}: {fields[0].decode()[:80]} has a cost already")
+                raise InputError(f"{location}: {fields[0].decode()[:80]} has a cost already")
             self._costs[fields[0]] = float(fields[1])
 
     def feature(self, key: bytes) -> bytes:

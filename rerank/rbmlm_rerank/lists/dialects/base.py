@@ -2,24 +2,24 @@
 
 from collections.abc import Sequence
 
-from rbmlm_rerank.formats import NAME_MARK, SEPARATOR, ListFormat
+from rbmlm_rerank.lists.formats import NAME_MARK, SEPARATOR, ListFormat
 
 
 class Dialect:
-    """Moses' own lines, which need no change. Its methods raise ValueError for a bad line."""
+    """The base class, which reads Moses' own format. Methods raise ValueError for a bad line."""
 
     has_ids = True
 
     def __init__(self, form: ListFormat) -> None:
-        """Each list gets its own, since some count its lines."""
+        """Each list gets its own instance, because some dialects count lines."""
 
     @staticmethod
     def recognizes(lines: Sequence[bytes]) -> bool:
-        """Judge by a list's first lines that are not blank, of which there is at least one."""
+        """Say whether a list is in this dialect, given one or more of its first non-blank lines."""
         return SEPARATOR in lines[0]
 
     def convert(self, line: bytes) -> list[bytes]:
-        """Return the lines that stand for one of the file."""
+        """Return the lines in Moses' format, if any, for one line of the file."""
         return [line]
 
     def finish(self) -> list[bytes]:

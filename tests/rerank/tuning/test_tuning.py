@@ -7,8 +7,10 @@ import sacrebleu
 
 import rbmlm
 from rbmlm_rerank import FeatureWeights, Judge, NBestList, progress, rerank, tune
-from rbmlm_rerank.expected import Expectation
-from rbmlm_rerank.mert import Search, best_choice
+from rbmlm_rerank.tuning.expected import Expectation
+from rbmlm_rerank.tuning.mert import line_search
+from rbmlm_rerank.tuning.problem import TuningProblem
+from rbmlm_rerank.weights.linear import best_choice
 from support import toy_sentences, write_lines
 
 DECODER = {"Good0": [0.1], "Noise0": [1.0, -0.5]}
@@ -76,7 +78,7 @@ def test_metrics_equal_sacrebleu_and_plain_edit_distance(tmp_path, sentences):
             sacrebleu.corpus_chrf(output, references).score,
             100 * edits / len(first.read_text().split()),
         ]
-        assert [judge.score(choice) for judge in judges] == pytest.approx(expected)
+        assert [judge.statistics.score(choice) for judge in judges] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -94,10 +96,14 @@ def test_line_search_equals_trying_every_interval(tmp_path, seed):
         ]
     )
     steps = [crossings[0] - 1, *(crossings[1:] + crossings[:-1]) / 2, crossings[-1] + 1]
-    best = max(judge.quality(best_choice(starts, scores + step * slopes)) for step in steps)
-    step, quality = Search(judge, slopes[None], scores).line_search(scores, slopes)
+    best = max(
+        judge.statistics.quality(best_choice(starts, scores + step * slopes)) for step in steps
+    )
+    step, quality = line_search(judge.statistics, scores, slopes)
     assert quality == pytest.approx(best)
-    assert judge.quality(best_choice(starts, scores + step * slopes)) == pytest.approx(best)
+    assert judge.statistics.quality(best_choice(starts, scores + step * slopes)) == pytest.approx(
+        best
+    )
 
 
 @pytest.mark.parametrize("metric", ["bleu", "chrf", "wer"])
@@ -153,14 +159,15 @@ def test_the_expected_score_and_its_gradient(tmp_path, metric):
     path, references = make_list(tmp_path, 12, missing=[0, 5])
     judge, generator = Judge(NBestList.read(path), references, metric), np.random.default_rng(0)
     features = generator.normal(size=(4, len(judge.nbest.texts)))
-    expectation, weights = Expectation(judge, features[:3], features[3]), generator.normal(size=3)
+    weights = generator.normal(size=3)
+    expectation = Expectation(TuningProblem(judge.statistics, features[:3], features[3], weights))
     slopes = [
         (expectation.quality(weights + step)[0] - expectation.quality(weights - step)[0]) / 2e-5
         for step in 1e-5 * np.eye(3)
     ]
     np.testing.assert_allclose(expectation.quality(weights)[1], slopes, rtol=1e-4)
     scores = weights @ features[:3] + np.linalg.norm(weights) * features[3]
-    sharp = judge.quality(best_choice(judge.nbest.starts, scores))
+    sharp = judge.statistics.quality(best_choice(judge.nbest.starts, scores))
     assert expectation.quality(1e6 * weights)[0] == pytest.approx(sharp)
 
 
@@ -252,7 +259,7 @@ def test_references_that_do_not_fit(tmp_path):
     with pytest.raises(rbmlm.InputError, match="--sentences 12"):
         Judge(NBestList.read(path), write_lines(tmp_path / "long", ["a"] * 12))
     longer = write_lines(tmp_path / "long", toy_sentences(12))
-    assert Judge(NBestList.read(path, sentences=12), longer).first_choice()[-1] == -1
+    assert Judge(NBestList.read(path, sentences=12), longer).statistics.first_choice()[-1] == -1
 
 
 def test_real_translations_get_better(cli, data, tmp_path):

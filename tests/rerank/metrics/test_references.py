@@ -21,7 +21,7 @@ ONE, TWO = (
 def score(tmp_path, lines, *arguments, output=OUTPUT, ids=None, **options):
     nbest = NBestList.from_hypotheses([[each] for each in output], ids=ids)
     judge = Judge(nbest, write_lines(tmp_path / "ref", lines), *arguments, **options)
-    return judge.score(judge.first_choice())
+    return judge.statistics.score(judge.statistics.first_choice())
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,1 @@
+"""Compare a list's hypotheses with references, under BLEU, chrF, WER or CER."""

@@ -1,0 +1,1 @@
+"""Feature weights: their files, and the scores that they give a list."""
