@@ -31,14 +31,14 @@ def _as_in_ptb(words: list[str], known: set[str]) -> list[str]:
 
 
 def _runs(words: list[str]) -> set[tuple[str, ...]]:
-    """Return each run of six words, or a shorter sentence whole."""
+    """Return each 6-gram, or a shorter sentence whole."""
     return {
         tuple(words[at : at + _SHARED_RUN]) for at in range(max(1, len(words) - _SHARED_RUN + 1))
     }
 
 
 def ptb_without(data: Path, test: list[Sentence]) -> list[str]:
-    """Return the Treebank's training text, less each line with half its runs in `test`."""
+    """Return ptb's training text, without lines that have half their 6-grams in `test`."""
     lines = [line.split() for line in read_lines(data / "ptb/train.txt.gz")]
     known = set(itertools.chain(*lines))
     banned = [_runs(_as_in_ptb([row[0] for row in rows], known)) for rows in test]

@@ -1,4 +1,4 @@
-"""What the benchmarks share: side-by-side timing, peers, and Markdown tables."""
+"""What the benchmarks share: side-by-side timing, other programs, and Markdown tables."""
 
 import argparse
 import contextlib
@@ -65,7 +65,7 @@ def run(*command: object, stdin: bytes = b"", cwd: Path | None = None) -> bytes:
 
 
 def have(*programs: str) -> bool:
-    """Say whether some peers are on PATH, and note it if they are not."""
+    """Say whether some programs are on PATH, and note it if they are not."""
     missing = [program for program in programs if not shutil.which(program)]
     if missing:
         print(f"Skipping what needs {', '.join(missing)}: not on PATH.", file=sys.stderr)

@@ -25,7 +25,7 @@ class NoNamespaceError(Exception):
 
 @contextlib.contextmanager
 def namespace() -> Iterator[list[str]]:
-    """Yield the words that, put before a command, run it inside."""
+    """Yield a prefix that runs a command inside a new network namespace."""
     make, enter = (
         (["--map-root-user"], ["--user", "--preserve-credentials"]) if os.geteuid() else ([], [])
     )

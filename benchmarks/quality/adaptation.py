@@ -33,7 +33,7 @@ def lines_of(path: Path) -> Iterator[str]:
 
 
 def new_text(path: Path, words: int) -> list[str]:
-    """Return evenly spaced lines of a file, with about so many words."""
+    """Return evenly spaced lines of a file, with about `words` words in all."""
     lines = list(lines_of(path))
     return lines[:: max(1, round(sum(len(line.split()) for line in lines) / words))]
 

@@ -74,7 +74,7 @@ class Experiment:
             self._trainer.append([dict.fromkeys(names, 0.0)], [label])
 
     def counts(self, penalty: float, judged: list[Sentence]) -> np.ndarray:
-        """Train; then count each sentence's right chunks twice, and its guessed and true ones."""
+        """Train, and return the numerator and the denominator of F1 for each sentence."""
         self._trainer.set("c2", penalty)
         self._trainer.train(self._path)
         counts = []

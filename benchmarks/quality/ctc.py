@@ -1,6 +1,6 @@
 """CTC beam search in pyctcdecode and flashlight, beside a KenLM of the same text.
 
-Run emissions.py first. The weights of each pair of decoder and model are chosen on dev.
+Run `emissions` first. The weights of each pair of decoder and model are chosen on dev.
 """
 
 import functools
@@ -90,7 +90,7 @@ class Speech:
 
 
 def tuned(make: Callable[[float, float], Decode], dev: Speech) -> tuple[float, float]:
-    """Climb through a grid of weights and word bonuses, until no neighbour is better."""
+    """Hill-climb on a grid of weights and word bonuses, until no neighbour is better."""
     error = functools.cache(lambda point: dev.errors(make(*point)).sum())
     best, before = (1.0, 1.0), None
     while best != before:
@@ -147,7 +147,7 @@ def main() -> None:
                 kenlm_model("\n".join([*lines, ""]).encode(), path)
             elif not path.exists():
                 train(sentences=lines, output=path, objective=name)
-        header = ["decoder", "model", "dev WER", "test WER", "less KenLM's, 95% interval", "time"]
+        header = ["decoder", "model", "dev WER", "test WER", "minus KenLM's, 95% interval", "time"]
         print_table(header, rows(work, models, sorted(set(" ".join(lines).split()))))
 
 

@@ -1,4 +1,4 @@
-"""How well a score for each word tells spoiled sentences from clean ones, beside KenLM."""
+"""How well the score per word tells corrupted sentences from clean ones, beside KenLM."""
 
 import random
 from collections.abc import Callable, Iterator
@@ -14,7 +14,7 @@ from rbmlm.analysis.selection import per_word
 from rbmlm.text.lines import join_lines
 from rbmlm_training import train
 
-# Each gives what takes the place of two neighbouring words, given a random word of the text.
+# Each returns the replacement for two neighbouring words, given a random word of the text.
 FAULTS: dict[str, Callable[[str, str, str], list[str]]] = {
     "two words swapped": lambda left, right, _: [right, left],
     "a word repeated": lambda left, right, _: [left, left, right],

@@ -91,7 +91,7 @@ class Lists:
         return np.array(scores)[:, None]
 
     def judge(self, members: Sequence[str], seed: int, part: str) -> Judge:
-        """Return a list with a column for each member."""
+        """Return the dev or test list, with a feature for each member."""
         judge = copy.copy(self.judges[part])
         added = {f"{member}0": self.column(member, seed, part) for member in members}
         judge.nbest = dataclasses.replace(judge.nbest, dense=judge.nbest.dense | added)

@@ -19,7 +19,7 @@ from benchmarks.common.harness import (
 from rbmlm_rerank import FeatureWeights, Judge, NBestList, rerank
 from rbmlm_training import train
 
-CLIMBS = 20  # for each tuner, along every axis and as many random directions
+SEARCHES = 20  # for each tuner, along every axis and as many random directions
 PLAIN_LOOP = """
 import sys
 with open(sys.argv[1]) as lines, open(sys.argv[2], "w") as output:
@@ -43,7 +43,7 @@ def adding(work: Path, plain: bytes) -> None:
 
 
 def tuning(work: Path, folder: Path, system: str) -> list[str]:
-    """Tune one list with both tuners, on one budget: see CLIMBS. Times include the statistics."""
+    """Tune one list with both tuners, on one budget: see SEARCHES. Times include the statistics."""
     nbest, references, ini = work / "dev", folder / "dev.en", folder / f"moses/{system}.ini"
     run(
         *RBMLM,
@@ -60,10 +60,10 @@ def tuning(work: Path, folder: Path, system: str) -> list[str]:
         "--method",
         "mert",
         "--restarts",
-        CLIMBS // 2,
+        SEARCHES // 2,
         "--average",
         1,
-    )  # it then nudges as often
+    )  # refining the best adds as many searches again
     ours = seconds(lambda: run(*command, *budget, "-o", work / "weights"))
 
     judge = Judge(NBestList.read(nbest), references)
@@ -78,7 +78,7 @@ def tuning(work: Path, folder: Path, system: str) -> list[str]:
     extraction = seconds(
         lambda: run("extractor", "-n", nbest, "-r", references.resolve(), *files, cwd=work)
     )
-    budget = "-n", CLIMBS - 1, "-m", len(start)  # it also climbs from the start
+    budget = "-n", SEARCHES - 1, "-m", len(start)  # Moses also searches from the start
     search = seconds(
         lambda: run(
             "mert", "-d", len(start), *budget, "-r", 1, "--ifile", "init.opt", *files, cwd=work

@@ -44,7 +44,7 @@ Timer = Callable[[], float]
 
 
 def kinds(*bits: int) -> list[str]:
-    """Return `Bench`'s names of the models as trained, and with so many bits."""
+    """Return `Bench`'s names of the models as trained, and quantised to each of `bits`."""
     return [each + end for each in OBJECTIVES for end in ["", *(f".{size}" for size in bits)]]
 
 

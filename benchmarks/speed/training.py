@@ -170,7 +170,7 @@ def main() -> None:
                 "one thread, words a second",
                 f"{threads} threads, all rows shared",
             ]
-            header += ["with copies, as `train` runs", f"{threads} separate models"]
+            header += ["with replicas, as `train` runs", f"{threads} separate models"]
             print_table(header, thread_rates(corpus, threads))
         if "samplers" in arguments.parts:
             print_table(
