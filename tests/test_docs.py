@@ -132,9 +132,13 @@ class Reader:
 def follow(cli, tmp_path, monkeypatch):
     """Run some blocks of a page, in a folder of toy files."""
     monkeypatch.chdir(tmp_path)
-    # The other tests have compiled their kernels for this order.
-    monkeypatch.setitem(TrainingOptions.__init__.__kwdefaults__, "order", 3)
+    # Small models, of the order for which the other tests have compiled their kernels.
+    for name, value in {"order": 3, "hidden": 16, "epochs": 2}.items():
+        monkeypatch.setitem(TrainingOptions.__init__.__kwdefaults__, name, value)
     monkeypatch.setattr("rbmlm_training.data.pieces.CHAR_ORDER", 3)
+    # On toy data, more threads only wait for each other. OpenMP reads this when t-SNE starts.
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     write_inputs(tmp_path)
 
     def run(page, blocks):

@@ -123,7 +123,7 @@ class System:
 
 
 def replacing_times(system: System) -> Iterator[list[str]]:
-    """Put the default model in the place of the second KenLM. It has the same text."""
+    """Replace the second KenLM with the default model, which is trained on the same text."""
     base, work = system.configuration({}), system.work
     second = next(line for line in base.splitlines() if "name=LM1" in line)
     kenlm = f"KENLM name=LM1 factor=0 path={system.bench.model('KenLM')}"

@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import tty
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -205,10 +206,11 @@ def test_json_on_a_terminal_means_the_same(cli, on_terminal, arguments):
 @pytest.mark.usefixtures("odd_folder")
 def test_messages_and_reports_never_hold_controls(cli):
     name = "".join(ODD_WORDS)
+    saved(random_model(), Path("plain"))  # other tests have compiled its quantised kernels
     for text in (
         cli("info", name, status=1).err,
         cli("info", "m", name, status=2).err,
-        cli("quantize", "m", "-o", name).out,
+        cli("quantize", "plain", "-o", name).out,
         cli("neighbors", "m", PERSIAN).out,
         cli("explain", "m", name).out,
     ):

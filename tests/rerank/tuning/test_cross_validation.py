@@ -95,7 +95,7 @@ def test_the_command_says_that_it_kept_the_decoders_choice(cli, tmp_path, fields
     nbest = write_lines(tmp_path / "n", map("0 ||| {} ||| {}".format, ["a men", "a man"], fields))
     command = ["nbest", "tune", nbest, "--ref", write_lines(tmp_path / "ref", ["a man"])]
     result = cli(*command, "--metric", "wer", "-o", tmp_path / "w")
-    assert re.problem("before 50.00; .*no gain.* keeps the decoder's choice", result.err)
+    assert re.search("before 50.00; .*no gain.* keeps the decoder's choice", result.err)
     assert cli("nbest", "rerank", nbest, "--weights", tmp_path / "w").lines == ["a men"]
 
 
