@@ -47,7 +47,7 @@ def test_model_version_2():
 @pytest.fixture
 def one_rate_a_task(monkeypatch):
     """Go on as the runs that wrote the stored models did."""
-    monkeypatch.setattr("rbmlm_training.objectives.likelihood._LEAST_RATES", 1)
+    monkeypatch.setattr("rbmlm_training.objectives.likelihood._MIN_RATES", 1)
 
 
 def test_checkpoint_version_2(tmp_path, one_rate_a_task):

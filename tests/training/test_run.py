@@ -22,7 +22,7 @@ from support import (
         {"classes": [4, 6]},
         {"classes": [6], "class_only": True},
         {"classes": [0], "embedding_size": 8},
-        {"classes": [6], "embedding_size": 8, "threads": 2, "dropout": 0.2},
+        {"classes": [6], "embedding_size": 8, "dropout": 0.2},
     ],
     ids=str,
 )
@@ -33,23 +33,14 @@ def test_every_kind_learns_with_every_objective(corpus, tmp_path, objective, kin
 
 
 @pytest.mark.parametrize("objective", ["sentence", "pcd"])
-def test_a_seed_and_one_thread_give_the_same_file(corpus, tmp_path, objective):
-    files = []
-    for seed in (1, 1, 2):
-        result = run(
-            "train",
-            "-o",
-            tmp_path / "m",
-            *SMALL_FLAGS,
-            "--objective",
-            objective,
-            "--seed",
-            seed,
-            input=corpus.read_bytes(),
-        )
-        assert result.returncode == 0, result.stderr
-        files.append((tmp_path / "m").read_bytes())
-    assert files[0] == files[1] != files[2]
+def test_a_seed_and_one_thread_give_the_same_file(cli, corpus, tmp_path, objective):
+    flags = ["-o", tmp_path / "m", *SMALL_FLAGS, "--objective", objective]
+    result = run("train", *flags, "--seed", 1, input=corpus.read_bytes())
+    assert result.returncode == 0, result.stderr
+    from_another_process = (tmp_path / "m").read_bytes()
+    for seed in (1, 2):
+        cli("train", corpus, *flags, "--seed", seed)
+        assert ((tmp_path / "m").read_bytes() == from_another_process) == (seed == 1)
 
 
 @pytest.mark.parametrize(

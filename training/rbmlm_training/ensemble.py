@@ -1,4 +1,4 @@
-"""Train several models that see one text differently, into a folder."""
+"""Train an ensemble: several different models of one text, in one folder."""
 
 import contextlib
 import json
@@ -26,15 +26,15 @@ from rbmlm_training.data.languages import with_language_rules
 from rbmlm_training.data.numbering import Reading, corpus_repeats
 from rbmlm_training.data.pieces import with_units
 from rbmlm_training.loop.checkpoint import check_same_files, checkpoint_path, stopped_run_error
-from rbmlm_training.loop.continuing import (
-    FREE_ON_RESUME,
-    as_flags_give_them,
-    split_settings,
-    with_first_unit_rules,
-    without_same_language,
-)
 from rbmlm_training.loop.engine import Engine
 from rbmlm_training.loop.fitting import Run
+from rbmlm_training.loop.settings import (
+    FREE_ON_RESUME,
+    normalize_settings,
+    split_settings,
+    with_legacy_unit_rules,
+    without_same_language,
+)
 from rbmlm_training.options import flag
 from rbmlm_training.plots import check_plot
 from rbmlm_training.registry import DEFAULT_OBJECTIVE, SOURCE_OBJECTIVE, foreign_options
@@ -68,11 +68,36 @@ def train_ensemble(
 ) -> dict[str, Path]:
     """Train the default, forward and backward models, and with `source=` a fourth that reads it.
 
-    The other arguments are those of `train`, and each member is what that would make. An ensemble
-    that is already in the folder stays whole until the new one is. Return the members' files.
-    Raise `InputError` if the folder holds a stopped run's work, unless `resume` is set.
+    Each member is the model that `train` would make. An ensemble that is already in the folder
+    stays intact until the new one is complete.
+
+    Args:
+        corpus: One or more text files, with a sentence on each line.
+        output: The folder for the ensemble.
+        resume: Continue a stopped run, and keep its finished members.
+        threads: How many threads to use. By default, one for each usable core.
+        encoding: The encoding of text files that have no byte order mark.
+        work_dir: The folder for the encoded corpus, which takes 4 bytes a word.
+        log: The name for each member's log: `log.jsonl` gives `log.forward.jsonl`, and so on.
+        plot: The name for each member's learning curve, likewise.
+        progress: Show progress bars on standard error.
+        corpus_weights: How much a sentence of each corpus counts. Only the ratios matter.
+        skip_bad_bytes: Leave out bytes that are not valid in the encoding, rather than fail.
+        **settings: The `**settings` of `train`, except `objective` and `backward`. Also its
+            arguments about input files: `valid`, `class_files`, `vocab`, `source`, `valid_source`,
+            `alignments`, `source_language`, `field`, `column`, `source_field`, `source_column`
+            and `as_is`.
+
+    Returns:
+        Each member's file, by its name.
+
+    Raises:
+        InputError: If a file or a setting cannot be used, or the folder holds a stopped run's work
+            and `resume` is not set.
+        ModelError: If the stopped run's files are damaged, or are from a newer release.
+        RbmlmError: If training diverges, or a file cannot be written.
     """
-    files, settings = InputFiles.among(corpus, as_flags_give_them(settings))
+    files, settings = InputFiles.among(corpus, normalize_settings(settings))
     if fixed := {"objective", "backward"} & set(settings):
         raise InputError(f"--ensemble sets each member's {flag(min(fixed))}; leave it out")
     if plot:
@@ -93,56 +118,49 @@ def train_ensemble(
         settings = with_units(with_language_rules(settings), files, encoding, skip_bad_bytes)
     text = split_settings(settings)[1]
     if before and before["version"] == 1:
-        text = with_first_unit_rules(text)
-    with derived_from(*files.paths), _workshop(folder) as workshop:
+        text = with_legacy_unit_rules(text)
+    with derived_from(*files.paths), _staging_folder(folder) as staging:
         files.check([*(member_path(folder, name) for name in names), folder / LIST_NAME, *reports])
         reading = Reading(
             text,
             encoding,
             threads or usable_cores(),
-            work_dir or workshop,
+            work_dir or staging,
             progress,
             repeats=repeats,
             skip_bad_bytes=skip_bad_bytes,
         )
         inputs = Inputs.read(files, reading)
-        plan = _checked_plan(workshop, before, settings, inputs)
-        _write_plan(workshop, plan)
-        # The source member goes first, since a fault in its alignments would show only then.
+        plan = _checked_plan(staging, before, settings, inputs)
+        _write_plan(staging, plan)
+        # The source member goes first, so that an error in the alignments is found early.
         for number, name in enumerate(reversed(names), 1):
-            path = member_path(workshop, name)
+            path = member_path(staging, name)
             _logger.info("member %d of %d: %s", number, len(names), name)
             if path.exists() or plan["trained"]:
                 continue
-            own, goes_on = (
-                inputs.copy(with_source=name == _SOURCE_MEMBER),
-                checkpoint_path(path).exists(),
-            )
-            run = Run(
-                own.files,
-                path,
-                _settings_of(name, settings),
-                resume=goes_on,
-                corpus_weights=corpus_weights,
-            )
+            own = inputs.copy(with_source=name == _SOURCE_MEMBER)
+            chosen, resumes = _settings_of(name, settings), checkpoint_path(path).exists()
+            run = Run(own.files, path, chosen, resume=resumes, corpus_weights=corpus_weights)
             run.learn(own, Engine(), _file_of(name, log), _file_of(name, plot))
             run.finish()
             del run, own  # or two models would be in memory at once
-        _write_plan(workshop, plan | {"trained": True})
+        _write_plan(staging, plan | {"trained": True})
         _publish(folder, names)
     return {name: member_path(folder, name) for name in names}
 
 
 def _publish(folder: Path, names: Sequence[str]) -> None:
-    """Move the members up into the folder. A stopped run may have moved some already."""
-    workshop = folder / UNFINISHED
-    (folder / LIST_NAME).unlink(missing_ok=True)  # nobody may open old and new members as one
+    """Move the members from the staging folder into `folder`. A stopped run may have moved some."""
+    staging = folder / UNFINISHED
+    # So that no reader opens a mix of old and new members.
+    (folder / LIST_NAME).unlink(missing_ok=True)
     for name in names:
-        if member_path(workshop, name).exists():
-            copy_permissions(member_path(folder, name), member_path(workshop, name))
-            os.replace(member_path(workshop, name), member_path(folder, name))
+        if member_path(staging, name).exists():
+            copy_permissions(member_path(folder, name), member_path(staging, name))
+            os.replace(member_path(staging, name), member_path(folder, name))
     write_members(folder, names)
-    shutil.rmtree(workshop)
+    shutil.rmtree(staging)
 
 
 def _check_no_other_models(folder: Path, names: Sequence[str]) -> None:
@@ -167,16 +185,16 @@ def _file_of(member: str, path: PathLike | None) -> Path | None:
 
 
 @contextlib.contextmanager
-def _workshop(folder: Path) -> Iterator[Path]:
-    """Yield the folder for unfinished members. A run that was refused at once leaves none."""
-    workshop = folder / UNFINISHED
-    made = [each for each in (workshop, folder) if not each.exists()]
+def _staging_folder(folder: Path) -> Iterator[Path]:
+    """Yield the folder for unfinished members. Afterwards, remove new folders that are empty."""
+    staging = folder / UNFINISHED
+    made = [each for each in (staging, folder) if not each.exists()]
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: is a file, and --ensemble writes a folder")
     try:
         for each in reversed(made):
             each.mkdir()
-        yield workshop
+        yield staging
     except OSError as error:
         raise RbmlmError(f"{folder}: cannot write: {error.strerror or error}") from None
     finally:
@@ -186,7 +204,10 @@ def _workshop(folder: Path) -> Iterator[Path]:
 
 
 def _earlier_plan(folder: Path, resume: bool) -> dict[str, Any] | None:
-    """Return what the run to be resumed began with. One that stopped while reading has nothing."""
+    """Return the settings and checksums of the run to resume, or None to start afresh.
+
+    A run that stopped while it was reading its text has written none.
+    """
     path = folder / UNFINISHED / _PLAN_NAME
     has_files = any(each != path for each in path.parent.glob("[!.]*"))
     if not os.path.exists(path):
@@ -226,22 +247,22 @@ def _resumed_settings(given: Mapping[str, Any], before: dict[str, Any]) -> dict[
             raise InputError(
                 f"{flag(name)} cannot change: the run began with {before.get(name, 'none given')}"
             )
-    # A run that tokenised without `keep_tokens` goes on that way.
+    # A run that began to tokenise without `keep_tokens` must continue without it.
     return ({"keep_tokens": False} if before.get("tokenize") else {}) | before | dict(given)
 
 
 def _checked_plan(
-    workshop: Path, before: dict[str, Any] | None, settings: Mapping[str, Any], inputs: Inputs
+    staging: Path, before: dict[str, Any] | None, settings: Mapping[str, Any], inputs: Inputs
 ) -> dict[str, Any]:
-    """Return what a later run needs to resume this one. Refuse other inputs than `before` had."""
+    """Return what a later run needs to resume this one. Refuse inputs that differ from `before`."""
     checksum = _checksum(inputs)
     if before:
         if before["checksum"] != checksum:
             raise InputError(
-                f"{workshop}: was made from other text; give the same corpus, --source, --valid, "
+                f"{staging}: was made from other text; give the same corpus, --source, --valid, "
                 "--corpus-weights, --field and --column. To start afresh, delete it"
             )
-        check_same_files(workshop, before["file_checksums"], inputs.file_checksums)
+        check_same_files(staging, before["file_checksums"], inputs.file_checksums)
     return {
         "version": before["version"] if before else _PLAN_VERSION,
         "settings": settings,
@@ -251,8 +272,8 @@ def _checked_plan(
     }
 
 
-def _write_plan(workshop: Path, plan: Mapping[str, Any]) -> None:
-    with atomic_write(workshop / _PLAN_NAME) as file:
+def _write_plan(staging: Path, plan: Mapping[str, Any]) -> None:
+    with atomic_write(staging / _PLAN_NAME) as file:
         file.write(json.dumps(plan).encode())
 
 

@@ -4,7 +4,9 @@ import dataclasses
 import functools
 import math
 import re
-from collections.abc import Callable, Iterable
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -17,7 +19,8 @@ from rbmlm.arrays import Doubles, Ints
 from rbmlm.cores import usable_cores
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
-from rbmlm.limits import EOS, RESERVED_WORDS, UNK
+from rbmlm.kernels.gaps import score_candidates
+from rbmlm.limits import BOS, EOS, RESERVED_WORDS, UNK
 from rbmlm.model import Model
 from rbmlm.scoring.local_scorer import LocalScorer
 from rbmlm.storage.model_file import read_model
@@ -26,59 +29,52 @@ from rbmlm.tables.translations import read_translations
 from rbmlm.text.reader import read_blocks
 from rbmlm.text.settings import TextSettings
 from rbmlm.text.streams import source_name
-from rbmlm_training.data.vocabulary import Lexicon
+from rbmlm_training.data.vocabulary import Vocabulary
 from rbmlm_training.data.word_files import marks_among
-from rbmlm_training.kernels.cloze import guess_words
 
 _MISSING = -1
 _WORDS_PER_TASK = 16
 _LIKELIHOOD_CLOZE_WORDS = 1000
-# An unknown word is one of so many that share the probability of `<unk>`. The number is the same
+# An unknown word is one of this many that share the probability of `<unk>`. The number is the same
 # for every model, so a model cannot gain by leaving a word out of its vocabulary.
 _UNKNOWN_WORDS = 10_000_000
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Pseudo-perplexity is exp of the mean negative log probability of a word given the rest.
+    """What `evaluate` measured. A figure that does not apply to the model is None.
 
-    `perplexity` and the figures after it are for likelihood models. Z is the sum of the model's own
-    probabilities for the next word, so log Z is 0 where they sum to 1. Perplexities are normalised.
+    Unknown words are skipped, except in the two figures `including_oov`. Only those can compare
+    models with different vocabularies.
 
-    Unknown words are skipped, except in the figures `including_oov`. Only those compare models
-    with different vocabularies.
+    Attributes:
+        cloze_accuracy: The share of words that are guessed right from the words on both sides.
+            None for a model that reads a source.
+        pseudo_perplexity: The exponential of those words' mean negative log probability.
+        oov_rate: The share of the words that are unknown.
+        words: The number of words in the text.
+        skipped_words: The number of unknown words.
+        cloze_words: The number of words that were guessed.
+        perplexity: A likelihood model's perplexity, normalised in each history.
+        log_z_mean: The mean of log Z, where Z is the sum of a likelihood model's probabilities for
+            the next word. It is 0 if they sum to 1. None for factored text.
+        log_z_std: The standard deviation of log Z.
+        perplexity_including_oov: `perplexity`, with unknown words counted.
+        pseudo_perplexity_including_oov: `pseudo_perplexity`, with unknown words counted, for a
+            model that has no perplexity.
     """
 
-    cloze_accuracy: float | None  # these two are None for a model that reads the source
+    cloze_accuracy: float | None
     pseudo_perplexity: float | None
     oov_rate: float
     words: int
     skipped_words: int
-    cloze_words: int = 0  # how many words the first two figures are from
-    perplexity: float | None = None
-    log_z_mean: float | None = None
-    log_z_std: float | None = None
-    perplexity_including_oov: float | None = None
-    pseudo_perplexity_including_oov: float | None = None  # in its place, for any other model
-
-
-@dataclass
-class _Mean:
-    """The mean of values that come in batches."""
-
-    total: float = 0.0
-    count: int = 0
-
-    def add(self, values: Doubles) -> None:
-        self.total += float(values.sum())
-        self.count += len(values)
-
-    def mean(self) -> float:
-        return self.total / self.count
-
-    def perplexity(self) -> float | None:
-        """Take the values as negative log probabilities."""
-        return math.exp(min(self.mean(), 700)) if self.count else None
+    cloze_words: int
+    perplexity: float | None
+    log_z_mean: float | None
+    log_z_std: float | None
+    perplexity_including_oov: float | None
+    pseudo_perplexity_including_oov: float | None
 
 
 def evaluate(
@@ -91,11 +87,27 @@ def evaluate(
     source: PathLike | None = None,
     alignments: PathLike | None = None,
 ) -> Evaluation:
-    """Evaluate a model, or a model's file, on a text file.
+    """Evaluate a model on a text file, as `rbmlm eval` does.
 
-    A literal `<unk>` is not an unknown word: it is guessed, as "some rare word".
-    Only the first `cloze_words` known words are guessed from both sides: by default all, or 1,000
-    under a likelihood model. A model that reads the `source` guesses none.
+    A literal `<unk>` in the text is not skipped as unknown. It is scored as "some rare word".
+
+    Args:
+        model: A trained model, a loaded one, or a model's file.
+        path: The text, with a sentence on each line.
+        encoding: The encoding of files that have no byte order mark.
+        threads: How many threads to use. By default, one for each usable core.
+        cloze_words: Guess only this many known words, from the start of the text. By default all,
+            or 1,000 for a likelihood model. A model that reads a source guesses none.
+        source: The file that the text translates, for a model that reads a source.
+        alignments: A file of alignment links between the two. By default, the model aligns them.
+
+    Returns:
+        The figures, each computed exactly over the whole vocabulary.
+
+    Raises:
+        InputError: If a file cannot be read, the text has no known word, or `source` is missing or
+            does not fit the model.
+        ModelError: If the model's file is missing or damaged.
     """
     if not isinstance(model, Model):
         model = read_model(model.path if isinstance(model, LocalScorer) else model)
@@ -110,8 +122,7 @@ def evaluate(
         blocks = ((block, None) for block in read_blocks(path, encoding))
         folded.check_needs_no_source()
     words = skipped = 0
-    hits, cloze, cloze_with_oov = _Mean(), _Mean(), _Mean()
-    losses, losses_with_oov, log_z, log_z_squared = _Mean(), _Mean(), _Mean(), _Mean()
+    figures: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))  # one for each word
     settings = model.reading_settings()
     source_settings = model.source.window.reading_settings() if model.source else settings
     guess = functools.partial(_guess, folded)
@@ -123,41 +134,46 @@ def evaluate(
             sentences = np.split(ids.reshape(-1, folded.factors), np.cumsum(lengths)[:-1])
             words += int(lengths.sum())
             skipped += int(np.count_nonzero(ids[:: folded.factors] == _MISSING))
-            if cloze.count < to_guess:
-                places = folded.windows_from(sentences, 2 * folded.order - 1, ends=False)
-                known = places[:, _nth_id(folded)] != _MISSING
-                wanted = (np.cumsum(known) <= to_guess - cloze.count) & (known | (not likelihood))
-                known, (right, loss) = known[wanted], _in_tasks(pool, guess, places[wanted], 2)
-                hits.add(right[known])
-                cloze.add(loss[known])
-                cloze_with_oov.add(loss + ~known * math.log(_UNKNOWN_WORDS))
+            if (left := to_guess - len(figures["cloze"])) > 0:
+                gaps = folded.windows_from(sentences, 2 * folded.order - 1, ends=False)
+                known = gaps[:, _nth_id(folded)] != _MISSING
+                wanted = (np.cumsum(known) <= left) & (known | (not likelihood))
+                known, (right, loss) = known[wanted], _in_tasks(pool, guess, gaps[wanted], 2)
+                figures["right"].extend(right[known])
+                figures["cloze"].extend(loss[known])
+                figures["cloze_with_oov"].extend(loss + ~known * math.log(_UNKNOWN_WORDS))
             if likelihood:
-                beside = _source_windows(folded, source_settings, encoded, sources)
-                windows = next_word_windows(folded, sentences, beside)
+                source_windows = _source_windows(folded, source_settings, encoded, sources)
+                windows = next_word_windows(folded, sentences, source_windows)
                 known = windows[:, _nth_id(folded)] != _MISSING
-                loss, open_loss, sums = _in_tasks(pool, predict, windows, 3)
-                losses.add(loss[known])
-                losses_with_oov.add(open_loss + ~known * math.log(_UNKNOWN_WORDS))
-                log_z.add(sums[known])
-                log_z_squared.add(sums[known] ** 2)
+                loss, open_loss, log_z = _in_tasks(pool, predict, windows, 3)
+                figures["loss"].extend(loss[known])
+                figures["loss_with_oov"].extend(open_loss + ~known * math.log(_UNKNOWN_WORDS))
+                figures["log_z"].extend(log_z[known])
     if words == skipped:
         cause = "none of its words is in the model's vocabulary" if words else "it is empty"
         raise InputError(f"{source_name(path)}: nothing to evaluate: {cause}")
     # With several factors, the sum over one field is the probability of the others, and not 1.
     has_log_z = likelihood and folded.factors == 1
     return Evaluation(
-        cloze_accuracy=hits.mean() if hits.count else None,
-        pseudo_perplexity=cloze.perplexity(),
+        cloze_accuracy=float(np.mean(figures["right"])) if figures["right"] else None,
+        pseudo_perplexity=_perplexity(figures["cloze"]),
         oov_rate=skipped / words,
         words=words,
         skipped_words=skipped,
-        cloze_words=cloze.count,
-        perplexity=losses.perplexity(),
-        log_z_mean=log_z.mean() if has_log_z else None,
-        log_z_std=max(log_z_squared.mean() - log_z.mean() ** 2, 0) ** 0.5 if has_log_z else None,
-        perplexity_including_oov=losses_with_oov.perplexity(),
-        pseudo_perplexity_including_oov=None if likelihood else cloze_with_oov.perplexity(),
+        cloze_words=len(figures["cloze"]),
+        perplexity=_perplexity(figures["loss"]),
+        log_z_mean=float(np.mean(figures["log_z"])) if has_log_z else None,
+        log_z_std=float(np.std(figures["log_z"])) if has_log_z else None,
+        perplexity_including_oov=_perplexity(figures["loss_with_oov"]),
+        pseudo_perplexity_including_oov=(
+            None if likelihood else _perplexity(figures["cloze_with_oov"])
+        ),
     )
+
+
+def _perplexity(losses: Sequence[float]) -> float | None:
+    return math.exp(min(float(np.mean(losses)), 700)) if losses else None
 
 
 def _with_literal_unk(lines: str, model: Model) -> str:
@@ -168,23 +184,27 @@ def _with_literal_unk(lines: str, model: Model) -> str:
 
 
 def _with_unk_as_one_event(model: Model) -> Model:
-    """Here `<unk>` is the event "some rare word", so it does not pay for which word that is."""
+    """Return the model without the penalty on `<unk>` for being one particular rare word.
+
+    In evaluation, `<unk>` is the event "some rare word", whichever word that is.
+    """
     if model.formula.is_probability:
         offsets = [part.copy() for part in model.offsets]
         offsets[0][UNK, -1] = _unk_offset(model, model.counts[0][UNK])
     else:
         offsets = [np.zeros_like(part) for part in model.offsets]
-        # Words that share <unk>'s weights are each one rare word, and still pay.
-        units = Lexicon.of(model, 0).units
+        # A word that shares <unk>'s weights is one particular word, so it keeps its penalty.
+        units = Vocabulary.of(model, 0).units
         shared = 1 + np.flatnonzero(units[1:] == UNK)
         offsets[0][shared] = model.offsets[0][shared] - model.offsets[0][units.argmax()]
     return dataclasses.replace(model, offsets=offsets)
 
 
 def _unseen_words_boost(model: Model) -> float:
-    """Return what to add to the score of the event `<unk>`, so that it covers unseen words too.
+    """Return what to add to the score of `<unk>`, so that it covers unseen words too.
 
-    By Good-Turing, new text has as many of those as the training text had words that it saw once.
+    By the Good-Turing estimate, the share of unseen words in new text equals the share of words
+    that occur once in the training text.
     """
     counts = model.counts[0]
     outside = counts[UNK] + np.count_nonzero(counts[EOS + 1 :] == 1)
@@ -192,7 +212,7 @@ def _unseen_words_boost(model: Model) -> float:
 
 
 def _unk_offset(model: Model, count: int) -> float:
-    """Return a likelihood model's offset for `<unk>` as a word of this count, or with 0 its own."""
+    """Return the offset that `<unk>` would have with this count, or its own if the count is 0."""
     offsets = model.offsets[0][:, -1]
     if not count:
         return float(offsets[UNK])
@@ -211,20 +231,25 @@ def _source_windows(
 def _in_tasks(
     pool: ThreadPoolExecutor, work: Callable[[Ints], Doubles], windows: Ints, figures: int
 ) -> Doubles:
-    """Return the figures of each window, [figures, windows]. Unknown words become `<unk>`.
+    """Apply `work` to the windows in parallel, with unknown words as `<unk>`.
 
-    It shares out words rather than sentences, so that even one long line keeps all cores busy.
+    The result is [figures, windows]. The tasks are words rather than sentences, so that even one
+    long line keeps all cores busy.
     """
     starts = range(_WORDS_PER_TASK, len(windows), _WORDS_PER_TASK)
     tasks = np.split(np.maximum(windows, UNK), starts) if len(windows) else []
     return np.hstack([np.empty((figures, 0)), *pool.map(work, tasks)])
 
 
-def _guess(folded: FoldedModel, places: Ints) -> Doubles:
-    """Return whether each middle word is guessed right, and its −log p."""
-    scratch, middle = (*folded.gap_scratch(), np.empty(folded.first_rows[1])), _nth_id(folded)
-    results = [guess_words(folded.tables, each, each[middle:][:1], *scratch) for each in places]
-    return np.array(results, np.float64).T
+def _guess(folded: FoldedModel, gaps: Ints) -> Doubles:
+    """Return whether the middle word of each window is guessed right, and its −log p."""
+    (_, context), scores = folded.gap_scratch(), np.empty((len(gaps), folded.first_rows[1]))
+    for gap, candidates in zip(gaps, scores, strict=True):
+        score_candidates(folded.tables, gap.copy(), context, candidates)
+    scores[:, [BOS, EOS]] = -np.inf
+    truths = gaps[:, _nth_id(folded)]
+    true_scores = scores[np.arange(len(gaps)), truths]
+    return np.array([scores.argmax(axis=1) == truths, log_sums(scores) - true_scores])
 
 
 def _predict(folded: FoldedModel, unseen_boost: float, windows: Ints) -> Doubles:

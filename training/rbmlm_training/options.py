@@ -7,7 +7,7 @@ from typing import Any
 
 from rbmlm.errors import InputError, LimitError
 from rbmlm.limits import MAX_HIDDEN, MAX_ORDER, MIN_ORDER
-from rbmlm_training.registry import DEFAULT_OBJECTIVE, OBJECTIVES, objective_class
+from rbmlm_training.registry import DEFAULT_OBJECTIVE, OBJECTIVES
 
 MAX_CLASSES = 4096
 DEFAULT_CLASSES = (50, 200)
@@ -25,14 +25,55 @@ def _option(default: Any, kind: type, about: str, allowed: tuple[Any, ...] = ())
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingOptions:
-    """The model's shape, the objective and the optimiser. docs/training.md explains each."""
+    """The model's shape, the objective and the optimiser. `train` takes each as a keyword.
+
+    The likelihood objective has its own defaults for several, which depend on the corpus's size.
+
+    Attributes:
+        order: N, the words in a window.
+        hidden: H, the number of hidden units.
+        classes: The size of each class map to induce; 0 for none. None means 50 and 200, or no
+            maps if there are class files.
+        class_only: Leave out the words' own rows, and keep only their classes'.
+        spelling: Add sub-blocks for prefixes and suffixes. None means only for likelihood.
+        embedding_size: Share word embeddings of this size across positions; 0 for none.
+        vocab_size: The most words to keep.
+        min_count: Keep words that are seen this often. None means 2, or 1 in a tiny corpus.
+        objective: `sentence`, `likelihood`, `cd` or `pcd`.
+        negatives: The negative samples for each word, for `sentence` and `likelihood`.
+        backward: For `likelihood`: predict each word from those after it.
+        direct_order: For `likelihood`: the longest n-grams that get hashed weights; 0 for none.
+        direct_bits: For `likelihood`: log2 of the number of hashed n-gram weights.
+        source_window: With a source: `aligned`, `ahead`, or `auto` to choose by the alignments.
+        source_dropout: With a source: the probability that a source word's own row is dropped out.
+        share_negatives: For `sentence`: how many neighbouring words share their negative samples.
+        edit_weight: For `sentence`: the weight of the edit loss.
+        dropout: For `sentence`, the share of hidden units left out of each minibatch. For
+            `likelihood`, the probability that a history word's own row is left out.
+        sampler: For `cd` and `pcd`: `gibbs`, `mh`, `mtmh` or `mtmh-published`.
+        proposals: For `cd` and `pcd`: the tries in a multiple-try Metropolis step.
+        mh_steps: For `cd` and `pcd`: the Metropolis-Hastings steps for each draw.
+        cd_steps: For `cd` and `pcd`: the Gibbs steps for each n-gram, the k of CD-k.
+        epochs: The most passes over the corpus.
+        patience: Stop after this many epochs with no better validation loss. With 0, run all the
+            epochs and keep the last.
+        optimizer: `adagrad` or `sgd`.
+        learning_rate: The step size. None means the default for the objective and the optimiser.
+        l2: The weight decay at each update of a row.
+        average: Make the model a running average of the weights.
+        seed: The random seed. With one thread, a seed always gives the same model.
+
+    Raises:
+        InputError: If a value has the wrong type, or two values conflict.
+        LimitError: If a number is out of range.
+    """
 
     order: int = _option(
         5, int, f"N, the words in a window; {CHAR_ORDER} for --units char", (MIN_ORDER, MAX_ORDER)
     )
     hidden: int = _option(128, int, "H, the hidden units", (1, MAX_HIDDEN))
     classes: tuple[int, ...] | None = _option(
-        None, int, "induce so many word classes; may be repeated; 0 for none", (0, MAX_CLASSES)
+        None, int, "induce this many word classes; may be repeated; 0 for none", (0, MAX_CLASSES)
     )
     class_only: bool = _option(False, bool, "leave out the word sub-block")
     spelling: bool | None = _option(
@@ -41,7 +82,7 @@ class TrainingOptions:
     embedding_size: int = _option(
         0, int, "share word embeddings of this size across positions", (0, 1024)
     )
-    vocab_size: int = _option(200_000, int, "keep at most so many words", (1, 50_000_000))
+    vocab_size: int = _option(200_000, int, "keep at most this many words", (1, 50_000_000))
     min_count: int | None = _option(
         None, int, "keep words seen this often (default: 2, or 1 in a tiny corpus)", (1, 10**12)
     )
@@ -50,36 +91,36 @@ class TrainingOptions:
     negatives: int = _option(
         15,
         int,
-        "sentence: replacements for each word; likelihood: noise words, there 64",
+        "negative samples for each word; for likelihood, the default is 64",
         (1, 1000),
     )
     backward: bool = _option(False, bool, "likelihood: predict each word from those after it")
     direct_order: int = _option(
         4,
         int,
-        "likelihood: runs of up to so many words get direct weights; 0 for none",
+        "likelihood: the longest n-grams that get hashed weights; 0 for none",
         (0, MAX_ORDER),
     )
     direct_bits: int | None = _option(
         None,
         int,
-        "likelihood: their table has 2^N entries (default: about one for each word)",
+        "likelihood: their hash table has 2^N entries (default: about one for each word)",
         (4, 29),
     )
     source_window: str = _option(
         "auto",
         str,
-        "with --source: see the words around each word's own, or those ahead of the last one's",
+        "with --source: centre the window on the aligned source word, or start it at the last one",
         ("auto", "aligned", "ahead"),
     )
     source_dropout: float = _option(
         0.2,
         float,
-        "with --source: the chance that a source word goes without its own row",
+        "with --source: the probability that a source word's own row is dropped out",
         (0, 0.9),
     )
     share_negatives: int = _option(
-        4, int, "sentence: neighbouring words that share one draw of replacements", (1, 32)
+        4, int, "sentence: neighbouring words that share their negative samples", (1, 32)
     )
     edit_weight: float = _option(1.0, float, "sentence: the weight of the edit loss", (0, 100))
     dropout: float = _option(
@@ -102,7 +143,7 @@ class TrainingOptions:
     patience: int = _option(
         2,
         int,
-        "stop after so many epochs with no better validation loss; 0 keeps the last epoch",
+        "stop after this many epochs with no better validation loss; 0 keeps the last epoch",
         (0, 100_000),
     )
     optimizer: str = _option("adagrad", str, "the update rule", ("adagrad", "sgd"))
@@ -128,16 +169,9 @@ class TrainingOptions:
                 "--embedding-size needs the word sub-block, which --class-only leaves out"
             )
 
-    @property
-    def rate(self) -> float:
-        """The learning rate, given or default."""
-        if self.learning_rate is not None:
-            return self.learning_rate
-        return float(objective_class(self.objective)(self).default_rate())
-
 
 def as_class_counts(given: int | Iterable[int]) -> tuple[int, ...]:
-    """Take `classes=50` for `classes=[50]`."""
+    """Accept `classes=50` for `classes=[50]`."""
     return tuple(given) if isinstance(given, Iterable) else (given,)
 
 

@@ -19,7 +19,7 @@ _MAX_NUDGE = 40  # half lines that a label may move
 
 
 def check_plot(path: PathLike) -> None:
-    """Say, before any long work, why a picture cannot be drawn."""
+    """Raise InputError if a plot cannot be drawn. Call it before any long work."""
     if not all(map(importlib.util.find_spec, ("matplotlib", "sklearn"))):
         raise InputError('plots need an extra: run pip install ".[plot]" in the rbmlm checkout')
     if Path(path).suffix[1:].lower() not in _FORMATS:
@@ -73,17 +73,10 @@ def draw_word_map(vectors: WordVectors, path: PathLike, count: int = 400, seed: 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of missing glyphs and of equal points, one for each
         clusters = KMeans(min(10, len(words) // 2), random_state=seed).fit_predict(points)
+        style = {"size": 9, "ha": "center", "va": "center", "parse_math": False}
         labels = [
-            axes.text(
-                *point,
-                word,
-                color=f"C{cluster}",
-                size=9,
-                ha="center",
-                va="center",
-                parse_math=False,
-            )
-            for word, point, cluster in zip(map(printable, words), points, clusters, strict=True)
+            axes.text(*point, printable(word), color=f"C{cluster}", **style)
+            for word, point, cluster in zip(words, points, clusters, strict=True)
         ]
         _spread(labels, axes.transData)
         _save(figure, path)

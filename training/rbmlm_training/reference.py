@@ -41,21 +41,16 @@ def sentence_loss(
         ngrams = reference.windows(token_words[sentence], model.order)
         return -float(reference.free_energy(model, ngrams, hidden_scales).sum())
 
-    def surprise(scores: list[float]) -> float:
+    def cross_entropy(scores: list[float]) -> float:
         return float(np.logaddexp.reduce(scores) - scores[0])
 
     loss = 0.0
     for at, token in enumerate(tokens):
         candidates = [token, *replacements[at]]
-        loss += surprise(
-            [
-                score([*tokens[:at], each, *tokens[at + 1 :]]) - float(log_q[each])
-                for each in candidates
-            ]
-        )
-        loss += edit_weight * surprise(
-            list(map(score, [tokens, *edits(tokens, at, list(inserted[at]))]))
-        )
+        replaced = [score([*tokens[:at], each, *tokens[at + 1 :]]) for each in candidates]
+        loss += cross_entropy(list(replaced - log_q[candidates].astype(np.float64)))
+        edited = [tokens, *edits(tokens, at, list(inserted[at]))]
+        loss += edit_weight * cross_entropy(list(map(score, edited)))
     return loss
 
 
@@ -75,11 +70,8 @@ def likelihood_loss(
         candidates = np.array([token, *noise])
         rivals = np.repeat(ngram[None], len(candidates), axis=0)
         rivals[:, -1] = token_words[candidates]
-        odds = (
-            reference.uncapped_log_probability(model, rivals, seen)
-            - log_q[candidates]
-            - np.log(len(noise))
-        )
+        log_p = reference.uncapped_log_probability(model, rivals, seen)
+        odds = log_p - log_q[candidates] - np.log(len(noise))
         loss += np.logaddexp(0, -odds[0]) + np.logaddexp(0, odds[1:]).sum()
     return float(loss)
 

@@ -1,4 +1,4 @@
-"""Whole jobs, from users' files to a model or a class file."""
+"""The public entry points `train` and `induce_classes`."""
 
 import codecs
 import contextlib
@@ -17,15 +17,14 @@ from rbmlm.text.lines import batch_lines
 from rbmlm_training.cluster.driver import ray_engine
 from rbmlm_training.data.class_induction import ClassInducer
 from rbmlm_training.data.corpus import build_corpus
-from rbmlm_training.data.corpus_files import CorpusFormat
 from rbmlm_training.data.inputs import InputFiles, Inputs, Paths, as_paths
 from rbmlm_training.data.languages import with_language_rules
-from rbmlm_training.data.numbering import Reading, corpus_repeats, number_text
-from rbmlm_training.data.vocabulary import choose_lexicons, count_words, factor_spellings
-from rbmlm_training.loop.checkpoint import checkpoint_path, mark_path, marked_unfinished
-from rbmlm_training.loop.continuing import as_flags_give_them, split_settings
+from rbmlm_training.data.numbering import Reading, corpus_repeats
+from rbmlm_training.data.vocabulary import choose_vocabularies
+from rbmlm_training.loop.checkpoint import checkpoint_path, marked_unfinished, marker_path
 from rbmlm_training.loop.engine import Engine
 from rbmlm_training.loop.fitting import Run
+from rbmlm_training.loop.settings import normalize_settings, split_settings
 from rbmlm_training.plots import check_plot
 from rbmlm_training.trained import TrainedModel
 
@@ -62,10 +61,52 @@ def train(
     as_is: bool = False,
     **settings: Any,
 ) -> TrainedModel:
-    """Train a model on files or on `sentences`, and write it to `output` if that is given.
+    """Train a model on files or on a list of sentences, as `rbmlm train` does.
 
-    `settings` are the fields of `TrainingOptions` and `rbmlm.TextSettings`, and `language` and
-    `piece_count`. The other arguments are as for `rbmlm train`. Checkpoints go beside `output`.
+    Args:
+        corpus: One or more text files, with a sentence on each line. `"-"` is standard input.
+        output: The model file to write. Checkpoints go beside it. With None, nothing is written.
+        sentences: The text itself, instead of `corpus`.
+        valid: A file of validation text. By default, about 1% of the corpus is held out.
+        class_files: Word classes from mkcls, Brown clustering or word2vec.
+        vocab: A file that lists the only words to keep.
+        init: The file of a model to adapt to the text.
+        resume: Continue from the checkpoint beside `output`.
+        threads: How many threads to use. By default, one for each usable core.
+        encoding: The encoding of text files that have no byte order mark.
+        work_dir: The folder for the encoded corpus, which takes 4 bytes a word.
+        log: A file that gets a JSON line for each epoch.
+        plot: A `.png`, `.svg` or `.pdf` file for the learning curve.
+        progress: Show progress bars on standard error.
+        ray: Train on Ray: the head's `HOST:PORT`, `"auto"`, or `"local"` to start Ray here.
+        workers: The number of Ray workers. By default, one for each node.
+        merges: How often in an epoch the Ray workers' weights are merged. By default, 32.
+        corpus_weights: How much a sentence of each corpus counts. Only the ratios matter.
+        source: For each corpus, the file that it translates, line by line.
+        valid_source: The file that `valid` translates.
+        alignments: For each corpus, a file of alignment links such as `0-0 1-2`, source first.
+            By default, the text is aligned here.
+        source_language: The source's language code, for `tokenize` and `lowercase`.
+        skip_bad_bytes: Leave out bytes that are not valid in the encoding, rather than fail.
+        field: Read the files as JSON lines, and take the text from this field.
+        column: Read the files as tables, and take the text from this column: a name, a number
+            from 1, or `"N-"` for each line's words from the Nth on.
+        source_field: Like `field`, for the source. By default, the source is read like the corpus.
+        source_column: Like `column`, for the source.
+        as_is: Accept text that does not look like sentences.
+        **settings: Any fields of `TrainingOptions` and of `rbmlm.TextSettings`. Also `language`,
+            the language code for `tokenize=True` and `lowercase`; and `piece_count`, the most
+            pieces for `units="sentencepiece"`.
+
+    Returns:
+        The model, which can score text and save itself.
+
+    Raises:
+        InputError: If a file or a setting cannot be used, or a stopped run's checkpoint is in the
+            way and `resume` is not set.
+        ModelError: If the checkpoint or `init` is damaged, or is from a newer release.
+        RbmlmError: If training diverges, a file cannot be written, or Ray fails.
+        KeyboardInterrupt: On Ctrl-C or SIGTERM, after a checkpoint has been written for `output`.
     """
     if (corpus is None) == (sentences is None):
         raise InputError("give either the corpus's files, or sentences=[...]")
@@ -96,7 +137,7 @@ def train(
         run = Run(
             files,
             output,
-            as_flags_give_them(settings),
+            normalize_settings(settings),
             init=init,
             resume=resume,
             corpus_weights=corpus_weights,
@@ -129,7 +170,7 @@ def _as_file(sentences: Iterable[str], work_dir: PathLike | None) -> Iterator[Pa
         raise InputError("sentences= takes a list of strings; for text, pass text.splitlines()")
     with tempfile.TemporaryDirectory(dir=work_dir) as folder:
         with open(path := Path(folder, "sentences"), "wb") as file:
-            file.write(codecs.BOM_UTF8)  # which overrules the other files' `encoding`
+            file.write(codecs.BOM_UTF8)  # so that `encoding` applies only to the other files
             file.writelines(batch_lines(sentences))
         yield path
 
@@ -141,10 +182,10 @@ def _check_outputs(
     log: PathLike | None,
     plot: PathLike | None,
 ) -> None:
-    beside = [checkpoint_path(output), mark_path(output)] if output else []
+    beside = [checkpoint_path(output), marker_path(output)] if output else []
     files.check([output, *filter(Path.exists, beside), log, plot])
     for path in filter(None, (log, plot)):
-        check_output(path, [init])  # the model alone may take its place
+        check_output(path, [init])  # only the new model may replace the base model
         if Path(path).resolve() in map(Path.resolve, beside):
             raise InputError(f"{path}: the run keeps a file of its own under that name")
     if plot:
@@ -164,21 +205,40 @@ def induce_classes(
     as_is: bool = False,
     **settings: Any,
 ) -> dict[str, int]:
-    """Return a class, from 1 on, for every word. `settings` are as for `train`."""
+    """Cluster a corpus's words with the exchange algorithm, as `rbmlm classes` does.
+
+    Args:
+        corpus: One or more text files, with a sentence on each line.
+        classes: The number of classes.
+        threads: How many threads to use. By default, one for each usable core.
+        encoding: The encoding of text files that have no byte order mark.
+        work_dir: The folder for the encoded corpus, which takes 4 bytes a word.
+        skip_bad_bytes: Leave out bytes that are not valid in the encoding, rather than fail.
+        field: Read the files as JSON lines, and take the text from this field.
+        column: Read the files as tables, and take the text from this column: a name, a number
+            from 1, or `"N-"` for each line's words from the Nth on.
+        as_is: Accept text that does not look like sentences.
+        **settings: Any fields of `rbmlm.TextSettings`, and `language`, as for `train`. Also
+            `min_count` and `vocab_size`, which leave out rare words.
+
+    Returns:
+        The class of each word, numbered from 1.
+
+    Raises:
+        InputError: If a file or a setting cannot be used.
+    """
     defaults = {"min_count": 1, "vocab_size": 50_000_000, "classes": [classes]}
-    options, text = split_settings(defaults | with_language_rules(as_flags_give_them(settings)))
+    options, text = split_settings(defaults | with_language_rules(normalize_settings(settings)))
     if not classes:
         raise InputError("--classes must be at least 1")
     threads = threads or usable_cores()
-    form = CorpusFormat.of(field, column, as_is)
-    reading = Reading(text, encoding, threads, work_dir, skip_bad_bytes=skip_bad_bytes, format=form)
-    numbered = number_text(as_paths(corpus), None, reading)
-    numbered.report_dropped()
-    spellings = factor_spellings(numbered, text)[0]
-    (lexicon,) = choose_lexicons([count_words(spellings, numbered, text)], options)
-    encoded = build_corpus(numbered, lexicon.ids(spellings)[:, None], threads, hold_out=False)
-    numbers = ClassInducer(encoded, lexicon.units).induce(classes) - EOS
-    return dict(list(zip(lexicon.words, numbers.tolist(), strict=True))[len(RESERVED_WORDS) :])
+    files = InputFiles(corpus=as_paths(corpus), field=field, column=column, as_is=as_is)
+    reading = Reading(text, encoding, threads, work_dir, skip_bad_bytes=skip_bad_bytes)
+    side = Inputs.read(files, reading).target
+    (vocab,) = choose_vocabularies(side.counts[:1], options)
+    encoded = build_corpus(side.numbered, vocab.ids(side.spellings[0])[:, None], threads)
+    numbers = ClassInducer(encoded, vocab.units).induce(classes) - EOS
+    return dict(list(zip(vocab.words, numbers.tolist(), strict=True))[len(RESERVED_WORDS) :])
 
 
 def _engine(

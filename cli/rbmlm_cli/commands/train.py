@@ -32,21 +32,17 @@ from rbmlm_training.options import (
 
 _logger = logging.getLogger("rbmlm")
 
-# Flags that `train` and `train_ensemble` take under the same name.
-_PASSED_ON = (
-    *(
-        "valid",
-        "corpus_weights",
-        "vocab",
-        "resume",
-        "threads",
-        "encoding",
-        "work_dir",
-        "log",
-        "plot",
-    ),
-    *("source", "valid_source", "alignments", "source_language", "skip_bad_bytes"),
-    *("field", "column", "source_field", "source_column", "as_is"),
+# Flags that `train`, `train_ensemble` and `induce_classes` take under the same name.
+_READING = ("threads", "encoding", "work_dir", "skip_bad_bytes", "field", "column", "as_is")
+# Those that only the first two take.
+_RUN = ("valid", "corpus_weights", "class_files", "vocab", "resume", "log", "plot")
+_SOURCE = (
+    "source",
+    "valid_source",
+    "alignments",
+    "source_language",
+    "source_field",
+    "source_column",
 )
 
 
@@ -65,6 +61,7 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument(
         "--class-file",
+        dest="class_files",
         action="append",
         default=[],
         metavar="FILE",
@@ -84,10 +81,10 @@ def register(commands: Commands) -> None:
         type=whole_number(10, 1_000_000),
         default=argparse.SUPPRESS,
         metavar="N",
-        help=f"for --units sentencepiece: at most so many (default: {DEFAULT_PIECES})",
+        help=f"for --units sentencepiece: the most pieces (default: {DEFAULT_PIECES})",
     )
     parser.add_argument("--init", metavar="MODEL", help="adapt this model, and add the new words")
-    parser.add_argument("--resume", action="store_true", help="go on from where a run was stopped")
+    parser.add_argument("--resume", action="store_true", help="continue a run that was stopped")
     parser.add_argument("--log", metavar="FILE", help="write a JSON line for each epoch")
     parser.add_argument("--plot", metavar="FILE", help="draw the learning curve (.png, .svg, .pdf)")
     parser.add_argument(
@@ -108,7 +105,7 @@ def register(commands: Commands) -> None:
         "--alignments",
         action="append",
         metavar="FILE",
-        help="links as `0-0 1-2`, source first; once for each CORPUS (default: align here)",
+        help="alignment links as `0-0 1-2`, source first; once for each CORPUS (default: learned)",
     )
     add(
         "--source-language",
@@ -116,7 +113,7 @@ def register(commands: Commands) -> None:
         help="the source's language, for --tokenize and --lowercase",
     )
     add("--source-field", metavar="NAME", help="like --field, for the source (default: the same)")
-    add("--source-column", metavar="N|NAME", help="like --column, likewise")
+    add("--source-column", metavar="N|NAME", help="like --column, for the source")
     _add_training_options(parser)
     add = parser.add_argument_group(
         "on several machines; --threads is then for each worker"
@@ -196,34 +193,33 @@ def _add_training_options(parser: Parser) -> None:
         group.add_argument(flag(field.name), help=about, **details)
 
 
+def _given(arguments: Arguments, *names: str) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in names if name in arguments}
+
+
 def train(arguments: Arguments) -> None:
     """Train a model on text."""
     if (arguments.workers or arguments.merges) and not arguments.ray:
         arguments.parser.error("--workers and --merges go with --ray")
     if arguments.ensemble and (arguments.init or arguments.ray):
         arguments.parser.error("--ensemble trains new models on one machine: no --init or --ray")
-    names = [field.name for field in dataclasses.fields(TrainingOptions)]
-    settings = {name: getattr(arguments, name) for name in names if name in arguments}
+    settings = _given(arguments, *(field.name for field in dataclasses.fields(TrainingOptions)))
     TrainingOptions(**settings)  # refuses bad values before the slow imports
     import rbmlm_training
     from rbmlm_training.loop.checkpoint import checkpoint_path
 
-    settings |= {name: getattr(arguments, name) for name in _PASSED_ON} | text_settings(arguments)
-    settings |= {n: getattr(arguments, n) for n in ("units", "piece_count") if n in arguments}
-    settings |= {
-        "class_files": arguments.class_file,
-        "progress": sys.stderr.isatty() and not arguments.quiet,
-    }
+    settings |= _given(arguments, *_READING, *_RUN, *_SOURCE, "units", "piece_count")
+    settings |= text_settings(arguments) | {"progress": sys.stderr.isatty() and not arguments.quiet}
     output = arguments.output
     try:
         if arguments.ensemble:
             rbmlm_training.train_ensemble(arguments.corpus, output, **settings)
         else:
-            own = {name: getattr(arguments, name) for name in ("init", "ray", "workers", "merges")}
+            own = _given(arguments, "init", "ray", "workers", "merges")
             rbmlm_training.train(arguments.corpus, output, **settings, **own)
     except KeyboardInterrupt:
         if (Path(output, UNFINISHED) if arguments.ensemble else checkpoint_path(output)).exists():
-            _logger.warning("interrupted; run the same command with --resume to go on")
+            _logger.warning("interrupted; run the same command with --resume to continue")
         raise
     _logger.info("wrote %s", arguments.output)
 
@@ -234,23 +230,8 @@ def classes(arguments: Arguments) -> None:
     from rbmlm_training import induce_classes
     from rbmlm_training.data.word_files import write_class_file
 
-    induced = induce_classes(
-        arguments.corpus,
-        arguments.classes,
-        threads=arguments.threads,
-        encoding=arguments.encoding,
-        work_dir=arguments.work_dir,
-        min_count=arguments.min_count,
-        skip_bad_bytes=arguments.skip_bad_bytes,
-        field=arguments.field,
-        column=arguments.column,
-        as_is=arguments.as_is,
-        **text_settings(arguments),
-    )
+    settings = _given(arguments, *_READING, "classes", "min_count") | text_settings(arguments)
+    induced = induce_classes(arguments.corpus, **settings)
     write_class_file(induced, arguments.output)
-    _logger.info(
-        "wrote %s words in %d classes to %s",
-        f"{len(induced):,}",
-        len(set(induced.values())),
-        arguments.output,
-    )
+    words, count = f"{len(induced):,}", len(set(induced.values()))
+    _logger.info("wrote %s words in %d classes to %s", words, count, arguments.output)

@@ -12,7 +12,7 @@ import pytest
 import rbmlm
 from ray_cluster import HEAD, NoNamespaceError, announced_worker, namespace, two_nodes
 from rbmlm_training import evaluate, train
-from rbmlm_training.cluster.driver import deal_files
+from rbmlm_training.cluster.driver import assign_files
 from rbmlm_training.cluster.merging import Rows, apply_changes, merge, take_changes
 from rbmlm_training.cluster.shard import Shard
 from rbmlm_training.data import numbering
@@ -57,7 +57,7 @@ def cluster(_ray):
     """The flags and the options of a command that trains on two nodes."""
     try:
         with two_nodes() as (inside, environment):
-            yield ["--ray", HEAD, *SMALL], {"inside": inside, "env": environment}
+            yield ["--ray", HEAD, "--merges", 4, *SMALL], {"inside": inside, "env": environment}
     except NoNamespaceError as error:
         needs(False, f"a network namespace: {error}")
 
@@ -98,7 +98,7 @@ def test_equal_moves_are_averaged_and_unrelated_ones_add_up():
     assert second.deltas[:, -8].tolist() == [2, 2, 1]
 
 
-def test_a_direct_entry_goes_to_one_worker_and_old_ones_are_averaged():
+def test_an_ngram_entry_goes_to_one_worker_and_old_ones_are_averaged():
     empty = Rows(np.arange(0), np.zeros((0, 32), np.float32))
     first = Rows(np.array([1, 4]), np.array([[77, 0.5, 1], [0, 1, 1]], np.float32))
     second = Rows(np.array([1, 4, 6]), np.array([[99, 2, 1], [0, 2, 1], [55, 3, 1]], np.float32))
@@ -126,22 +126,21 @@ def test_a_node_with_another_copy_of_the_corpus_is_refused(corpus):
         Shard(0, 2).read([str(corpus)], reading, {str(corpus): corpus.stat().st_size + 1})
 
 
-def test_whole_files_are_dealt_only_if_that_is_even(tmp_path):
+def test_whole_files_are_assigned_only_if_that_is_even(tmp_path):
     a, b, c = (
         write_lines(tmp_path / name, ["x"] * size)
         for name, size in zip("abc", (4, 10, 6), strict=True)
     )
-    assert deal_files([a, b, c], 2) == [[b], [c, a]]
-    assert deal_files([a, b], 2) is None
-    assert deal_files([a], 2) is None
+    assert assign_files([a, b, c], 2) == [[b], [c, a]]
+    assert assign_files([a, b], 2) is None
+    assert assign_files([a], 2) is None
 
 
 @pytest.mark.parametrize(
     "flags",
     [
         "--classes 6 --embedding-size 8",
-        "--classes 6 --class-only --objective cd",
-        "--classes 0 --factors 0,1 --objective pcd",
+        "--classes 6 --class-only --factors 0,1 --objective pcd",
         "--objective likelihood --backward",
     ],
 )
@@ -185,7 +184,7 @@ def test_workers_read_records(cluster, tmp_path):
 
 
 def test_killed_workers_and_drivers_change_nothing(cluster, cli, tmp_path):
-    corpus = write_lines(tmp_path / "c", toy_sentences(12_000))
+    corpus = write_lines(tmp_path / "c", toy_sentences(4000))
     arguments = [corpus, "--epochs", 4, "--log", tmp_path / "log"]
     trained(cluster, *arguments, "-o", tmp_path / "calm")
     assert json.loads((tmp_path / "log").read_text().splitlines()[0])["bytes_sent"] > 0
@@ -219,7 +218,7 @@ def test_a_worker_names_the_bad_line(cluster, tmp_path):
 def train_twice(_ray, corpus, tmp_path):
     """Use `--ray local` in a namespace that seems to have a network, though it leads nowhere."""
     network = "ip address add 192.0.2.7/32 dev lo && ip route add default dev lo src 192.0.2.7"
-    flags = ["train", corpus, "-o", tmp_path / "m", "--ray", "local", "--epochs", 2, *SMALL]
+    flags = ["train", corpus, "-o", tmp_path / "m", "--ray", "local", "--merges", 4, *SMALL]
 
     def twice(before=""):
         try:

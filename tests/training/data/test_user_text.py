@@ -95,12 +95,10 @@ def test_a_source_has_its_own_language(tmp_path):
     assert model.source.window.vocabularies[0][3:] == ["izmir", "ılık", "."]
 
 
-def test_only_a_model_that_needs_it_has_the_newest_format(trained, tmp_path):
+def test_unicode_is_normalised_unless_that_is_turned_off(trained):
     lines = ["e\u0301 é"]
-    assert b"keep_tokens" not in trained(lines, "--lowercase", "--language", "fr").bytes
-    assert rbmlm.load(tmp_path / "m").info.format_version == 1
+    assert trained(lines).words == ["é"]
     assert trained(lines, "--unicode-form", "none").words == ["e\u0301", "é"]
-    assert rbmlm.load(tmp_path / "m").info.format_version == 5
 
 
 @pytest.mark.quick

@@ -102,12 +102,8 @@ def test_factored_text(cli, tmp_path):
 
 def test_raw_text_is_tokenised_on_all_cores_and_remembered(tmp_path):
     corpus = write_lines(tmp_path / "c", ["The man's dog, Rex, barks."] * 3)
-    assert (
-        run(
-            "train", corpus, "-o", tmp_path / "m", "--lowercase", "--tokenize", "--threads", 2
-        ).returncode
-        == 0
-    )
+    flags = [*SMALL_FLAGS, "--lowercase", "--tokenize", "--threads", 2]
+    assert run("train", corpus, "-o", tmp_path / "m", *flags).returncode == 0
     scorer = rbmlm.load(tmp_path / "m")
     assert set(scorer.vocabulary()[3:]) == {"the", "man", "'s", "dog", ",", "rex", "barks", "."}
     assert scorer.score("REX barks.") == scorer.score("rex barks .")

@@ -9,10 +9,10 @@ from rbmlm.model import NGRAM_WEIGHT_SCALE
 from rbmlm_training import TrainingOptions, reference
 from rbmlm_training.data.corpus import Sentences
 from rbmlm_training.kernels.likelihood.candidates import Noise
-from rbmlm_training.kernels.likelihood.direct import SUM, TAG, WEIGHT
 from rbmlm_training.kernels.likelihood.histories import BIAS_SHARE, lay_out
+from rbmlm_training.kernels.likelihood.ngram_weights import SUM, TAG, WEIGHT
 from rbmlm_training.objectives.likelihood import LikelihoodLearner
-from rbmlm_training.parameters.packing import pack, unpack
+from rbmlm_training.parameters.packing import pack, viewed
 from support import assert_stepped_down_the_gradient, likelihood_model, source_model, token_words
 
 RATE = 0.002  # small, since an embedding moves before its last use in a batch
@@ -21,7 +21,7 @@ NOISE_TOKENS = np.repeat(np.arange(8), (SHARES * 40).round().astype(int))
 NOISE = Noise(np.cumsum(SHARES * 40).round() / 40, np.log(SHARES).astype(np.float32))
 
 
-def set_up(order, tokens, *, faint=0.0, direct_rate=0.0, backward=False, **kind):
+def set_up(order, tokens, *, threshold=0.0, ngram_rate=0.0, backward=False, **kind):
     model = likelihood_model(order, 18, 0.4, words="abcde", **kind)
     model.offsets = [np.zeros_like(offsets) for offsets in model.offsets]
     words = token_words(model)
@@ -30,9 +30,9 @@ def set_up(order, tokens, *, faint=0.0, direct_rate=0.0, backward=False, **kind)
         optimizer="sgd", learning_rate=RATE, l2=0.0, negatives=40, direct_order=3, backward=backward
     )
     learner = LikelihoodLearner(options, weights, NOISE)
-    learner.cut_chance = 0.0
+    learner.cut_probability = 0.0
     learner.settings = learner.settings._replace(
-        faint=faint, direct_rate=direct_rate, context_rate=direct_rate
+        threshold=threshold, ngram_rate=ngram_rate, context_rate=ngram_rate
     )
     edge = order - 1
     padded = np.array([1] * edge + tokens + [2] * edge, np.int32)
@@ -58,7 +58,7 @@ def test_the_gradient_matches_finite_differences(kind, order, tokens):
     model, weights, learner, text, exact_loss = set_up(order, tokens, **kind)
     loss = learner.learn(weights, text, np.random.default_rng(0))
     assert loss.total == pytest.approx(exact_loss(), rel=1e-4)
-    stepped = unpack(weights, model)
+    stepped = viewed(weights, model)
     for old, new in zip(model.sub_blocks, stepped.sub_blocks, strict=True):
         new.biases[:] = old.biases + (new.biases - old.biases) / BIAS_SHARE
     assert_stepped_down_the_gradient(model, stepped, exact_loss, RATE)
@@ -80,7 +80,7 @@ def test_the_sources_gradient_matches_finite_differences(backward):
     )
     weights = pack(model, words, 1.0)
     learner = LikelihoodLearner(options, weights, NOISE)
-    learner.cut_chance, learner.settings = 0.0, learner.settings._replace(faint=0.0)
+    learner.cut_probability, learner.settings = 0.0, learner.settings._replace(threshold=0.0)
     text = Sentences(np.array([1, 1, *tokens, 2, 2], np.int32), np.array([[2, 6]], np.int32), seen)
     read, places = (tokens[::-1], [5, 4, 3, 2, 6]) if backward else (tokens, range(2, 7))
 
@@ -91,7 +91,7 @@ def test_the_sources_gradient_matches_finite_differences(backward):
 
     loss = learner.learn(weights, text, np.random.default_rng(0))
     assert loss.total == pytest.approx(exact_loss(), rel=1e-4)
-    stepped = unpack(weights, model).source.window
+    stepped = viewed(weights, model).source.window
     for old, new in zip(window.sub_blocks, stepped.sub_blocks, strict=True):
         new.biases[:] = old.biases + (new.biases - old.biases) / BIAS_SHARE
     # The window has no b of its own, so a copy of it takes the nudges.
@@ -99,14 +99,14 @@ def test_the_sources_gradient_matches_finite_differences(backward):
     assert_stepped_down_the_gradient(nudged, stepped, exact_loss, RATE)
 
 
-def test_direct_weights_step_down_their_gradient():
+def test_hashed_ngram_weights_step_down_their_gradient():
     rate = 1e-3
-    model, weights, learner, text, exact_loss = set_up(3, [3, 4, 4, 6], direct_rate=rate)
-    weights.direct[:, SUM] = 1e4  # so that Adagrad's step stays at a hundredth of the rate
-    learner.settings = learner.settings._replace(direct_rate=100 * rate, context_rate=100 * rate)
-    before = weights.direct.copy()
+    model, weights, learner, text, exact_loss = set_up(3, [3, 4, 4, 6], ngram_rate=rate)
+    weights.ngrams[:, SUM] = 1e4  # so that Adagrad's step stays at a hundredth of the rate
+    learner.settings = learner.settings._replace(ngram_rate=100 * rate, context_rate=100 * rate)
+    before = weights.ngrams.copy()
     learner.learn(weights, text, np.random.default_rng(0))
-    moved = np.flatnonzero((weights.direct != before)[:, WEIGHT] & (before[:, TAG] != 0))
+    moved = np.flatnonzero((weights.ngrams != before)[:, WEIGHT] & (before[:, TAG] != 0))
     assert len(moved) > 20
     for at in moved[::4]:
         losses = []
@@ -114,13 +114,13 @@ def test_direct_weights_step_down_their_gradient():
             model.direct[at, 1] += change
             losses.append(exact_loss())
         slope = (losses[0] - losses[1]) / (16 * NGRAM_WEIGHT_SCALE)
-        step = (before - weights.direct)[at, WEIGHT] / rate
+        step = (before - weights.ngrams)[at, WEIGHT] / rate
         assert step == pytest.approx(slope, rel=0.02, abs=0.003)
 
 
-def test_faint_gradients_are_right_on_average():
-    def step(faint, seed):
-        _, weights, learner, text, _ = set_up(3, [3, 4, 6], faint=faint, direct_order=0)
+def test_subsampled_gradients_are_right_on_average():
+    def step(threshold, seed):
+        _, weights, learner, text, _ = set_up(3, [3, 4, 6], threshold=threshold, direct_order=0)
         before = weights.table.copy()
         learner.learn(weights, text, np.random.default_rng(seed))
         return weights.table - before

@@ -1,10 +1,10 @@
 """Random draws, against the exact distributions."""
 
-import numba
 import numpy as np
 import pytest
 
 from rbmlm.arrays import aligned_zeros
+from rbmlm.kernels.compiler.jit import inlined
 from rbmlm_training import TrainingOptions, reference
 from rbmlm_training.kernels.draws import alias_table, draw
 from rbmlm_training.kernels.samplers import sample_unit
@@ -23,16 +23,21 @@ def chi_squared(draws, probabilities):
     return ((np.bincount(draws, minlength=len(expected)) - expected) ** 2 / expected).sum()
 
 
-@numba.njit
+@inlined
+def fill_with_draws(table, first, stop, stream, draws):
+    for at in range(len(draws)):
+        draws[at] = draw(table, first, stop, stream)
+
+
 def draw_many(table, first, stop, stream):
-    return np.array([draw(table, first, stop, stream) for _ in range(DRAWS)])
+    fill_with_draws(table, first, stop, stream, draws := np.empty(DRAWS, np.int64))
+    return draws
 
 
-@numba.njit
+@inlined
 def move(weights, sampler, hidden, block, units, stream):
-    return np.array(
-        [sample_unit(weights, sampler, hidden, block, 1, unit, stream) for unit in units]
-    )
+    for at in range(len(units)):
+        units[at] = sample_unit(weights, sampler, hidden, block, 1, units[at], stream)
 
 
 def test_alias_draws_follow_their_distribution():
@@ -55,9 +60,8 @@ def sampler_error(rule, kind, block, steps, spoil=False):
     hidden = aligned_zeros(16)
     hidden[:4] = 1, 0, 1, 1
     first = weights.first_units[block]
-    ends = move(
-        weights, sampler, hidden, block, np.full(DRAWS, first, np.int64), np.array([7], np.uint64)
-    )
+    ends = np.full(DRAWS, first, np.int64)
+    move(weights, sampler, hidden, block, ends, np.array([7], np.uint64))
     return chi_squared(
         ends - first, reference.unit_distribution(model.sub_blocks[block], 1, hidden[:4])
     )

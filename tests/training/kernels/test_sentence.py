@@ -7,7 +7,7 @@ from rbmlm_training import TrainingOptions, reference
 from rbmlm_training.data.corpus import Sentences
 from rbmlm_training.kernels.draws import alias_table
 from rbmlm_training.objectives.sentence import SentenceLearner
-from rbmlm_training.parameters.packing import pack, unpack
+from rbmlm_training.parameters.packing import pack, viewed
 from support import assert_stepped_down_the_gradient, random_model, token_words
 
 KINDS = {
@@ -56,10 +56,10 @@ def test_the_sentence_gradient_matches_finite_differences(kind, order, tokens, d
         )
 
     assert loss.total == pytest.approx(exact_loss(), rel=1e-4, abs=1e-4)
-    assert_stepped_down_the_gradient(model, unpack(weights, model), exact_loss)
+    assert_stepped_down_the_gradient(model, viewed(weights, model), exact_loss)
 
 
-def test_a_long_sentence_has_the_same_loss_in_pieces():
+def test_a_long_sentence_has_the_same_loss_in_minibatches():
     """With one possible random word, the loss does not depend on the draws."""
     model = random_model(3, 5, 0.4, words="abcde")
     weights, tokens = (

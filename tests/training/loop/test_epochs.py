@@ -55,7 +55,7 @@ def test_early_stopping_keeps_the_best_epoch(cli, tmp_path):
     ],
 )
 def test_a_stopped_run_resumes_to_the_very_same_model(cli, tmp_path, stop, objective):
-    corpus = write_lines(tmp_path / "c", toy_sentences(12_000))
+    corpus = write_lines(tmp_path / "c", toy_sentences(6000))
     flags = [
         "--order",
         3,

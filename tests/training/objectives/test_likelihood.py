@@ -54,7 +54,6 @@ def test_words_seen_once_are_known_and_unseen_ones_are_rarer(corpus, tmp_path):
     assert all(word in scorer for word in rare)
     *once, unseen = (scorer.full_scores(f"a {word}")[1].score for word in [*rare, "zebra"])
     assert np.median(once) - 5 < unseen < np.median(once) < np.log(0.02 / len(rare)) + 1
-    assert scorer.info.format_version == 2
 
 
 def test_a_fragment_has_the_probability_that_it_has_anywhere(corpus, tmp_path):

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from rbmlm_training import TrainingOptions, registry, train
+from rbmlm_training import registry, train
 from rbmlm_training.objectives.sentence import SentenceObjective
 from support import SMALL
 
@@ -36,7 +36,7 @@ class Counting(SentenceObjective):
 def test_an_objective_owns_its_rate_its_state_and_its_last_step(corpus, monkeypatch):
     monkeypatch.setitem(registry.OBJECTIVES, "sentence", f"{__name__}:Counting")
     model = train(corpus, **SMALL)
-    assert TrainingOptions().rate == model.training["options"]["learning_rate"] == 0.125
+    assert model.training["options"]["learning_rate"] == 0.125
     assert model.training["learned"] == sum(each["words"] for each in model.training["history"])
     assert not model.offsets[0].any()
 

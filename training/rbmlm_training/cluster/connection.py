@@ -29,10 +29,8 @@ def connected(address: str) -> Iterator[Any]:
     with contextlib.ExitStack() as held:
         if address == "local":
             home = held.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
-            variables, options = (
-                private_environment(Path(home)) | _LOOPBACK_ONLY,
-                {"num_cpus": usable_cores(), "include_dashboard": False},
-            )
+            variables = private_environment(Path(home)) | _LOOPBACK_ONLY
+            options = {"num_cpus": usable_cores(), "include_dashboard": False}
         else:
             _check_listening(address)
             variables, options = {}, {}
@@ -51,10 +49,11 @@ def connected(address: str) -> Iterator[Any]:
 
 
 def private_environment(home: Path) -> dict[str, str]:
-    """Return the variables under which a new Ray cluster calls nobody and admits no stranger.
+    """Return the environment for a new Ray cluster that needs a token and sends nothing out.
 
-    Even with usage reports off, Ray's head asks the clouds' metadata services where it runs,
-    unless its home folder has a cluster file. So it gets a home of its own.
+    Even with usage reports off, Ray's head asks the cloud providers' metadata services where it
+    runs, unless its home folder has a cluster configuration file. So it gets a home folder of its
+    own, with an empty such file.
     """
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")
     return {
@@ -68,7 +67,7 @@ def private_environment(home: Path) -> dict[str, str]:
 
 
 def _token() -> str:
-    """Ray reads a token once in a process, so all its clusters there must have the same one."""
+    """Return the user's token, or a new one. Ray reads it only once in a process."""
     if token := os.environ.get("RAY_AUTH_TOKEN"):
         return token
     path = os.environ.get("RAY_AUTH_TOKEN_PATH") or os.path.expanduser("~/.ray/auth_token")
@@ -80,7 +79,10 @@ def _token() -> str:
 
 
 def _check_loopback(host: str) -> None:
-    """Ray reads `_LOOPBACK_ONLY` on import, and has no public way to choose loopback later."""
+    """Refuse a local cluster that would listen on the network.
+
+    Ray reads `_LOOPBACK_ONLY` on import, and has no public way to choose loopback later.
+    """
     if not ipaddress.ip_address(host).is_loopback:
         raise RbmlmError(
             f"Ray was imported earlier, so a local cluster would listen on the network at {host}; "
@@ -101,7 +103,7 @@ def _environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 
 def _check_listening(address: str) -> None:
-    """Ray would retry for many minutes."""
+    """Fail at once if nothing listens at an address. Ray itself would retry for many minutes."""
     if address == "auto":
         return
     host, _, port = address.removeprefix("ray://").rpartition(":")

@@ -1,4 +1,4 @@
-"""The driver's side of a run on Ray: it holds the weights and a sample, but not the corpus."""
+"""The driver's side of a run on Ray. It holds the weights and a sample, not the whole corpus."""
 
 import contextlib
 import dataclasses
@@ -12,13 +12,13 @@ from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 from rbmlm.limits import RESERVED_WORDS
 from rbmlm_training.cluster.connection import connected
-from rbmlm_training.cluster.steps import Steps
-from rbmlm_training.cluster.team import Team
+from rbmlm_training.cluster.schedule import ClusterSchedule
+from rbmlm_training.cluster.worker_group import WorkerGroup
 from rbmlm_training.data.corpus import Corpus, encode_corpus, token_table, with_text
 from rbmlm_training.data.numbering import NumberedText, Reading, number_text
 from rbmlm_training.loop.engine import Engine
 from rbmlm_training.loop.workers import Schedule
-from rbmlm_training.objectives.recipe import Recipe
+from rbmlm_training.objectives.setup import LearnerSetup
 from rbmlm_training.options import DEFAULT_MERGES
 
 _MAX_IMBALANCE = 1.1
@@ -28,13 +28,13 @@ _MAX_IMBALANCE = 1.1
 def ray_engine(
     address: str, workers: int | None, threads: int | None, merges: int | None
 ) -> Iterator[Engine]:
-    """Yield an engine whose workers end with the block."""
-    with connected(address) as ray, contextlib.closing(Team(ray, workers, threads)) as team:
-        yield RayEngine(team, merges or DEFAULT_MERGES)
+    """Yield an engine on Ray, and stop its workers afterwards."""
+    with connected(address) as ray, contextlib.closing(WorkerGroup(ray, workers, threads)) as group:
+        yield RayEngine(group, merges or DEFAULT_MERGES)
 
 
-def deal_files(paths: Sequence[str], workers: int) -> list[list[str]] | None:
-    """Give each worker whole files, if their sizes allow even shares."""
+def assign_files(paths: Sequence[str], workers: int) -> list[list[str]] | None:
+    """Give each worker whole files. Return None if their sizes do not allow even shares."""
     shares: list[list[str]] = [[] for _ in range(workers)]
     sizes = np.zeros(workers)
     for path in sorted(paths, key=os.path.getsize, reverse=True):
@@ -44,10 +44,10 @@ def deal_files(paths: Sequence[str], workers: int) -> list[list[str]] | None:
 
 
 class RayEngine(Engine):
-    """Spreads the corpus over a team."""
+    """Gives each Ray worker a shard of the corpus to read, encode and train on."""
 
-    def __init__(self, team: Team, merges: int) -> None:
-        self._team, self._merges = team, merges
+    def __init__(self, group: WorkerGroup, merges: int) -> None:
+        self._group, self._merges = group, merges
 
     def read(
         self, paths: Sequence[PathLike], valid: PathLike | None, reading: Reading
@@ -58,18 +58,18 @@ class RayEngine(Engine):
                 raise InputError(
                     f"{path}: with --ray, the corpus must be files that every node can read"
                 )
-        team, files = self._team, [os.path.abspath(path) for path in paths]
-        dealt, sizes = deal_files(files, team.size), {path: os.path.getsize(path) for path in files}
-        remote = dataclasses.replace(reading, threads=team.threads, progress=False)
-        shards = team.set_up(
-            "read",
-            [
-                (dealt[number], remote, sizes)
-                if dealt
-                else (files, dataclasses.replace(remote, share=(number, team.size)), sizes)
-                for number in range(team.size)
-            ],
+        group, files = self._group, [os.path.abspath(path) for path in paths]
+        assigned, sizes = (
+            assign_files(files, group.size),
+            {path: os.path.getsize(path) for path in files},
         )
+        remote = dataclasses.replace(reading, threads=group.threads, progress=False)
+        if assigned:
+            jobs = [(own_files, remote, sizes) for own_files in assigned]
+        else:
+            shares = (dataclasses.replace(remote, share=(n, group.size)) for n in range(group.size))
+            jobs = [(files, share, sizes) for share in shares]
+        shards = group.set_up("read", jobs)
         empty = NumberedText(np.empty(0, np.int32), 0, [], np.empty(0, np.int64), 0)
         own = empty if valid is None else number_text([], valid, reading)
         numbers = {spelling: number for number, spelling in enumerate(own.spellings)}
@@ -90,26 +90,14 @@ class RayEngine(Engine):
     ) -> Corpus:
         """Return a sample of the corpus, with the counts of the whole."""
         (words, token_of), reserved = token_table(word_ids), len(RESERVED_WORDS)
-        own, shared = encode_corpus(text, words, token_of, threads, 0), self._team.ray.put(words)
-        shards = self._team.set_up(
-            "encode",
-            [
-                (
-                    shared,
-                    np.append(token_of[:reserved], token_of[reserved + found]),
-                    not len(own.tokens),
-                    must_validate,
-                )
-                for found in self._numbers
-            ],
-        )
+        own, shared = encode_corpus(text, words, token_of, threads, 0), self._group.ray.put(words)
+        maps = (np.append(token_of[:reserved], token_of[reserved + n]) for n in self._numbers)
+        hold_out = not len(own.tokens)  # there is no validation file
+        shards = self._group.set_up("encode", [(shared, m, hold_out, must_validate) for m in maps])
         self._sizes = [shard.size for shard in shards]
         sample = np.concatenate([shard.sample for shard in shards])
-        return with_text(
-            own,
-            np.concatenate([sample, own.tokens, *(shard.held_out for shard in shards)]),
-            len(sample),
-        )
+        tokens = np.concatenate([sample, own.tokens, *(shard.held_out for shard in shards)])
+        return with_text(own, tokens, len(sample))
 
-    def schedule(self, local: Schedule, recipe: Recipe) -> Schedule:
-        return Steps(self._team, recipe, self._sizes, self._merges)
+    def schedule(self, local: Schedule, setup: LearnerSetup) -> Schedule:
+        return ClusterSchedule(self._group, setup, self._sizes, self._merges)

@@ -6,12 +6,12 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from rbmlm.arrays import LANES, Floats, Longs
-from rbmlm_training.kernels.likelihood.direct import SUM, TAG, WEIGHT
+from rbmlm_training.kernels.likelihood.ngram_weights import SUM, TAG, WEIGHT
 from rbmlm_training.kernels.weights import SQUARES, Weights
 from rbmlm_training.parameters.packing import PARAMETERS, parameters
 
 _SUMS = SQUARES - LANES  # the Adagrad sums start at this column
-_DAMPING = 0.2  # as a power of the number of workers
+_DAMPING = 0.2  # merged changes are divided by the number of workers to this power
 _MOMENTUM = 0.9
 _CHUNK_FLOATS = 1 << 17  # temporaries stay in the processor's cache
 
@@ -27,17 +27,17 @@ Changes: TypeAlias = list[Rows]  # one entry for each array of `parameters`
 
 
 def take_changes(trained: Weights, base: Weights, parts: int) -> list[Changes]:
-    """Return how `trained` differs from `base`, dealt into parts by row number."""
-    dealt: list[Changes] = [[] for _ in range(parts)]
+    """Return how `trained` differs from `base`, split into parts by row number."""
+    assigned: list[Changes] = [[] for _ in range(parts)]
     for after, before in zip(parameters(trained), parameters(base), strict=True):
         changed = np.flatnonzero((after != before).any(axis=1))
-        for part, changes in enumerate(dealt):
+        for part, changes in enumerate(assigned):
             numbers = changed[changed % parts == part]
             deltas = after[numbers]
             for chunk in _chunks(*deltas.shape):
                 deltas[chunk] -= before[numbers[chunk]]
             changes.append(Rows(numbers, deltas))
-    return dealt
+    return assigned
 
 
 def merge(changes: Sequence[Changes], before: Changes | None) -> Changes:
@@ -45,24 +45,25 @@ def merge(changes: Sequence[Changes], before: Changes | None) -> Changes:
     return [
         _merge_rows(rows, before[number] if before else None)
         if number < len(PARAMETERS)
-        else _merge_direct(rows)
+        else _merge_ngram_weights(rows)
         for number, rows in enumerate(zip(*changes, strict=True))
     ]
 
 
 def _merge_rows(changes: Sequence[Rows], before: Rows | None) -> Rows:
-    """Scale each row's sum down, and carry what that holds back into later steps, as momentum.
+    """Add up the workers' changes to each row, scaled down, with momentum from the last merge.
 
-    A plain sum overshoots: workers correct the same errors, in the same row or in different ones.
-    The scale Σ|δ|² / |Σδ|² averages equal moves and adds unrelated ones; damping covers the rest.
+    A plain sum overshoots, because workers correct the same errors, in the same row or in different
+    ones. The scale Σ|δ|² / |Σδ|² averages equal changes and adds up unrelated ones, and `_DAMPING`
+    allows for the overlap between rows. Momentum makes up later for what the scaling removes.
     """
     numbers = np.unique(np.concatenate([rows.numbers for rows in changes]))
     total = np.zeros((len(numbers), changes[0].deltas.shape[1]), np.float32)
     apart = np.zeros(len(numbers))
     for rows in changes:
-        places = np.searchsorted(numbers, rows.numbers)
-        _add(total, Rows(places, rows.deltas))
-        apart[places] += _squared_lengths(rows.deltas)
+        indices = np.searchsorted(numbers, rows.numbers)
+        _add(total, Rows(indices, rows.deltas))
+        apart[indices] += _squared_lengths(rows.deltas)
     sums, together = total[:, _SUMS:].copy(), _squared_lengths(total)
     with np.errstate(all="ignore"):  # the training loop reports weights that have blown up
         scales = np.where(together > apart, apart / together, 1).astype(np.float32)[:, None]
@@ -73,14 +74,15 @@ def _merge_rows(changes: Sequence[Rows], before: Rows | None) -> Rows:
             for chunk in _chunks(len(now), total.shape[1]):
                 carried = _MOMENTUM * (1 - scales[now[chunk]])
                 total[now[chunk]] += carried * before.deltas[then[chunk]]
-    total[:, _SUMS:] = sums  # all gradients count, so that steps shrink as in one process
+    # Adagrad sums are not scaled, so that steps shrink as they do in one process.
+    total[:, _SUMS:] = sums
     return Rows(numbers, total)
 
 
-def _merge_direct(changes: Sequence[Rows]) -> Rows:
-    """Average the moves of an old entry. A new one goes to the first worker that took it."""
+def _merge_ngram_weights(changes: Sequence[Rows]) -> Rows:
+    """Average the changes to a used entry. A free one goes to the first worker that took it."""
     deltas = np.concatenate([rows.deltas for rows in changes])
-    numbers, first, places, movers = np.unique(
+    numbers, first, indices, movers = np.unique(
         np.concatenate([rows.numbers for rows in changes]),
         return_index=True,
         return_inverse=True,
@@ -88,8 +90,8 @@ def _merge_direct(changes: Sequence[Rows]) -> Rows:
     )
     total = deltas[first]
     old = total[:, TAG] == 0  # its tag did not change
-    total[old, WEIGHT] = (np.bincount(places, deltas[:, WEIGHT]) / movers)[old]
-    total[old, SUM] = np.bincount(places, deltas[:, SUM])[old]
+    total[old, WEIGHT] = (np.bincount(indices, deltas[:, WEIGHT]) / movers)[old]
+    total[old, SUM] = np.bincount(indices, deltas[:, SUM])[old]
     return Rows(numbers, total)
 
 
@@ -117,5 +119,5 @@ def _chunks(count: int, width: int) -> list[slice]:
 
 
 def size_in_bytes(changes: Sequence[Changes]) -> int:
-    """Return what it takes to send changes."""
+    """Return the number of bytes that some changes take on the network."""
     return sum(array.nbytes for each in changes for rows in each for array in rows)

@@ -1,5 +1,6 @@
 """One worker: its share of the corpus, and its copy of the weights. Ray runs it as an actor."""
 
+import copy
 import os
 import socket
 from collections import Counter
@@ -22,7 +23,7 @@ from rbmlm_training.data.corpus import encode_corpus
 from rbmlm_training.data.numbering import Reading, number_text
 from rbmlm_training.kernels.weights import Weights
 from rbmlm_training.loop.workers import Outcome, Task, ThreadWorkers
-from rbmlm_training.objectives.recipe import Recipe, make_learners
+from rbmlm_training.objectives.setup import LearnerSetup
 from rbmlm_training.parameters.packing import copy_weights, overwrite
 
 
@@ -44,7 +45,7 @@ class Encoding(NamedTuple):
 
 
 class StepReport(NamedTuple):
-    """How a worker's part of a step went."""
+    """The result of one worker's part of a step."""
 
     outcome: Outcome
     chains: Ints  # the objective's state
@@ -52,7 +53,7 @@ class StepReport(NamedTuple):
 
 
 class Shard:
-    """`read`, `encode` and `load` come first, in that order."""
+    """Call `read`, `encode` and `load` first, in that order."""
 
     def __init__(self, number: int, count: int) -> None:
         self._number, self._count = number, count
@@ -74,32 +75,27 @@ class Shard:
         return Counts(text.spellings, text.counts, text.sentences, text.dropped)
 
     def encode(self, words: Ints, token_of: Ints, hold_out: bool, always: bool) -> Encoding:
-        """Rewrite the shard in the whole corpus's token numbers."""
+        """Rewrite the shard in the token numbers of the whole corpus."""
         share = hold_out / self._count
         corpus = encode_corpus(self._text, words, token_of, self._threads, share, always)
         self._corpus = corpus
         del self._text
         return Encoding(
-            corpus.size(corpus.training_blocks),
+            corpus.size(corpus.training_chunks),
             corpus.read(corpus.sample(SAMPLE_TOKENS // self._count)),
-            corpus.read(corpus.validation_blocks),
+            corpus.read(corpus.validation_chunks),
         )
 
-    def load(self, recipe: Recipe, weights: Weights) -> None:
-        """Start from these weights."""
+    def load(self, setup: LearnerSetup, weights: Weights) -> None:
+        """Prepare to train, starting from these weights."""
         # Ray's arrays are read-only, for which numba would compile every kernel again.
-        weights = weights._replace(
-            units=weights.units.copy(),
-            first_units=weights.first_units.copy(),
-            word_ids=weights.word_ids.copy(),
-        )
-        self._base, self._weights = copy_weights(weights), copy_weights(weights)
-        self._chains = np.array(recipe.chains)
-        tables = tuple(table._make(map(np.array, table)) for table in recipe.tables)
-        self._corpus.replay = recipe.replay
-        recipe = Recipe(recipe.options, tables, self._chains)
-        learners = make_learners(self._threads, recipe, self._weights)
-        self._workers = ThreadWorkers(learners, self._corpus)
+        weights = copy.deepcopy(weights)
+        self._base, self._weights = weights, copy_weights(weights)
+        self._chains = np.array(setup.chains)
+        tables = tuple(table._make(map(np.array, table)) for table in setup.tables)
+        self._corpus.replay = setup.replay
+        setup = LearnerSetup(setup.options, tables, self._chains, setup.replay)
+        self._workers = ThreadWorkers(setup.learners(self._threads, self._weights), self._corpus)
 
     def train(
         self,
@@ -109,17 +105,18 @@ class Shard:
         chains: Ints,
         *merged: Changes,
     ) -> list[Any]:
-        """Take in the last merge, and train on a span of the shuffled shard, from 0 to 1.
+        """Apply the last merge, and train on a part of the shuffled shard.
 
-        Return a report, and the changes in one part for each worker.
+        `span` gives that part's start and end, as fractions of the shard. Return a report, followed
+        by the changes in the weights, split into one part for each worker to merge.
         """
         apply_changes(self._base, merged)
         overwrite(self._weights, self._base)
         self._chains[...] = chains
         own = (*seed, self._number)
-        shuffled = np.random.default_rng(own).permutation(self._corpus.training_blocks)
-        blocks = shuffled[round(span[0] * len(shuffled)) : round(span[1] * len(shuffled))]
-        parts = self._corpus.tasks(blocks) if len(blocks) else []
+        shuffled = np.random.default_rng(own).permutation(self._corpus.training_chunks)
+        chunks = shuffled[round(span[0] * len(shuffled)) : round(span[1] * len(shuffled))]
+        parts = self._corpus.tasks(chunks) if len(chunks) else []
         done = seed[1] - 1 + np.linspace(*span, 2 * len(parts) + 1)[1::2]
         share = (span[1] - span[0]) / max(len(parts), 1)
         tasks = [

@@ -10,7 +10,7 @@ from rbmlm_training.kernels.exchange import Bigrams, ClassCounts, exchange_pass
 SAMPLE_TOKENS = 8_000_000  # bounds the memory that bigrams take
 _FEW_BIGRAMS = 50_000
 _MAX_PASSES = 20
-_SETTLED_SHARE = 0.002
+_CONVERGED_SHARE = 0.002
 _FIRST_CLASS = len(RESERVED_WORDS)  # each reserved word is a class of its own
 _SMALL_COUNTS = 1 << 16
 
@@ -52,20 +52,20 @@ class ClassInducer:
         for start in starts:
             classes = np.arange(self._size, dtype=np.int32)
             classes[ranked] = _FIRST_CLASS + start
-            results.append(self._settle(classes, _FIRST_CLASS + count, ranked))
+            results.append(self._optimize(classes, _FIRST_CLASS + count, ranked))
         return max(results, key=lambda result: result[0])[1]
 
     def extend(self, known: Ints, count: int) -> Ints:
-        """Place the words whose class is -1 among `count` classes, and move no others."""
+        """Assign each word whose class is -1 to one of `count` classes. Move no other words."""
         classes = np.zeros(self._size, np.int32)
         classes[self._unit_of_word[::-1]] = known[::-1]  # a unit takes its first word's class
         new = np.flatnonzero(classes < 0)
         classes[new] = 0
-        _, placed = self._settle(classes, count, new if count > _FIRST_CLASS else new[:0])
+        _, placed = self._optimize(classes, count, new if count > _FIRST_CLASS else new[:0])
         return np.where(known < 0, placed, known)
 
-    def _settle(self, classes: Ints, count: int, movable: Longs) -> tuple[float, Ints]:
-        """Return the likelihood, up to a constant, and each word's class."""
+    def _optimize(self, classes: Ints, count: int, movable: Longs) -> tuple[float, Ints]:
+        """Run exchange passes. Return the likelihood, up to a constant, and each word's class."""
         cells = classes[self._left].astype(np.int64) * count + classes[self._right]
         pairs = np.bincount(cells, self._counts, count**2).astype(np.int64).reshape(count, count)
         state = ClassCounts(
@@ -80,7 +80,7 @@ class ClassInducer:
         words = movable.astype(np.int32)
         for _ in range(_MAX_PASSES):
             moved = exchange_pass(self._bigrams, state, words, _FIRST_CLASS)
-            if moved <= _SETTLED_SHARE * len(words):
+            if moved <= _CONVERGED_SHARE * len(words):
                 break
         likelihood = _n_log_n(state.pairs[0]).sum() - _n_log_n(state.totals).sum()
         return float(likelihood), classes[self._unit_of_word]

@@ -3,7 +3,7 @@
 The test knows no format by name. A sentence is a run of words, and these set other lines apart:
 
 1. A delimiter cuts them into columns.
-2. One place in them holds an id, a value or a tag, while other places hold words.
+2. One position in them holds an id, a value or a tag, while other positions hold words.
 3. Many start or end with markup, or only give a key its value.
 4. No spaces divide them into words.
 """
@@ -29,11 +29,11 @@ _SAMPLE_LINES = 1000
 _NEARLY_ALL = 0.9
 _MOST = 0.6
 _MANY = 0.15
-# Fewer lines than these could show a sign by chance: a strong one, and a weak one.
+# The fewest lines in which a strong sign, and a weak sign, is not a coincidence.
 _FEW_LINES = 3
 _SOME_LINES = 10
-_PLACES = 8  # from the start of a line, where ids and values are looked for
-_UNSPACED_BYTES = 45  # for each word of a line
+_POSITIONS = 8  # ids and values are looked for in this many tokens at a line's start
+_UNSPACED_BYTES = 45  # a line with more bytes than this for each word lacks spaces
 
 _NOT_DELIMITERS = re.compile(rf"&#?\w+;|{kinds.SPECIAL_TOKEN.pattern}")
 _COLUMN_NAME = re.compile(r"[^\W\d][\w.-]*")
@@ -68,13 +68,13 @@ def check_sentences(
         selector: How the text was taken out of the file's records, if it was.
 
     Raises:
-        InputError: With the line, the cause and the way on.
+        InputError: Naming the line, the cause and the remedy.
     """
     sample = sample[:_SAMPLE_LINES]
     lines = [_Line(line, text.strip(), kinds.plain_tokens(text)) for line, text in sample]
     if not (lines := [line for line in lines if line.tokens]):
         return
-    # Several signs may show. The first has the most exact remedy.
+    # A file may show several signs. They are ordered so that the first has the best remedy.
     faults = itertools.chain(
         _json_objects(lines),
         _columns(sample),
@@ -86,7 +86,7 @@ def check_sentences(
         _no_spaces(lines) if needs_spaces else (),
     )
     for line, cause, remedy in faults:
-        if any(each.text == "\\data\\" for each in lines):  # no column of this is a corpus
+        if any(each.text == "\\data\\" for each in lines):  # no column of an ARPA file is a corpus
             remedy = "It is an ARPA model; train on the text that it was made from"
         if selector:
             cause = f"in {selector}, {cause}"
@@ -104,23 +104,23 @@ def _shown(text: str) -> str:
 def _found(
     lines: Sequence[_Line], share: float, test: Callable[[_Line], object], least: int = 1
 ) -> list[_Line]:
-    """Return the lines that pass a test, if they are at least `share` of all; or else none."""
+    """Return the lines that pass a test, or none if they are under `share` of all or `least`."""
     found = list(filter(test, lines))
     return found if len(found) >= max(least, share * len(lines)) else []
 
 
-def _having(lines: Sequence[_Line], place: int, test: Callable[[str], object]) -> list[_Line]:
-    """Return the lines whose token at one place passes a test, if nearly all do."""
+def _having(lines: Sequence[_Line], position: int, test: Callable[[str], object]) -> list[_Line]:
+    """Return the lines whose token at one position passes a test, if nearly all do."""
     return _found(
         lines,
         _NEARLY_ALL,
-        lambda line: len(line.tokens) > max(place, 0) and test(line.tokens[place]),
+        lambda line: len(line.tokens) > max(position, 0) and test(line.tokens[position]),
         _FEW_LINES,
     )
 
 
 def _json_objects(lines: Sequence[_Line]) -> Iterator[_Fault]:
-    """JSON lines are markup like any other, but here the error can name the field."""
+    """Find JSON lines. `_markup` would find them too, but this error can name the field."""
     words: Counter[str] = Counter()
     for line in lines[:_SOME_LINES]:
         try:
@@ -192,29 +192,32 @@ def _text_column(rows: Sequence[Sequence[str]]) -> str:
 
 def _data_before_words(lines: Sequence[_Line]) -> Iterator[_Fault]:
     data = {
-        place: found for place in range(_PLACES) if (found := _having(lines, place, kinds.is_datum))
+        position: found
+        for position in range(_POSITIONS)
+        if (found := _having(lines, position, kinds.is_datum))
     }
-    varied = {place for place in data if len({line.tokens[place] for line in data[place]}) > 1}
+    varied = {
+        position for position in data if len({line.tokens[position] for line in data[position]}) > 1
+    }
     if 0 in varied:
-        place, found = 0, data[0]
+        position, found = 0, data[0]
     elif found := _numbered(lines):
-        place = 0
-    elif paired := [place for place in varied if {place - 1, place + 1} & set(data)]:
+        position = 0
+    elif paired := [position for position in varied if {position - 1, position + 1} & set(data)]:
         # One value may be a part of a sentence, but two side by side are not.
-        place, found = min(paired), data[min(paired)]
+        position, found = min(paired), data[min(paired)]
     else:
         return
     if not _has_words(lines):
         return
-    start = place + 1
+    start = position + 1
     while start in data or _having(lines, start, kinds.SPECIAL_TOKEN.fullmatch):
         start += 1
     remedy = f"To read only the words from number {start + 1} on, pass --column {start + 1}-"
     if _ends_in_a_word(found, start - 1):
         remedy = "Put a tab between them and the words, and pass --column 2"
-    cause = (
-        f"its lines have ids or values before the words, such as {_shown(found[0].tokens[place])}"
-    )
+    example = _shown(found[0].tokens[position])
+    cause = f"its lines have ids or values before the words, such as {example}"
     yield _Fault(found[0].number, cause, remedy)
 
 
@@ -225,7 +228,7 @@ def _has_words(lines: Sequence[_Line]) -> bool:
 
 
 def _numbered(lines: Sequence[_Line]) -> list[_Line]:
-    """Return the lines if whole numbers count them. Those that start sentences have no order."""
+    """Return the lines that start with line numbers. Unlike numbers in prose, those go up."""
     found = _having(lines, 0, _LINE_NUMBER.fullmatch)
     numbers = [int(_LINE_NUMBER.sub(r"\1", line.tokens[0])) for line in found]
     steps = [after - before for before, after in itertools.pairwise(numbers)]
@@ -233,11 +236,11 @@ def _numbered(lines: Sequence[_Line]) -> list[_Line]:
     return found if counts_up or (len(found) >= 4 * _SOME_LINES and min(steps) > 0) else []
 
 
-def _ends_in_a_word(lines: Sequence[_Line], place: int) -> bool:
-    """Say whether the tokens at a place have the first word attached, as `utt1:The` does."""
-    tokens = (token for line in lines for token in line.tokens[place : place + 1])
+def _ends_in_a_word(lines: Sequence[_Line], position: int) -> bool:
+    """Say whether the tokens at a position have the first word attached, as `utt1:The` does."""
+    tokens = (token for line in lines for token in line.tokens[position : position + 1])
     endings = [match[0] for match in map(_LAST_LETTERS.search, tokens) if match]
-    words = {token.lower() for line in lines for token in line.tokens[place + 1 :]}
+    words = {token.lower() for line in lines for token in line.tokens[position + 1 :]}
     known = [ending for ending in endings if ending.lower() in words]
     return len(set(known)) > 1 and len(known) > _MANY * len(lines)
 
@@ -259,7 +262,7 @@ def _markup(lines: Sequence[_Line]) -> Iterator[_Fault]:
 
 
 def _keys(lines: Sequence[_Line]) -> Iterator[_Fault]:
-    """Find a key that comes back in each record of several lines, as `id: 7` does."""
+    """Find a key that recurs in records of several lines, as `id: 7` does in YAML."""
     by_key: dict[str, list[_Line]] = {}
     for line in lines:
         if match := _KEY_WITH_NUMBER.fullmatch(line.text):

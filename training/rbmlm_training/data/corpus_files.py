@@ -2,8 +2,9 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
@@ -11,6 +12,8 @@ from rbmlm.text.reader import BLOCK_BYTES, BadByteError, read_blocks
 from rbmlm.text.records import Record, TextSelector
 from rbmlm.text.streams import source_name
 from rbmlm_training.data.corpus_check import SAMPLE_BYTES, check_sentences
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -61,10 +64,10 @@ class CorpusFormat:
                 lines = _lines_of(
                     records, is_parallel, name, Counter() if dropped is None else dropped
                 )
-                sample = _first_lines(lines)
+                sample = _take(lines, SAMPLE_BYTES, _line_size)
                 blocks = _as_blocks(itertools.chain(sample, lines), block_bytes)
             else:
-                head = _first_blocks(blocks)
+                head = _take(blocks, SAMPLE_BYTES, len)
                 texts = b"".join(head)[:SAMPLE_BYTES].decode(errors="ignore").split("\n")
                 sample = list(itertools.starmap(Record, enumerate(texts, 1)))
                 blocks = itertools.chain(head, blocks)
@@ -92,22 +95,19 @@ def _lines_of(
         dropped[name] = empty
 
 
-def _first_lines(lines: Iterator[Record], size: int = SAMPLE_BYTES) -> list[Record]:
+def _take(items: Iterator[Item], size: int, size_of: Callable[[Item], int]) -> list[Item]:
+    """Take items from an iterator until their sizes add up to `size`."""
     taken = []
-    while size > 0 and (line := next(lines, None)):
-        taken.append(line)
-        size -= len(line.text) + 1
+    while size > 0 and (item := next(items, None)):
+        taken.append(item)
+        size -= size_of(item)
     return taken
+
+
+def _line_size(line: Record) -> int:
+    return len(line.text) + 1
 
 
 def _as_blocks(lines: Iterator[Record], size: int) -> Iterator[bytes]:
-    while taken := _first_lines(lines, size):
+    while taken := _take(lines, size, _line_size):
         yield "".join(f"{text}\n" for _, text in taken).encode()
-
-
-def _first_blocks(blocks: Iterator[bytes]) -> list[bytes]:
-    taken, size = [], 0
-    while size < SAMPLE_BYTES and (block := next(blocks, b"")):
-        taken.append(block)
-        size += len(block)
-    return taken

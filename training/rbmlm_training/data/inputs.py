@@ -1,4 +1,4 @@
-"""The files that a run reads, and what it has from them. Several models can be made from that."""
+"""The files that a run reads, and their content. Several models can be trained from one reading."""
 
 import dataclasses
 import functools
@@ -43,11 +43,11 @@ class InputFiles:
     vocab: PathLike | None = None
     source: Sequence[PathLike] = ()  # one for each corpus, or none
     valid_source: PathLike | None = None
-    alignments: Sequence[PathLike] = ()  # likewise
+    alignments: Sequence[PathLike] = ()  # one for each corpus, or none
     source_language: str | None = None
     field: str | None = None
     column: int | str | None = None
-    source_field: str | None = None  # with neither of these two, the source is read like the corpus
+    source_field: str | None = None  # with neither, the source is read like the corpus
     source_column: int | str | None = None
     as_is: bool = False
 
@@ -55,13 +55,12 @@ class InputFiles:
     def among(
         cls, corpus: Paths, arguments: Mapping[str, Any]
     ) -> tuple["InputFiles", dict[str, Any]]:
-        """Return the files that some keyword arguments name, and the other arguments."""
+        """Split keyword arguments into the input files and the remaining arguments."""
         others = {**arguments, "corpus": corpus}
         given = {each.name: others.pop(each.name, each.default) for each in dataclasses.fields(cls)}
-        lists: dict[str, Any] = {
-            name: as_paths(given[name]) for name in ("corpus", "source", "alignments")
-        }
-        return cls(**given | lists), others
+        for name in ("corpus", "class_files", "source", "alignments"):
+            given[name] = as_paths(given[name])
+        return cls(**given), others
 
     @property
     def format(self) -> CorpusFormat:
@@ -81,7 +80,7 @@ class InputFiles:
         return list(filter(None, [*paths, *self.source, self.valid_source, *self.alignments]))
 
     def check(self, outputs: Sequence[PathLike | None]) -> None:
-        """Fail now rather than after hours."""
+        """Refuse unreadable inputs and unusable outputs now, and not after hours of training."""
         self._check_source()
         for path in self.paths:
             check_readable(path)
@@ -124,7 +123,7 @@ class InputFiles:
             raise InputError("the corpus and --source cannot both be standard input")
 
     def source_settings(self, text: TextSettings) -> TextSettings:
-        """Return how to read the source: like the target, but only its words, in its language."""
+        """Return the source's text settings: the target's, in its own language, with one factor."""
         if bool(text.tokenize) != bool(self.source_language) and (
             text.tokenize or not text.lowercase
         ):
@@ -142,7 +141,7 @@ class InputFiles:
 
 @dataclass
 class Side:
-    """The text of one language."""
+    """The text of the source or the target language."""
 
     text: TextSettings
     numbered: NumberedText
@@ -158,13 +157,13 @@ class Side:
         )
 
     def copy(self, work_dir: PathLike | None) -> "Side":
-        """Return one with tokens of its own."""
+        """Return a copy whose tokens can be rewritten without changing these."""
         return dataclasses.replace(self, numbered=copy_text(self.numbered, work_dir))
 
 
 @dataclass
 class Inputs:
-    """All that was read."""
+    """The content of all the input files."""
 
     files: InputFiles
     reading: Reading
@@ -172,7 +171,7 @@ class Inputs:
     source: Side | None
     listed: Collection[str] | None  # the words of `vocab`
     class_maps: Sequence[Mapping[str, str]]
-    induced: dict[int, Ints] = field(default_factory=dict)  # see `new_model`
+    induced: dict[int, Ints] = field(default_factory=dict)  # induced word classes; see `new_model`
 
     @classmethod
     def read(cls, files: InputFiles, reading: Reading, read: Reader = number_text) -> "Inputs":
@@ -218,7 +217,7 @@ class Inputs:
         }
 
     def copy(self, *, with_source: bool) -> "Inputs":
-        """Return inputs for one model, which may use up their tokens. They share `induced`."""
+        """Return a copy for one model, whose run rewrites the tokens. Copies share `induced`."""
         target = self.target.copy(self.reading.work_dir)
         if with_source and self.source:
             return dataclasses.replace(

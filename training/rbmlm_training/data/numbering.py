@@ -31,7 +31,7 @@ from rbmlm_training.kernels.corpus import number_tokens
 
 _logger = logging.getLogger("rbmlm")
 
-_BLOCK_BYTES = 1 << 20  # larger ones leave freed memory behind that the process keeps
+_BLOCK_BYTES = 1 << 20  # with larger blocks, the allocator keeps more freed memory
 _TOKENIZER_BLOCK_BYTES = 1 << 17
 _RUN_LINES = 32
 _MAX_REPEATS = 1000
@@ -45,8 +45,8 @@ class NumberedText:
 
     tokens: Ints  # the training text, and then any validation text
     training_size: int
-    spellings: list[str]  # of the numbers after the reserved ones
-    counts: Longs  # of those, in the training text
+    spellings: list[str]  # of each token, in the order of their numbers, without reserved ones
+    counts: Longs  # of each of those tokens, in the training text
     sentences: int  # in the training text
     # Where each part of the training text ends, and how often an epoch reads it. Empty if once.
     repeats: tuple[tuple[int, float], ...] = ()
@@ -72,7 +72,7 @@ class Reading:
     progress: bool = False
     share: tuple[int, int] = (0, 1)  # (i, n): take every nth run of lines, from the ith on
     repeats: Mapping[str, float] = field(default_factory=dict)  # by absolute path; 1 if not listed
-    note_lines: bool = False  # so that a parallel text can be matched to this one
+    note_lines: bool = False  # record which lines are empty, to match a parallel text
     skip_bad_bytes: bool = False
     folds_later: bool = False  # keep case and digits, so that each spelling is counted
     format: CorpusFormat = field(default_factory=CorpusFormat)
@@ -90,7 +90,7 @@ class Reading:
         )
 
     def normalize(self, lines: bytes) -> bytes:
-        """Apply the text settings, or with `folds_later` all but their last step."""
+        """Apply the text settings. With `folds_later`, keep case and digits as they are."""
         if not self.folds_later:
             return self.text.normalize(lines)
         lines = self.text.unfolded.normalize(lines)
@@ -104,7 +104,7 @@ class Reading:
 
 
 def corpus_repeats(paths: Sequence[PathLike], weights: Sequence[float] | None) -> dict[str, float]:
-    """Turn the corpora's weights into `Reading.repeats`. The lightest is read once."""
+    """Turn the corpora's weights into `Reading.repeats`. The one with the least is read once."""
     if weights is None:
         return {}
     if len(weights) != len(paths):
@@ -115,9 +115,8 @@ def corpus_repeats(paths: Sequence[PathLike], weights: Sequence[float] | None) -
         )
     repeats: dict[str, float] = {}
     for path, weight in zip(paths, weights, strict=True):
-        if repeats.setdefault(os.path.abspath(path), weight / min(weights)) != weight / min(
-            weights
-        ):
+        times = weight / min(weights)
+        if repeats.setdefault(os.path.abspath(path), times) != times:
             raise InputError(f"{source_name(path)}: is named twice, with different weights")
     return repeats
 
@@ -125,18 +124,12 @@ def corpus_repeats(paths: Sequence[PathLike], weights: Sequence[float] | None) -
 def number_text(
     paths: Sequence[PathLike], valid: PathLike | None, reading: Reading
 ) -> NumberedText:
-    """Encode the files. The result maps a file with no name, so a crash leaves nothing behind."""
-    with (
-        scratch_file(reading.work_dir) as file,
-        tqdm(
-            desc="reading",
-            unit=" tokens",
-            unit_scale=True,
-            disable=not reading.progress,
-            leave=False,
-            delay=2,
-        ) as bar,
-    ):
+    """Number the files' tokens into an anonymous file, so that a crash leaves nothing behind."""
+    hidden = not reading.progress
+    bar = tqdm(
+        desc="reading", unit=" tokens", unit_scale=True, disable=hidden, leave=False, delay=2
+    )
+    with bar, scratch_file(reading.work_dir) as file:
         writer = _Writer(file, bar.update)
         repeats = []
         file_lines: list[int] = []
@@ -166,7 +159,7 @@ def number_text(
 
 @contextlib.contextmanager
 def scratch_file(work_dir: PathLike | None) -> Iterator[IO[bytes]]:
-    """Yield a file with no name, for something as long as the corpus."""
+    """Yield an anonymous temporary file, for data as large as the corpus."""
     try:
         with tempfile.TemporaryFile(dir=work_dir) as file:
             yield file
@@ -178,20 +171,20 @@ def scratch_file(work_dir: PathLike | None) -> Iterator[IO[bytes]]:
 
 
 def mapped(file: IO[bytes]) -> Ints:
-    """Return the numbers that were written to a file. They outlive its closing."""
+    """Map the numbers that were written to a file. The map stays valid after the file is closed."""
     file.flush()
     return np.asarray(np.memmap(file, np.int32, "r+"))
 
 
 def copy_text(text: NumberedText, work_dir: PathLike | None) -> NumberedText:
-    """Return a copy to encode, since that rewrites the tokens."""
+    """Return a copy of a text, because encoding it rewrites its tokens."""
     with scratch_file(work_dir) as file:
         file.write(text.tokens.data)
         return dataclasses.replace(text, tokens=mapped(file))
 
 
 class _Writer:
-    """Turns each block's own numbers into the corpus's, in the order of the text."""
+    """Renumbers each block's tokens from its own numbering to the corpus's, and writes them."""
 
     def __init__(self, file: IO[bytes], advance: Callable[[int], object]) -> None:
         self._file, self._advance = file, advance
@@ -248,7 +241,7 @@ def _numbered_blocks(
 
 
 def _share_of(blocks: Iterable[bytes], share: int, shares: int) -> Iterator[bytes]:
-    """Keep one worker's lines, by line number: blocks may be cut differently on each machine."""
+    """Keep one worker's lines, chosen by line number, as machines may cut blocks differently."""
     line = 0
     for block in blocks:
         starts = np.append(0, 1 + np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n")))

@@ -29,7 +29,7 @@ _LINE_CHARACTERS = 1000  # SentencePiece skips a line of over 4,192 bytes
 def with_units(
     given: Mapping[str, Any], files: InputFiles, encoding: str, skip_bad_bytes: bool
 ) -> dict[str, Any]:
-    """Return a new model's settings, with what its units call for."""
+    """Return a new model's settings, with its units' defaults and any SentencePiece model."""
     settings = dict(given)
     units, count = settings.get("units", WORD), settings.pop("piece_count", None)
     if count is not None and units != SENTENCEPIECE:
@@ -52,8 +52,8 @@ def _sample(files: InputFiles, encoding: str, skip_bad_bytes: bool) -> list[str]
     for seen, line in enumerate(_short_lines(files, encoding, skip_bad_bytes)):
         if seen < _SAMPLE_LINES:
             sample.append(line)
-        elif (place := generator.randrange(seen + 1)) < _SAMPLE_LINES:
-            sample[place] = line
+        elif (index := generator.randrange(seen + 1)) < _SAMPLE_LINES:
+            sample[index] = line
     return sample
 
 

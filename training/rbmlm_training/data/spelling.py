@@ -1,4 +1,4 @@
-"""Sub-blocks that know a word by its beginning and its ending, which rare words share."""
+"""Sub-blocks that represent a word by its prefix and its suffix, which rare words share."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from rbmlm.arrays import Ints
 from rbmlm.limits import RESERVED_WORDS
 from rbmlm.model import BEGINNINGS, ENDINGS, Model, SubBlock
 
-# Each role's part of a word, and the most units that it may have.
+# For each role, the part of a word that it uses, and the most units that it may have.
 AFFIXES = {ENDINGS: (slice(-3, None), 8000), BEGINNINGS: (slice(4), 16_000)}
 _OTHER = len(RESERVED_WORDS)  # the unit of every affix that has none of its own
 
@@ -20,7 +20,7 @@ def spelling_blocks(model: Model) -> list[SubBlock]:
 
 
 def affix_units(words: Sequence[str], role: str) -> Ints:
-    """Return each word's unit. An affix of a single word would only repeat that word's row."""
+    """Return each word's unit. Only an affix that several words share gets a unit of its own."""
     part, most = AFFIXES[role]
     counts = Counter(word[part] for word in words[_OTHER:])
     shared = [affix for affix, count in counts.most_common(most) if count > 1]

@@ -9,7 +9,7 @@ _LONGEST = 200  # characters of a token that are looked at
 _SUBWORD_MARKS = re.compile(r"(?<!\S)(?:\u2581|##)(?=\S)|(?<=\S)(?:@@|</w>)(?!\S)")
 _PUNCTUATION = "\"'()[].,;:!?\u2018\u2019\u201c\u201d"
 _LETTER = re.compile(r"[^\W\d_]")
-# Such as <s>, <2en> and <sos/eos>, which stand among words as words.
+# Tokens such as <s>, <2en> and <sos/eos>, which count as words.
 SPECIAL_TOKEN = re.compile(r"</[sS]>|<[^\s<>=/!?][^\s<>=]*(?<!/)>(?:'s)?")
 # Symbols that prose does not attach to words; quotes that end a key or an item; exact times.
 SYNTAX = re.compile(r"""[<>{}=]|(?<!\S)\\\w|\[["']|["']\]|\w":|[0-9]:[0-9]{2}[.,][0-9]{2}""")
@@ -40,7 +40,7 @@ def is_markup(token: str) -> bool:
 
 
 def is_id(token: str) -> bool:
-    """Say whether a token is a name made for a machine, as `utt12` and `0042` are."""
+    """Say whether a token is an identifier, such as `utt12` or `0042`."""
     token = token[:_LONGEST]
     is_code = (
         (token.isascii() or "_" in token)
@@ -56,7 +56,7 @@ def is_score(token: str) -> bool:
 
 
 def is_datum(token: str) -> bool:
-    """Say whether a token is an id, a time or a fraction, and not a word or a whole number."""
+    """Say whether a token is an id, a time or a decimal, rather than a word or a whole number."""
     return is_id(token) or bool(_VALUE.fullmatch(token) and not _GROUPED_NUMBER.fullmatch(token))
 
 

@@ -68,28 +68,28 @@ def choose_words(
 
 
 @dataclasses.dataclass
-class Lexicon:
-    """One factor's words, and the word unit of each: UNK for those without weights of their own."""
+class Vocabulary:
+    """One factor's words, and each word's unit. Words without their own weights have UNK."""
 
     words: list[str]
     units: Ints
 
     @classmethod
-    def of(cls, model: Model, factor: int) -> "Lexicon":
-        """Return a trained model's lexicon."""
+    def of(cls, model: Model, factor: int) -> "Vocabulary":
+        """Return a trained model's vocabulary for one factor."""
         words = model.vocabularies[factor]
         own = (b.units for b in model.sub_blocks if (b.factor, b.role) == (factor, WORDS))
         return cls(words, next(own, np.arange(len(words), dtype=np.int32)))
 
-    def extended(self, trained: Sequence[str], others: Iterable[str] = ()) -> "Lexicon":
-        """Add words that get weights, and others that only get an id."""
+    def extended(self, trained: Sequence[str], others: Iterable[str] = ()) -> "Vocabulary":
+        """Return it with `trained` words, which get weights, and `others`, which only get an id."""
         others = (word for word in others if word not in NOT_WORDS)
         words = list(dict.fromkeys(itertools.chain(self.words, trained, others)))
         units = np.pad(self.units, (0, len(words) - len(self.units)))
-        ids = Lexicon(words, units).ids(trained)
+        ids = Vocabulary(words, units).ids(trained)
         new = ids[units[ids] == UNK]
         units[new] = units.max() + 1 + np.arange(len(new))
-        return Lexicon(words, units)
+        return Vocabulary(words, units)
 
     def ids(self, spellings: Sequence[str]) -> Ints:
         """Look up words. Inside a line, `<s>` and `</s>` are unknown."""
@@ -97,15 +97,15 @@ class Lexicon:
         return np.array([index.get(word, UNK) for word in spellings], np.int32)
 
 
-def choose_lexicons(
+def choose_vocabularies(
     counts: Sequence[Counter[str]],
     options: TrainingOptions,
     listed: Collection[str] | None = None,
     class_maps: Sequence[Mapping[str, str]] = (),
     base: Model | None = None,
-) -> list[Lexicon]:
-    """Choose each factor's words. The user's list and class maps are about the first factor."""
-    lexicons = []
+) -> list[Vocabulary]:
+    """Choose each factor's words. The user's word list and class maps apply to the first."""
+    vocabs = []
     for factor, factor_counts in enumerate(counts):
         only = None if factor else listed
         trained = choose_words(factor_counts, options.vocab_size, options.min_count, only)
@@ -114,10 +114,10 @@ def choose_lexicons(
             others = itertools.chain(
                 others, choose_words(factor_counts, options.vocab_size, 1, only)
             )
-        empty = Lexicon(list(RESERVED_WORDS), np.arange(len(RESERVED_WORDS), dtype=np.int32))
-        lexicons.append((Lexicon.of(base, factor) if base else empty).extended(trained, others))
-    if lexicons[0].units.max() == EOS:
+        empty = Vocabulary(list(RESERVED_WORDS), np.arange(len(RESERVED_WORDS), dtype=np.int32))
+        vocabs.append((Vocabulary.of(base, factor) if base else empty).extended(trained, others))
+    if vocabs[0].units.max() == EOS:
         raise InputError(
             "no word of the corpus is in the vocabulary; check --min-count and --vocab"
         )
-    return lexicons
+    return vocabs

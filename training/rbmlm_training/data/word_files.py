@@ -25,7 +25,7 @@ _COLUMN_NAME = re.compile(
     r"e?s?_?)+",
     re.I,
 )
-_SUBWORD_SHARE = 0.01  # of a vocabulary: if more have a subword's mark, the text is in subwords
+_SUBWORD_SHARE = 0.01  # if more of a vocabulary has subword marks, the text is in subwords
 _MAX_HEADER_LINES = 10
 
 
@@ -54,7 +54,8 @@ def marks_among(words: Collection[str], settings: TextSettings) -> set[str]:
     cut = sum(word.startswith(("\u2581", "##")) or word.endswith("@@") for word in others)
     if not settings.has_whole_words or cut > _SUBWORD_SHARE * len(words):
         marks = certain
-    if settings.unicode_form == "NFKC" and "??" in words:  # that form of SentencePiece's mark
+    # NFKC turns SentencePiece's mark into this.
+    if settings.unicode_form == "NFKC" and "??" in words:
         marks.add("??")
     return marks - {RESERVED_WORDS[UNK]}
 
@@ -100,11 +101,11 @@ def _listed_words(path: PathLike, settings: TextSettings, encoding: str) -> list
 
 @dataclass
 class ClassFile:
-    """Each spelling's class, before `The` and `the` become one word."""
+    """The class of each spelling in a class file, before `The` and `the` become one word."""
 
     settings: TextSettings
     labels: dict[str, str]
-    counts: Counter[str]  # as Brown clusters state them
+    counts: Counter[str]  # from the file, if it holds Brown clusters
 
     @classmethod
     def read(cls, path: PathLike, settings: TextSettings, encoding: str) -> "ClassFile":
@@ -120,10 +121,10 @@ class ClassFile:
         read = cls(settings, {}, Counter())
         as_written: dict[str, str] = {}
         for number, fields, words in lines:
-            place = f"{source_name(path)}, line {number}"
+            location = f"{source_name(path)}, line {number}"
             if as_written.setdefault(fields[word], fields[label]) != fields[label]:
                 raise InputError(
-                    f"{place}: {fields[word]!r} is already in class {as_written[fields[word]]}"
+                    f"{location}: {fields[word]!r} is already in class {as_written[fields[word]]}"
                 )
             if settings.fold(words[word]) not in not_words:
                 read.labels.setdefault(words[word], fields[label])
@@ -157,7 +158,7 @@ def _label(fields: list[str]) -> str:
 
 
 def _header_size(lines: list[_Line], width: int) -> int:
-    """Count the first lines that cannot be entries of `width` fields, even mistyped ones."""
+    """Count the leading lines that are a header: not entries of `width` fields, even mistyped."""
     for size, line in enumerate(lines[:_MAX_HEADER_LINES]):
         rest = [each for each in lines[size + 1 :] if len(each.fields) == width]
         labels = {_label(each.fields) for each in rest}
@@ -188,11 +189,6 @@ def _check_entries(path: PathLike, lines: list[_Line], width: int) -> None:
             continue
         remedy = "correct it" + (", or delete it if it is a header" if line is lines[0] else "")
         raise InputError(f"{source_name(path)}, line {line.number}: {cause}; {remedy}")
-
-
-def read_class_file(path: PathLike, settings: TextSettings, encoding: str) -> dict[str, str]:
-    """Return each word's class, with no corpus to say which spellings are common."""
-    return ClassFile.read(path, settings, encoding).classes(Counter())
 
 
 def write_class_file(classes: Mapping[str, int], path: PathLike) -> None:

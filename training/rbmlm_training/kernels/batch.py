@@ -1,6 +1,7 @@
-"""A small batch of the sentence objective: each token is folded once and updated once.
+"""The state of one minibatch of the sentence objective.
 
-A token gets a slot with its exp(W), so that windows only multiply, and with its gradient.
+Each distinct token gets a slot, which holds its exp(W) and its gradient. So its sub-blocks are
+summed once and updated once, and scoring a window takes only multiplications.
 """
 
 from typing import NamedTuple
@@ -86,7 +87,7 @@ def window_odds(batch: Batch, slots: Ints, first: int, order: int, skip: int, la
 def add_window_gradient(
     weights: Weights, batch: Batch, slots: Ints, first: int, skip: int, gradient: Floats, at: int
 ) -> None:
-    """Pass the gradient of a window's x on to b and to its words, but for position `skip`."""
+    """Add the gradient of a window's x to those of b and of its words, except at `skip`."""
     width = weights.width
     add_scaled(batch.dense_gradient, bias_row(weights), gradient, at, width, 1.0)
     for position in range(weights.order):
@@ -101,23 +102,14 @@ def add_window_gradient(
 @inlined
 def finish_batch(weights: Weights, batch: Batch, optimizer: Optimizer) -> None:
     """Apply the gradients, and free the slots."""
-    size = batch.gradients.shape[1]
+    gradients, dense = batch.gradients, batch.dense_gradient
     for slot in range(batch.used[0]):
         batch.slot_of[batch.tokens[slot]] = -1
         if batch.touched[slot]:
+            at, bias = slot * gradients.shape[1], batch.bias_gradients[slot]
             for unit in weights.units[batch.tokens[slot]]:
-                update_unit(
-                    weights,
-                    unit,
-                    0,
-                    weights.order,
-                    batch.gradients,
-                    slot * size,
-                    batch.bias_gradients[slot],
-                    batch.dense_gradient,
-                    optimizer,
-                )
-            clear(batch.gradients, slot * size, size)
+                update_unit(weights, unit, 0, weights.order, gradients, at, bias, dense, optimizer)
+            clear(gradients, at, gradients.shape[1])
             batch.bias_gradients[slot] = 0
             batch.touched[slot] = False
     batch.used[0] = 0

@@ -1,4 +1,4 @@
-"""Contrastive divergence on single n-grams, from the data (CD-k) or from lasting chains (PCD)."""
+"""Contrastive divergence on single n-grams: from the data (CD-k), or persistent chains (PCD)."""
 
 import math
 from typing import NamedTuple
@@ -32,10 +32,10 @@ class ContrastiveWork(NamedTuple):
     """One thread's scratch space."""
 
     data: Ints  # [N, sub-blocks]: the n-gram's units
-    fantasy: Ints  # [N, sub-blocks]: the chain's units
+    fantasy: Ints  # [N, sub-blocks]: the units of the Markov chain's sample
     x: Floats  # [width]
     hidden: Floats  # [width]: a binary sample
-    gradients: Floats  # [3, width]: for a unit in the data, in the fantasy, and in both
+    gradients: Floats  # [3, width]: for a unit in the data, in the sample, and in both
     dense_gradient: Floats
 
 
@@ -72,7 +72,6 @@ def learn_windows(
     work: ContrastiveWork,
     sampler: Sampler,
     optimizer: Optimizer,
-    gibbs_steps: int,
     chains: Ints,
     padded: Ints,
     starts: Ints,
@@ -80,6 +79,7 @@ def learn_windows(
 ) -> None:
     """Take one step for each n-gram. `chains` is [chains, N, sub-blocks], or empty for CD."""
     width, blocks = weights.width, weights.units.shape[1]
+    gradients, dense = work.gradients, work.dense_gradient
     for number, start in enumerate(starts):
         _read_window(weights, padded, start, work.data)
         _hidden_means(weights, work.data, work, _DATA)
@@ -87,61 +87,48 @@ def learn_windows(
         for position in range(weights.order):
             for block in range(blocks):
                 work.fantasy[position, block] = chain[position, block]
-        for step in range(gibbs_steps + 1):
-            from_data = step == 0 and len(chains) == 0
-            if not from_data:
-                _hidden_means(weights, work.fantasy, work, _MODEL)
-            if step == gibbs_steps:
+        for step in range(sampler.gibbs_steps + 1):
+            row = _DATA if step == 0 and len(chains) == 0 else _MODEL
+            if row == _MODEL:
+                _hidden_means(weights, work.fantasy, work, row)
+            if step == sampler.gibbs_steps:
                 break
             for unit in range(weights.hidden):
-                work.hidden[unit] = (
-                    uniform(stream) < work.gradients[_DATA if from_data else _MODEL, unit]
-                )
+                work.hidden[unit] = uniform(stream) < gradients[row, unit]
             for position in range(weights.order):
-                for block in range(blocks):
+                for block, current in enumerate(work.fantasy[position]):
                     work.fantasy[position, block] = sample_unit(
-                        weights,
-                        sampler,
-                        work.hidden,
-                        block,
-                        position,
-                        work.fantasy[position, block],
-                        stream,
+                        weights, sampler, work.hidden, block, position, current, stream
                     )
 
         for lane in range(0, width, LANES):
-            pull = splat(0) - load(work.gradients, _DATA * width + lane)
-            store(work.gradients, _DATA * width + lane, pull)
-            store(
-                work.gradients,
-                _SHARED * width + lane,
-                pull + load(work.gradients, _MODEL * width + lane),
-            )
-        add_scaled(
-            work.dense_gradient, bias_row(weights), work.gradients, _SHARED * width, width, 1.0
-        )
+            positive = splat(0) - load(gradients, _DATA * width + lane)
+            negative = load(gradients, _MODEL * width + lane)
+            store(gradients, _DATA * width + lane, positive)
+            store(gradients, _SHARED * width + lane, positive + negative)
+        add_scaled(dense, bias_row(weights), gradients, _SHARED * width, width, 1.0)
         for position in range(weights.order):
             for block in range(blocks):
-                real, dreamt = work.data[position, block], work.fantasy[position, block]
-                for row in range(_SHARED if real == dreamt else _DATA, _SHARED + (real == dreamt)):
-                    unit, bias_gradient = (
-                        (real, -1.0) if row == _DATA else (dreamt, 1.0 * (row == _MODEL))
-                    )
+                real, sampled = work.data[position, block], work.fantasy[position, block]
+                # One update if the two units are the same, and otherwise one for each.
+                same, stop = real == sampled, position + 1
+                for row in range(_SHARED if same else _DATA, _SHARED + same):
+                    unit, bias = (real, -1.0) if row == _DATA else (sampled, 1.0 * (row == _MODEL))
                     update_unit(
                         weights,
                         unit,
                         position,
-                        position + 1,
-                        work.gradients,
+                        stop,
+                        gradients,
                         row * width,
-                        bias_gradient,
-                        work.dense_gradient,
+                        bias,
+                        dense,
                         optimizer,
                     )
                 if len(chains):
-                    chain[position, block] = dreamt
+                    chain[position, block] = sampled
         if number % _DENSE_EVERY == _DENSE_EVERY - 1 or number == len(starts) - 1:
-            update_dense(weights, work.dense_gradient, optimizer)
+            update_dense(weights, dense, optimizer)
 
 
 @kernel
@@ -153,9 +140,9 @@ def probe_windows(
     starts: Ints,
     stream: Bits,
 ) -> float:
-    """Return a summed, sampled pseudo-likelihood loss: the n-gram's likelihood is out of reach.
+    """Return a summed, sampled pseudo-likelihood loss, since the true likelihood is intractable.
 
-    In each n-gram, one random position's true units compete with draws from the proposal.
+    In each n-gram, the true units at one random position compete with draws from the proposal.
     """
     loss = 0.0
     for start in starts:

@@ -7,7 +7,7 @@ from rbmlm.kernels.compiler.jit import kernel
 from rbmlm.kernels.words import WordIndex, fill_slot, find_slot, next_word
 from rbmlm.limits import BOS, EOS
 
-END = -1  # after each sentence, in place of a number
+END = -1  # after each sentence, in position of a number
 
 
 @kernel
@@ -42,16 +42,16 @@ def number_tokens(index: WordIndex, lengths: Longs, numbers: Ints) -> tuple[int,
 
 
 @kernel
-def cut_blocks(tokens: Ints, size: int, bounds: Longs) -> int:
-    """Cut at the first sentence end after every `size` tokens; return the block count."""
-    blocks = at = 0
+def cut_chunks(tokens: Ints, size: int, bounds: Longs) -> int:
+    """Cut at the first sentence end after every `size` tokens. Return the number of chunks."""
+    chunks = at = 0
     while at < len(tokens):
         at = min(at + size, len(tokens))
         while tokens[at - 1] != EOS:
             at += 1
-        blocks += 1
-        bounds[blocks] = at
-    return blocks
+        chunks += 1
+        bounds[chunks] = at
+    return chunks
 
 
 @kernel
@@ -59,13 +59,13 @@ def pad_sentences(tokens: Ints, order: int, padded: Ints, spans: Ints) -> None:
     """Copy EOS-ended sentences with their padding, and note each one's start and stop."""
     at = to = 0
     for sentence in range(len(spans)):
-        for place in range(order - 1):
-            padded[to + place] = BOS
+        for position in range(order - 1):
+            padded[to + position] = BOS
         spans[sentence, 0] = to = to + order - 1
         while tokens[at] != EOS:
             padded[to] = tokens[at]
             at, to = at + 1, to + 1
         spans[sentence, 1] = to
-        for place in range(order - 1):
-            padded[to + place] = EOS
+        for position in range(order - 1):
+            padded[to + position] = EOS
         at, to = at + 1, to + order - 1

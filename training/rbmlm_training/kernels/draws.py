@@ -17,7 +17,7 @@ _HALF = np.uint64(32)
 class AliasTable(NamedTuple):
     """One or more discrete distributions, each over its own range of indices."""
 
-    columns: Bits  # the chance, out of 2^32, of keeping this index << 32 | its alias
+    columns: Bits  # high 32 bits: the probability of keeping this index; low 32 bits: its alias
     log_q: Floats
 
 

@@ -41,7 +41,7 @@ def _f(small: Doubles, count: int) -> float:
 
 @inlined
 def _enter(state: ClassCounts, home: int, repeats: int, sums: tuple[int, int], sign: int) -> None:
-    """Add the word in `around` to a class, or take it out."""
+    """Add the word whose bigrams are in `around` to a class; with `sign` -1, remove it."""
     for direction in range(2):
         for other, count in enumerate(state.around[direction]):
             if count:
@@ -63,25 +63,20 @@ def exchange_pass(bigrams: Bigrams, state: ClassCounts, words: Ints, first_class
         state.around[:] = 0
         repeats = 0
         for direction in range(2):
-            for at in range(
-                bigrams.starts[2 * word + direction], bigrams.starts[2 * word + direction + 1]
-            ):
-                if bigrams.neighbours[at] == word:
-                    repeats = bigrams.counts[at]
+            row = 2 * word + direction
+            for at in range(bigrams.starts[row], bigrams.starts[row + 1]):
+                neighbour, count = bigrams.neighbours[at], bigrams.counts[at]
+                if neighbour == word:
+                    repeats = count
                 else:
-                    state.around[direction, state.classes[bigrams.neighbours[at]]] += (
-                        bigrams.counts[at]
-                    )
+                    state.around[direction, state.classes[neighbour]] += count
         sums = state.around[FOLLOWING].sum() + repeats, state.around[PRECEDING].sum() + repeats
         _enter(state, home, repeats, sums, -1)
 
         for target in range(count_of_classes):
             # The diagonal cell grows from both sides at once, which the sums below miss.
-            inner, after, before = (
-                state.pairs[0, target, target],
-                state.around[0, target],
-                state.around[1, target],
-            )
+            inner = state.pairs[0, target, target]
+            after, before = state.around[FOLLOWING, target], state.around[PRECEDING, target]
             gain = _f(small, inner + after + before + repeats) + _f(small, inner)
             gain -= _f(small, inner + after) + _f(small, inner + before)
             for direction in range(2):

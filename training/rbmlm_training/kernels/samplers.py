@@ -13,21 +13,15 @@ from rbmlm.kernels.vector_math import exp
 from rbmlm_training.kernels.draws import AliasTable, draw, uniform
 from rbmlm_training.kernels.weights import Weights, dot, prefetch_unit, unit_bias
 
-GIBBS, ONE_TRY, WEIGHTED_TRIES, PUBLISHED_TRIES = range(4)
-SAMPLERS = {
-    "gibbs": GIBBS,
-    "mh": ONE_TRY,
-    "mtmh": WEIGHTED_TRIES,
-    "mtmh-published": PUBLISHED_TRIES,
-}
-
 
 class Sampler(NamedTuple):
-    """The rule and its proposals, with one thread's scratch space."""
+    """The sampling method and its proposal distribution, with one thread's scratch space."""
 
-    rule: int
+    is_gibbs: bool  # draw from all units, and not by Metropolis-Hastings
+    is_weighted: bool  # choose among the tries by importance weight, and not by score alone
     tries: int
-    steps: int
+    steps: int  # Metropolis-Hastings steps for each draw
+    gibbs_steps: int  # the k of CD-k
     proposal: AliasTable  # over the units of each sub-block
     query: Floats  # [d in whole vectors]: h · U_k
     proposed: Ints  # [max(tries, steps)]
@@ -35,7 +29,7 @@ class Sampler(NamedTuple):
 
 
 @inlined
-def _strength(
+def _unit_score(
     weights: Weights, sampler: Sampler, hidden: Floats, unit: int, position: int
 ) -> float:
     """Return s(unit)."""
@@ -50,7 +44,10 @@ def _strength(
 
 @inlined
 def _pick(masses: Floats, count: int, stream: Bits) -> tuple[int, float, float]:
-    """Pick in proportion to e^masses. Return the index, and the others' sum and its log scale."""
+    """Pick an index in proportion to e^masses, and overwrite them with e^(masses − their maximum).
+
+    Return the index, the sum of the new masses, and that maximum.
+    """
     best = masses[0]
     for number in range(count):
         best = max(best, masses[number])
@@ -76,7 +73,7 @@ def sample_unit(
     unit: int,
     stream: Bits,
 ) -> int:
-    """Move on from the current `unit`, and return the new one."""
+    """Take the sampler's steps from the current `unit`, and return the new one."""
     first, stop = int(weights.first_units[block]), int(weights.first_units[block + 1])
     log_q = sampler.proposal.log_q
     if first < len(weights.embeddings):
@@ -84,14 +81,13 @@ def sample_unit(
             at = dimension * weights.dense.shape[1] + position * weights.width
             sampler.query[dimension] = dot(weights.dense, at, hidden, 0, weights.width)
 
-    # Weighing a whole small block costs no more than the tries would.
-    if sampler.rule == GIBBS or stop - first <= sampler.tries:
+    # In a small sub-block, scoring every unit costs no more than the tries would.
+    if sampler.is_gibbs or stop - first <= sampler.tries:
         for number in range(stop - first):
-            sampler.masses[number] = _strength(weights, sampler, hidden, first + number, position)
+            sampler.masses[number] = _unit_score(weights, sampler, hidden, first + number, position)
         return first + _pick(sampler.masses, stop - first, stream)[0]
 
-    # One try is the weighted rule with M = 1.
-    weighted = sampler.rule != PUBLISHED_TRIES
+    weighted = sampler.is_weighted  # with one try, this is plain Metropolis-Hastings
     for _ in range(sampler.steps):
         for number in range(sampler.tries):
             sampler.proposed[number] = proposed = draw(sampler.proposal, first, stop, stream)
@@ -100,7 +96,8 @@ def sample_unit(
         for number in range(sampler.tries + 1):
             proposed = sampler.proposed[number]
             sampler.masses[number] = (
-                _strength(weights, sampler, hidden, proposed, position) - weighted * log_q[proposed]
+                _unit_score(weights, sampler, hidden, proposed, position)
+                - weighted * log_q[proposed]
             )
         current = sampler.masses[sampler.tries]
         picked, total, scale = _pick(sampler.masses, sampler.tries, stream)

@@ -21,7 +21,7 @@ from rbmlm_training.kernels.batch import (
 from rbmlm_training.kernels.draws import AliasTable, draw, uniform
 from rbmlm_training.kernels.weights import Optimizer, Weights, bias_row, clear, prefetch_unit
 
-PIECE = 32  # the most words in a piece: the part of a sentence that makes one batch
+BATCH_WORDS = 32  # the most words in a minibatch; a longer sentence makes several
 MAX_MOVE = 2  # the furthest that an edit moves a word
 INSERTIONS = 2
 SWAP, FORWARD, BACKWARD, DROP, INSERT = range(5)
@@ -30,24 +30,24 @@ _NO_SKIP = -1
 
 
 class SentenceSettings(NamedTuple):
-    """What the objective asks for."""
+    """The objective's hyperparameters."""
 
     noise: AliasTable  # replacements
     unigram: AliasTable  # insertions
     shared_by: int  # how many neighbouring positions use one draw of replacements
     edit_weight: float
     dropout: float
-    negligible: float  # an alternative less likely than this gets no gradient
+    negligible: float = 1e-3  # an alternative less likely than this gets no gradient
 
 
 class SentenceWork(NamedTuple):
     """One thread's scratch space."""
 
-    text: Ints  # the slots of a piece and its context
+    text: Ints  # the slots of a minibatch and its context
     noise: Ints  # [draws, negatives], as slots
-    inserted: Ints  # [PIECE, INSERTIONS], as slots
+    inserted: Ints  # [BATCH_WORDS, INSERTIONS], as slots
     candidates: Ints  # [1 + negatives]
-    scores: Doubles  # [alternatives], and then their shares
+    scores: Doubles  # [alternatives]: their scores, and then their gradients
     context: Floats  # [N × width]: e^c
     context_gradient: Floats  # [N × width]
     edited: Ints  # the slots of each edit's new text, in equal parts
@@ -89,7 +89,7 @@ def _replacement_loss(
     at: int,
     learn: bool,
 ) -> float:
-    """The true word at text[at] against the other `candidates`."""
+    """Return the loss of the true word at text[at] against the other `candidates`."""
     order, width, size = weights.order, weights.width, len(work.context)
     scale = 1 / (1 - settings.dropout)
     for position in range(order):
@@ -122,15 +122,8 @@ def _replacement_loss(
             store(batch.gradients, to, load(batch.gradients, to) + gradient)
             store(work.context_gradient, lane, load(work.context_gradient, lane) + gradient)
     for position in range(order):
-        add_window_gradient(
-            weights,
-            batch,
-            work.text,
-            at - position,
-            position,
-            work.context_gradient,
-            position * width,
-        )
+        first, row = at - position, position * width
+        add_window_gradient(weights, batch, work.text, first, position, work.context_gradient, row)
     return loss
 
 
@@ -169,16 +162,18 @@ def _write_edit(
     if edit >= DROP:
         old, new = (1, 0) if edit == DROP else (0, 1)
     middle = to + order - 1
-    for place in range(order - 1):
-        work.edited[np.uint64(to + place)] = work.text[np.uint64(start - order + 1 + place)]
-        work.edited[np.uint64(middle + new + place)] = work.text[np.uint64(start + old + place)]
+    for position in range(order - 1):
+        work.edited[np.uint64(to + position)] = work.text[np.uint64(start - order + 1 + position)]
+        work.edited[np.uint64(middle + new + position)] = work.text[
+            np.uint64(start + old + position)
+        ]
     if edit >= INSERT:
         work.edited[middle] = inserted
     elif edit != DROP:
         turn = MAX_MOVE if edit == BACKWARD else 1  # a move is a rotation of the words it passes
-        for place in range(new):
-            source = place + turn - (new if place + turn >= new else 0)
-            work.edited[middle + place] = work.text[start + source]
+        for position in range(new):
+            source = position + turn - (new if position + turn >= new else 0)
+            work.edited[middle + position] = work.text[start + source]
     return start, old, new
 
 
@@ -188,13 +183,17 @@ def _edit_loss(
     batch: Batch,
     work: SentenceWork,
     settings: SentenceSettings,
-    at: int,
-    number: int,
-    before: int,
-    after: int,
+    minibatch: Ints,
+    index: int,
+    left: int,
     learn: bool,
 ) -> float:
-    """The true text against edits of text[at], which has so many words before and after it."""
+    """Return the loss of the true text against edits of the word at `index` in the padded text.
+
+    `work.text` starts at `left` in the padded text.
+    """
+    at, number = index - left, index - minibatch[0]
+    before, after = index - minibatch[2], minibatch[3] - index - 1  # words in the same sentence
     order, width = weights.order, weights.width
     scale = 1 / (1 - settings.dropout)
     part, kept = len(work.edited) // EDITS, work.edited_odds.shape[1] * width
@@ -226,15 +225,8 @@ def _edit_loss(
         word = work.inserted[number, edit - INSERT] if edit >= INSERT else work.text[at]
         batch.bias_gradients[word] += (added - removed) * share
         for window in range(added):
-            _learn_window(
-                weights,
-                batch,
-                work.edited,
-                edit * part + window,
-                work.edited_odds,
-                edit * kept + window * width,
-                scale * share,
-            )
+            begin, row = edit * part + window, edit * kept + window * width
+            _learn_window(weights, batch, work.edited, begin, work.edited_odds, row, scale * share)
         for window in range(first, first + removed):
             work.true_gradients[window] -= scale * share
     return loss
@@ -250,9 +242,9 @@ def _fill_batch(
     positions: int,
     stream: Bits,
 ) -> None:
-    """Give slots to a piece's tokens and to its random words, and drop hidden units."""
-    for place, token in enumerate(tokens):
-        work.text[place] = claim_slot(batch, token)
+    """Give slots to a minibatch's tokens and negative samples, and apply dropout."""
+    for position, token in enumerate(tokens):
+        work.text[position] = claim_slot(batch, token)
     for group in range(-(-positions // settings.shared_by)):
         for number in range(work.noise.shape[1]):
             work.noise[group, number] = claim_slot(
@@ -275,24 +267,25 @@ def _fill_batch(
 
 
 @kernel
-def run_pieces(
+def run_minibatches(
     weights: Weights,
     batch: Batch,
     work: SentenceWork,
     settings: SentenceSettings,
     optimizer: Optimizer,
     padded: Ints,
-    pieces: Ints,
+    minibatches: Ints,
     stream: Bits,
 ) -> float:
-    """Return the summed loss of the pieces, and learn from each unless the rate is 0.
+    """Return the summed loss of the minibatches, and learn from each unless the rate is 0.
 
-    A piece is four indices into `padded`: its own start and stop, and its sentence's.
+    A minibatch is a part of one sentence. It is given as four indices into `padded`: its own start
+    and stop, and its sentence's.
     """
     order, learn = weights.order, optimizer.rate > 0
     loss = 0.0
-    for piece in pieces:
-        start, stop, opening, closing = piece[0], piece[1], piece[2], piece[3]
+    for minibatch in minibatches:
+        start, stop, opening, closing = minibatch[0], minibatch[1], minibatch[2], minibatch[3]
         left = max(opening, start - MAX_MOVE) - (order - 1)
         right = min(closing, stop + MAX_MOVE) + (order - 1)
         _fill_batch(weights, batch, work, settings, padded[left:right], stop - start, stream)
@@ -309,26 +302,9 @@ def run_pieces(
                 work.candidates[1 + number] = slot
             loss += _replacement_loss(weights, batch, work, settings, at - left, learn)
             if windows:
-                loss += _edit_loss(
-                    weights,
-                    batch,
-                    work,
-                    settings,
-                    at - left,
-                    at - start,
-                    at - opening,
-                    closing - at - 1,
-                    learn,
-                )
+                loss += _edit_loss(weights, batch, work, settings, minibatch, at, left, learn)
         for window in range(windows * learn):
-            _learn_window(
-                weights,
-                batch,
-                work.text,
-                window,
-                work.true_odds,
-                window * weights.width,
-                work.true_gradients[window],
-            )
+            row, share = window * weights.width, work.true_gradients[window]
+            _learn_window(weights, batch, work.text, window, work.true_odds, row, share)
         finish_batch(weights, batch, optimizer)
     return loss

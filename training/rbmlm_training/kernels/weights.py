@@ -1,8 +1,9 @@
-"""Read and update the weights of any kind of model. Objectives reach weights only through here.
+"""Read and update the weights of any kind of model. Objectives access weights only through here.
 
-A row is N × H weights, each position padded to whole vectors, and then a tail: the N biases, and
-in its last vector the row's Adagrad sums. Keeping these together gives threads fewer cache lines to
-share. Threads update rows without locks, and half of them use copies of the busiest ones.
+A row is N × H weights, with each position padded to whole vectors, and then a tail. The tail holds
+the N biases and, in its last vector, the row's Adagrad sums. Keeping these together means that
+threads share fewer cache lines. Threads update rows without locks (Hogwild), and half of them use
+`replicas` of the most used rows.
 """
 
 import math
@@ -13,12 +14,12 @@ import numpy as np
 from rbmlm.arrays import LANES, Floats, Ints
 from rbmlm.kernels.compiler.jit import inlined
 from rbmlm.kernels.simd import lane_sum, load, prefetch, splat, store
-from rbmlm_training.kernels.own_rows import NO_OWN_ROWS, OwnRows, settle_after_batch
+from rbmlm_training.kernels.replicas import NO_REPLICAS, Replicas, synchronize_after_batch
 
 SQUARES = 8  # the lane of the tail's last vector that holds the Adagrad sum
-LAST_SQUARES = 9  # a second sum, for an objective that treats the last position apart
+LAST_SQUARES = 9  # a second sum, for an objective that updates the last position separately
 FRESH_SQUARES = 0.1  # where the sums of an untrained model start
-PADDING_BIAS = -100.0  # keeps the hidden units that only fill a vector switched off
+PADDING_BIAS = -100.0  # switches off the hidden units that only pad a vector
 
 
 def tail_size(order: int) -> int:
@@ -37,10 +38,10 @@ class Weights(NamedTuple):
     order: int
     hidden: int
     width: int  # H in whole vectors
-    direct: Floats = np.empty((0, 3), np.float32)  # see `likelihood.direct`
-    word_ids: Ints = np.empty(0, np.int32)  # [tokens]: in the first factor, for `direct`
+    ngrams: Floats  # the hashed n-gram weights; see `likelihood.ngram_weights`
+    word_ids: Ints  # [tokens]: the first factor's word ids, from which n-grams are hashed
     source: "Weights | None" = None  # the source window's, whose tokens are its word ids
-    own: OwnRows = NO_OWN_ROWS  # copies, which this thread's `units` number after all the others
+    replicas: Replicas = NO_REPLICAS  # this thread's `units` numbers them after all other units
 
 
 class Optimizer(NamedTuple):
@@ -86,7 +87,7 @@ def _row_of(weights: Weights, unit: int) -> tuple[Floats, int]:
     """Return the array and the row of a unit that is not embedded."""
     row = unit - len(weights.embeddings)
     if row >= len(weights.table):
-        return weights.own.rows, row - len(weights.table)
+        return weights.replicas.rows, row - len(weights.table)
     return weights.table, row
 
 
@@ -101,7 +102,7 @@ def unit_bias(weights: Weights, unit: int, position: int) -> float:
 
 @inlined
 def prefetch_unit(weights: Weights, unit: int, first: int, stop: int) -> None:
-    """Ask for a unit's weights at positions [first, stop), and its tail."""
+    """Prefetch a unit's weights at positions [first, stop), and its tail."""
     rows, start, size = weights.embeddings, 0, weights.embeddings.shape[1] - LANES
     if unit >= len(rows):
         rows, unit = _row_of(weights, unit)
@@ -142,7 +143,10 @@ def _descend(
     squared_length: float,
     optimizer: Optimizer,
 ) -> float:
-    """Move `size` weights of a row, `count` of them real, and return the step size used."""
+    """Take a gradient step on `size` weights of a row, and return the step size used.
+
+    `count` is how many of those weights are not padding.
+    """
     step = optimizer.rate
     if optimizer.adagrad:
         where = np.uint64(row), np.uint64(rows.shape[1] - LANES + optimizer.squares_lane)
@@ -168,10 +172,11 @@ def update_rows(
     dense_gradient: Floats,
     optimizer: Optimizer,
 ) -> float:
-    """Descend on a unit's W[first:stop], and return the step size, for its biases.
+    """Take a gradient step on a unit's W[first:stop]. Return the step size, for its biases.
 
-    `squares` are the squared length of the gradient, and the mean square of a bias's gradient. The
-    projections' share is added to `dense_gradient`, whose extra last row is scratch space.
+    `squares` holds the squared length of the gradient, and the mean square of a bias's gradient.
+    For an embedded unit, the projections' gradient is added to `dense_gradient`, whose extra last
+    row is scratch space.
     """
     row, positions = weights.table.shape[1], stop - first
     start, size = first * weights.width, positions * weights.width
@@ -213,7 +218,7 @@ def update_unit(
     dense_gradient: Floats,
     optimizer: Optimizer,
 ) -> None:
-    """Descend on a unit, given the gradient of its W[first:stop], and of its a at each position."""
+    """Update a unit, given the gradient of its W[first:stop], and of its a at each position."""
     size = (stop - first) * weights.width
     squares = dot(gradient, at, gradient, at, size), bias_gradient**2
     step = update_rows(weights, unit, first, stop, gradient, at, squares, dense_gradient, optimizer)
@@ -226,8 +231,8 @@ def update_unit(
 
 @inlined
 def update_dense(weights: Weights, dense_gradient: Floats, optimizer: Optimizer) -> None:
-    """End a batch: descend on the projections and b, and clear their gradient. Neither decays."""
-    settle_after_batch(weights.table, weights.own)
+    """End a minibatch: update the projections and b, without decay, and clear their gradient."""
+    synchronize_after_batch(weights.table, weights.replicas)
     row, steps = weights.dense.shape[1], Optimizer(optimizer.rate, 0.0, optimizer.adagrad, SQUARES)
     for number in range(len(weights.dense)):
         is_bias = number == len(weights.dense) - 1

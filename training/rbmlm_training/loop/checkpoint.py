@@ -1,4 +1,4 @@
-"""Checkpoints: a run's whole state, in the model file's terms rather than the kernels' layout."""
+"""Checkpoints: a run's whole state, stored in the model file's layout rather than the kernels'."""
 
 import contextlib
 import dataclasses
@@ -28,36 +28,40 @@ def checkpoint_path(output: PathLike) -> Path:
     return Path(f"{output}.checkpoint")
 
 
-def mark_path(output: PathLike) -> Path:
-    """Return the empty file which says that the model at `output` is from before the last run."""
+def marker_path(output: PathLike) -> Path:
+    """Return the path of the empty file that marks the model at `output` as an earlier run's."""
     return Path(f"{output}.unfinished")
 
 
 @contextlib.contextmanager
 def marked_unfinished(output: PathLike | None) -> Iterator[None]:
-    """Keep `mark_path` through a run that replaces a model, and after it if the run is stopped."""
-    if not (output and os.path.isfile(output)) or is_stream(output) or mark_path(output).exists():
+    """Create `marker_path` for a run that replaces a model.
+
+    It is removed here if the run fails, and by `Run.finish` if it succeeds. It stays if the run is
+    interrupted or killed.
+    """
+    if not (output and os.path.isfile(output)) or is_stream(output) or marker_path(output).exists():
         yield
         return
     with contextlib.suppress(OSError):
-        mark_path(output).touch()
+        marker_path(output).touch()
     try:
         yield
     except Exception:
-        mark_path(output).unlink(missing_ok=True)
+        marker_path(output).unlink(missing_ok=True)
         raise
 
 
 def stopped_before_checkpoint(output: PathLike) -> bool:
     """Say whether a run has left neither a checkpoint nor its model."""
-    has_finished = os.path.isfile(output) and not mark_path(output).exists()
+    has_finished = os.path.isfile(output) and not marker_path(output).exists()
     return not (has_finished or checkpoint_path(output).exists())
 
 
 def stopped_run_error(path: Path) -> InputError:
     """Return the error for a new run that would replace the checkpoint or folder at `path`."""
     return InputError(
-        f"{path}: holds the work of a run that has not finished. To go on with it, add --resume "
+        f"{path}: holds the work of a run that has not finished. To continue it, add --resume "
         "to that run's command. To start afresh, delete it, or choose another output"
     )
 
@@ -80,13 +84,14 @@ def write_checkpoint(
     file_checksums: Mapping[str, int],
     version: int,
 ) -> None:
-    """Write atomically, so that a kill leaves the checkpoint before.
+    """Write atomically, so that killing the process leaves the previous checkpoint intact.
 
-    A resumed run keeps its `version`, from 4 on, since that says by which rules the run goes on.
+    A resumed run keeps its `version`, if that is at least 4, because the version decides which
+    training rules the run follows.
     """
     tensors = model_tensors(state.best) | {
         "chains": state.chains,
-        "learning_direct": state.weights.direct,
+        "learning_direct": state.weights.ngrams,
     }
     averages = [("average.", state.average)] if options.average else []
     for prefix, weights in [("current.", state.weights), *averages]:
@@ -106,14 +111,13 @@ def write_checkpoint(
 
 @dataclass
 class Checkpoint:
-    """A checkpoint that has been read, and waits for its corpus."""
+    """A checkpoint that has been read. `restore` needs the corpus, and can be called once."""
 
     path: Path
     options: TrainingOptions
     best: Model
     _description: dict[str, Any]
     _tensors: Tensors
-    _restored: TrainingState | None = None  # unpacking uses the tensors up
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
@@ -121,16 +125,15 @@ class Checkpoint:
         if not path.exists():
             raise InputError(
                 f"{path}: there is no checkpoint to resume; leave out --resume to start afresh, "
-                "or use --init to go on from a finished model"
+                "or use --init to continue from a finished model"
             )
         description, tensors = CHECKPOINT_FILE.read(path)
         try:
             options = TrainingOptions(**description["options"])
-            return cls(
-                path, options, assemble_model(description["model"], tensors), description, tensors
-            )
+            best = assemble_model(description["model"], tensors)
         except MALFORMED as error:
             raise CHECKPOINT_FILE.damaged(path, str(error)) from None
+        return cls(path, options, best, description, tensors)
 
     @property
     def version(self) -> int:
@@ -145,24 +148,18 @@ class Checkpoint:
                 f"{self.path}: was made from other text; give the same corpus, --valid, --field "
                 "and --column. To start afresh, delete it"
             )
-        if self._restored is None:
-            self._restored = self._unpacked(corpus)
-        return self._restored
-
-    def _unpacked(self, corpus: Corpus) -> TrainingState:
-        weights = pack(self._take("current."), corpus.words, 0.0)
-        average = (
-            pack(self._take("average."), corpus.words, 0.0) if self.options.average else weights
-        )
-        # Version 1 has no direct weights, and one sum for each row.
-        weights.direct[:] = self._tensors.get("learning_direct", weights.direct)
+        average = weights = pack(self._take("current."), corpus.words, 0.0)
+        if self.options.average:
+            average = pack(self._take("average."), corpus.words, 0.0)
+        # Version 1 has no hashed n-gram weights, and one sum for each row.
+        weights.ngrams[:] = self._tensors.get("learning_direct", weights.ngrams)
         for name, sums in adagrad_sums(weights).items():
             sums[:] = self._tensors.get(f"squares.{name}", 0.0)
         progress = Progress(**self._description["progress"])
         return TrainingState(self.best, weights, average, self._tensors["chains"].copy(), progress)
 
     def _take(self, prefix: str) -> Model:
-        """Return one of the stored models, and let go of it, since memory is at its peak."""
+        """Return one of the stored models, and release its tensors, since memory is at its peak."""
         tensors = {
             name: self._tensors.pop(prefix + name, tensor)
             for name, tensor in model_tensors(self.best).items()

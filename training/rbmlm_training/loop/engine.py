@@ -1,13 +1,13 @@
-"""Where a run's text is read and trained on: here, unless a subclass spreads it over a cluster."""
+"""Where a run reads and trains: on this machine, unless a subclass uses a cluster."""
 
 from collections.abc import Sequence
 
 from rbmlm.arrays import Ints
 from rbmlm.files import PathLike
-from rbmlm_training.data.corpus import Corpus, build_corpus
+from rbmlm_training.data.corpus import Corpus, encode_corpus, token_table
 from rbmlm_training.data.numbering import NumberedText, Reading, number_text
 from rbmlm_training.loop.workers import Schedule
-from rbmlm_training.objectives.recipe import Recipe
+from rbmlm_training.objectives.setup import LearnerSetup
 
 
 class Engine:
@@ -22,9 +22,9 @@ class Engine:
     def encode(
         self, text: NumberedText, word_ids: Ints, threads: int, must_validate: bool
     ) -> Corpus:
-        """Turn the numbers into the vocabulary's. `must_validate` holds out even a small text's."""
-        return build_corpus(text, word_ids, threads, always=must_validate)
+        """Rewrite the text in token numbers. With `must_validate`, hold some out even if small."""
+        return encode_corpus(text, *token_table(word_ids), threads, 1, must_validate)
 
-    def schedule(self, local: Schedule, recipe: Recipe) -> Schedule:
-        """Return what trains each epoch, given what would on this machine."""
+    def schedule(self, local: Schedule, setup: LearnerSetup) -> Schedule:
+        """Return the schedule that trains each epoch. `local` is the one for this machine."""
         return local

@@ -24,12 +24,8 @@ _logger = logging.getLogger("rbmlm")
 _ROUNDS_PER_EPOCH = 4  # a round ends with a snapshot for the average
 _MAX_ROUND_TOKENS = 10_000_000
 _CHECKPOINT_SECONDS = 300
-_STAND_IN_TOKENS = 20_000
-_DIVERGED_LOSS = 5  # times that of a blind guess
-
-
-class DivergedError(RbmlmError):
-    """The weights or the loss blew up."""
+_DIVERGENCE_TEST_TOKENS = 20_000
+_DIVERGED_LOSS = 5  # a run has diverged if its loss is this many times that of a random guess
 
 
 @dataclass
@@ -39,7 +35,7 @@ class TrainingLoop:
     state: TrainingState
     corpus: Corpus
     options: TrainingOptions
-    workers: ThreadWorkers  # these validate
+    workers: ThreadWorkers  # these compute the validation loss
     schedule: Schedule
     save: Callable[[], None]
     report: Callable[[dict[str, float]], None]
@@ -50,14 +46,14 @@ class TrainingLoop:
         progress = self.state.progress
         if progress.step and progress.layout != self.schedule.layout:
             _logger.info("the checkpoint had %s, so its epoch starts over", progress.layout)
-            progress.open_epoch()
+            progress.start_epoch()
         progress.layout = self.schedule.layout
         with _deferred_interrupts() as stop:
             while not self._is_finished():
                 epoch, started = len(progress.history) + 1, time.perf_counter()
                 done = self._learn(epoch, stop)
                 seconds = time.perf_counter() - started
-                record = self._close_epoch(epoch)
+                record = self._finish_epoch(epoch)
                 rates = {"seconds": seconds, "words_per_second": done.words / seconds}
                 self.report(
                     record | rates | ({"bytes_sent": done.bytes_sent} if done.bytes_sent else {})
@@ -79,7 +75,7 @@ class TrainingLoop:
         per_round = -(-steps // max(_ROUNDS_PER_EPOCH, size // _MAX_ROUND_TOKENS))
         if not progress.step:
             adapting = "init_hash" in self.state.best.training
-            Objective.of(self.options).open_epoch(self.state.weights, adapting=adapting)
+            Objective.of(self.options).start_epoch(self.state.weights, adapting=adapting)
         done: list[Outcome] = []
         saved = time.monotonic()
         with tqdm(
@@ -105,10 +101,9 @@ class TrainingLoop:
                     progress.words += outcome.words
                 # A sum is finite only if every term is, and needs no copy of the weights.
                 with np.errstate(all="ignore"):
-                    if not np.isfinite(
-                        [array.sum() for array in parameters(self.state.weights)]
-                    ).all():
-                        raise self._diverged(epoch, "the weights are no longer finite")
+                    sums = [array.sum() for array in parameters(self.state.weights)]
+                if not np.isfinite(sums).all():
+                    raise self._diverged(epoch, "the weights are no longer finite")
                 if progress.step == end:
                     self.state.take_snapshot()
                 if stop.is_set() or time.monotonic() - saved > _CHECKPOINT_SECONDS:
@@ -118,19 +113,17 @@ class TrainingLoop:
                     raise KeyboardInterrupt
         return Outcome.join(done)
 
-    def _close_epoch(self, epoch: int) -> dict[str, float]:
+    def _finish_epoch(self, epoch: int) -> dict[str, float]:
         state, corpus, progress = self.state, self.corpus, self.state.progress
-        held_out = len(corpus.validation_blocks) > 0
-        blocks = corpus.validation_blocks if held_out else corpus.sample(_STAND_IN_TOKENS)
-        # The same random words each epoch, so that the losses can be compared.
-        tasks = [Task(part, (0, 0, n)) for n, part in enumerate(corpus.tasks(blocks))]
+        held_out = len(corpus.validation_chunks) > 0
+        chunks = corpus.validation_chunks if held_out else corpus.sample(_DIVERGENCE_TEST_TOKENS)
+        # Use the same negative samples in each epoch, so that the losses can be compared.
+        tasks = [Task(part, (0, 0, n)) for n, part in enumerate(corpus.tasks(chunks))]
         measured = Outcome.join(self.workers.run(state.average, tasks, learn=False))
-        loss = measured.loss / measured.terms
-        if not loss < _DIVERGED_LOSS * self.workers.chance_loss:
-            chance = self.workers.chance_loss
-            raise self._diverged(
-                epoch, f"the loss is {loss:.3g}, and a blind guess gives {chance:.3g}"
-            )
+        loss, baseline = measured.loss / measured.terms, self.workers.baseline_loss
+        if not loss < _DIVERGED_LOSS * baseline:
+            sign = f"the loss is {loss:.3g}, and a random guess gives {baseline:.3g}"
+            raise self._diverged(epoch, sign)
 
         record = {
             "epoch": epoch,
@@ -144,19 +137,20 @@ class TrainingLoop:
             state.keep_as_best()
             progress.best_epoch = epoch
         progress.history.append(record)
-        progress.open_epoch()
+        progress.start_epoch()
         return record
 
-    def _diverged(self, epoch: int, sign: str) -> DivergedError:
-        return DivergedError(
+    def _diverged(self, epoch: int, sign: str) -> RbmlmError:
+        smaller = min(Objective.of(self.options).rate / 5, 0.05)
+        return RbmlmError(
             f"training diverged in epoch {epoch}: {sign}. No model was written; "
-            f"try a smaller step, such as --learning-rate {min(self.options.rate / 5, 0.05):.2g}"
+            f"try a smaller step, such as --learning-rate {smaller:.2g}"
         )
 
 
 @contextlib.contextmanager
 def _deferred_interrupts() -> Iterator[threading.Event]:
-    """Turn the first Ctrl-C or SIGTERM into an event, so that a whole state can be saved."""
+    """Turn the first Ctrl-C or SIGTERM into an event, so that a consistent state can be saved."""
     stop = threading.Event()
     if threading.current_thread() is not threading.main_thread():
         yield stop

@@ -1,6 +1,7 @@
 """The run of one model: from its settings and text, through the epochs, to its file."""
 
 import dataclasses
+import functools
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,43 +18,43 @@ from rbmlm_training.data.corpus import Corpus
 from rbmlm_training.data.inputs import InputFiles, Inputs
 from rbmlm_training.data.languages import with_language_rules
 from rbmlm_training.data.pieces import with_units
-from rbmlm_training.data.vocabulary import Lexicon, choose_lexicons
+from rbmlm_training.data.vocabulary import Vocabulary, choose_vocabularies
 from rbmlm_training.loop.checkpoint import (
     CHECKPOINT_FILE,
     Checkpoint,
     checkpoint_path,
-    mark_path,
+    marker_path,
     stopped_before_checkpoint,
     stopped_run_error,
     write_checkpoint,
 )
-from rbmlm_training.loop.continuing import (
-    inherited_settings,
-    resumed_settings,
-    split_settings,
-    with_first_unit_rules,
-)
 from rbmlm_training.loop.engine import Engine
 from rbmlm_training.loop.epochs import TrainingLoop
 from rbmlm_training.loop.reports import Reporter
+from rbmlm_training.loop.settings import (
+    inherited_settings,
+    resumed_settings,
+    split_settings,
+    with_legacy_unit_rules,
+)
 from rbmlm_training.loop.state import TrainingState
 from rbmlm_training.loop.workers import ThreadWorkers
 from rbmlm_training.objectives.adaptation import Adaptation, missing_tokens
 from rbmlm_training.objectives.base import Objective
-from rbmlm_training.objectives.level import LEVEL, measure_level
-from rbmlm_training.objectives.recipe import Recipe, make_learners
+from rbmlm_training.objectives.mean_score import BASE_SCORE, measure_mean_score
+from rbmlm_training.objectives.setup import LearnerSetup
 from rbmlm_training.parameters.initial import grown_model, new_model
 from rbmlm_training.parameters.source import add_source
 from rbmlm_training.registry import SOURCE_OBJECTIVE
 
 _logger = logging.getLogger("rbmlm")
 
-# A run with an older checkpoint goes on as it began: with no replay, and the first rules for units.
+# A run from an older checkpoint continues as it began: with no replay, and legacy unit rules.
 _REPLAY_VERSION = 5
 
 
 class Run:
-    """Making it checks the settings. Then call `learn`, and `finish`."""
+    """The constructor checks the settings. Then call `learn`, and then `finish`."""
 
     def __init__(
         self,
@@ -73,9 +74,9 @@ class Run:
         self._base: Model | None = None
         self._adaptation: Adaptation | None = None
         self._version = CHECKPOINT_FILE.version
-        self._origin: dict[str, Any] = (
-            {"corpus_weights": list(corpus_weights)} if corpus_weights else {}
-        )
+        self._origin: dict[str, Any] = {}  # the start of the model's training record
+        if corpus_weights:
+            self._origin["corpus_weights"] = list(corpus_weights)
         if resume and output and self._saving and stopped_before_checkpoint(output):
             _logger.warning("there is no checkpoint %s yet, so the run starts afresh", self._saving)
             resume = False
@@ -92,11 +93,11 @@ class Run:
         self._settings = dict(settings)
         self._options, self.text = split_settings(settings)
         if self._version < _REPLAY_VERSION:
-            self.text = with_first_unit_rules(self.text)
+            self.text = with_legacy_unit_rules(self.text)
         elif self._base:
             self.text = self._base.reading_settings()
         objective = Objective.of(self._options)
-        if files.source and not objective.formula.is_probability:
+        if files.source and not objective.reads_source:
             raise InputError(f"--source needs --objective {SOURCE_OBJECTIVE}, which it implies")
         objective.check()
 
@@ -104,7 +105,7 @@ class Run:
         self, files: InputFiles, init: PathLike | None, settings: Mapping[str, Any]
     ) -> dict[str, Any]:
         if self._saving is None:
-            raise InputError("resume needs an output file, beside which the checkpoint is")
+            raise InputError("resume needs an output file, since the checkpoint is kept next to it")
         self._checkpoint = Checkpoint.read(self._saving)
         best, self._version = self._checkpoint.best, self._checkpoint.version
         base_hash = best.training.get("init_hash")
@@ -141,11 +142,10 @@ class Run:
     def learn(
         self, inputs: Inputs, engine: Engine, log: PathLike | None, plot: PathLike | None
     ) -> None:
-        """Run the epochs. This uses up the tokens of the inputs."""
+        """Run the epochs. This rewrites the tokens of `inputs`."""
         self._counts = inputs.target.counts
-        defaults = Objective.of(self._options).defaults(
-            self._counts[0].total(), adapting=bool(self._base)
-        )
+        words = self._counts[0].total()
+        defaults = Objective.of(self._options).defaults(words, adapting=bool(self._base))
         self._options, _ = split_settings(defaults | self._settings)
         self._corpus, state = self._start(inputs, engine)
         self._checkpoint = self._base = None  # free them: each is as large as the model
@@ -157,37 +157,34 @@ class Run:
                     self._saving, state, options, corpus, inputs.file_checksums, self._version
                 )
 
-        recipe = Recipe.of(options, state.best, corpus, state.chains)
-        local = ThreadWorkers(make_learners(reading.threads, recipe, state.weights), corpus)
-        schedule, report = (
-            engine.schedule(local, recipe),
-            Reporter(state.progress.history, log, plot),
-        )
+        tables = Objective.of(options).noise_tables(state.best, corpus)
+        setup = LearnerSetup(options, tables, state.chains, corpus.replay)
+        local = ThreadWorkers(setup.learners(reading.threads, state.weights), corpus)
+        schedule = engine.schedule(local, setup)
+        report = Reporter(state.progress.history, log, plot)
         TrainingLoop(state, corpus, options, local, schedule, save, report, reading.progress).run()
-        # The rest of the state is let go, since the last step needs the memory.
+        # Keep only these parts of the state, since `finish` needs the memory.
         self._best, self._reached = state.best, state.progress
 
     def _start(self, inputs: Inputs, engine: Engine) -> tuple[Corpus, TrainingState]:
-        options, checkpoint, base, target = (
-            self._options,
-            self._checkpoint,
-            self._base,
-            inputs.target,
-        )
+        options, checkpoint, base = self._options, self._checkpoint, self._base
+        objective, target = Objective.of(options), inputs.target
         if checkpoint:
-            lexicons = [Lexicon.of(checkpoint.best, factor) for factor in range(len(target.counts))]
+            vocabs = [
+                Vocabulary.of(checkpoint.best, factor) for factor in range(len(target.counts))
+            ]
         else:
-            lexicons = choose_lexicons(
+            vocabs = choose_vocabularies(
                 target.counts, options, inputs.listed, inputs.class_maps, base
             )
-        word_ids = np.stack(list(map(Lexicon.ids, lexicons, target.spellings)), axis=1)
-        replays = base is not None and base.formula.is_probability
+        word_ids = np.stack(list(map(Vocabulary.ids, vocabs, target.spellings)), axis=1)
+        replays = base is not None and objective.replays
         if base and replays:
             missing = missing_tokens(base, word_ids, target.numbered.counts)
             word_ids = np.concatenate([word_ids, missing])
             target.numbered.counts = np.pad(target.numbered.counts, (0, len(missing)))
         corpus = engine.encode(target.numbered, word_ids, inputs.reading.threads, replays)
-        size = len(lexicons[0].words)
+        size = len(vocabs[0].words)
         _logger.info(
             "%s words in %s sentences; a vocabulary of %s",
             *(f"{n:,}" for n in (target.counts[0].total(), corpus.counts[EOS], size)),
@@ -196,27 +193,24 @@ class Run:
         if inputs.source:
             corpus, source = add_source(corpus, size, inputs, inputs.source, options, source)
         restored = checkpoint.restore(corpus, inputs.file_checksums) if checkpoint else None
-        start = grown_model(base, lexicons, corpus) if base else None
+        start = grown_model(base, vocabs, corpus, objective) if base else None
         if base and start and replays:
             self._adaptation = Adaptation(start, base.counts[0])
             corpus.replay = self._adaptation.replay(corpus, options)
         if restored:
             return corpus, restored
         if base:
-            self._origin[LEVEL] = measure_level(base)
-        start = start or new_model(
-            lexicons, inputs.class_maps, corpus, options, self.text, inputs.induced
-        )
+            self._origin[BASE_SCORE] = measure_mean_score(base)
+        if not start:
+            start = new_model(vocabs, inputs.class_maps, corpus, options, self.text, inputs.induced)
+            objective.start_model(start, corpus)
         start.training, start.source = self._origin, source
         return corpus, TrainingState.start(start, corpus, options, trained=base is not None)
 
     def finish(self) -> Model:
-        """Take the objective's last step, and write the model if there is an output."""
-        options = self._options
-
-        def last_step(model: Model) -> Model:
-            return Objective.of(options).finish(model, self._corpus, self._counts)
-
+        """Set the model's offsets and training record, and write it if there is an output."""
+        objective = Objective.of(self._options)
+        last_step = functools.partial(objective.finish, corpus=self._corpus, counts=self._counts)
         if self._adaptation:
             model = self._adaptation.finish(self._best, self._corpus, last_step)
         else:
@@ -224,7 +218,7 @@ class Run:
         model.training = {
             **model.training,
             "rbmlm_version": rbmlm.__version__,
-            "options": dataclasses.asdict(options) | {"learning_rate": options.rate},
+            "options": dataclasses.asdict(self._options) | {"learning_rate": objective.rate},
             "corpus": {
                 "words": self._counts[0].total(),
                 "sentences": int(self._corpus.counts[EOS]),
@@ -235,5 +229,5 @@ class Run:
         if self._output:
             write_model(model, self._output)
             checkpoint_path(self._output).unlink(missing_ok=True)
-            mark_path(self._output).unlink(missing_ok=True)
+            marker_path(self._output).unlink(missing_ok=True)
         return model

@@ -10,7 +10,7 @@ _logger = logging.getLogger("rbmlm")
 
 
 class Reporter:
-    """Rewrites the log and the plot, whole, after each epoch. A streamed log is added to."""
+    """Rewrites the log and the plot after each epoch. A log on a pipe is appended to."""
 
     def __init__(
         self, history: list[dict[str, float]], log: PathLike | None, plot: PathLike | None

@@ -10,7 +10,7 @@ from rbmlm_training.objectives.base import Objective
 from rbmlm_training.options import TrainingOptions
 from rbmlm_training.parameters.packing import copy_weights, pack, parameters, unpack_into
 
-_TRAINED_SQUARES = 1.0  # small first steps, or adaptation would wreck the weights it starts from
+_TRAINED_SQUARES = 1.0  # the first Adagrad sum under --init; larger steps would destroy the weights
 _CAUTION = 0.01
 _AVERAGE_DECAY = 3
 _AVERAGE_ROWS = 4096
@@ -18,10 +18,10 @@ _AVERAGE_ROWS = 4096
 
 @dataclass
 class Progress:
-    """Where a run is."""
+    """How far a run has got."""
 
     step: int = 0  # the next one in the current epoch
-    layout: str = ""  # of the schedule that counts the steps
+    layout: str = ""  # the `Schedule.layout` for which `step` is valid
     snapshots: int = 0  # how many the average holds
     loss_total: float = 0.0
     loss_terms: int = 0
@@ -29,7 +29,7 @@ class Progress:
     best_epoch: int = 0
     history: list[dict[str, float]] = field(default_factory=list)  # one record for each epoch
 
-    def open_epoch(self) -> None:
+    def start_epoch(self) -> None:
         """Go to an epoch's start."""
         self.step, self.loss_total, self.loss_terms, self.words = 0, 0.0, 0, 0
 
@@ -45,8 +45,9 @@ class TrainingState:
     progress: Progress = field(default_factory=Progress)
 
     def __post_init__(self) -> None:
-        if self.average is not self.weights:  # an entry's owner can change, so it has no average
-            self.average = self.average._replace(direct=self.weights.direct)
+        # Hashed n-gram weights are not averaged, as an entry's n-gram can change.
+        if self.average is not self.weights:
+            self.average = self.average._replace(ngrams=self.weights.ngrams)
 
     @classmethod
     def start(
@@ -54,7 +55,8 @@ class TrainingState:
     ) -> "TrainingState":
         """Begin a run from a model's weights."""
         squares = _TRAINED_SQUARES if trained else FRESH_SQUARES
-        # A step moves a score by N × H times its size, and a tiny corpus has too few to recover.
+        # A step moves a score by N × H times its size, and a tiny corpus has too few steps to
+        # recover from a large one. So its Adagrad sums start higher.
         cautious = _CAUTION * (model.order * model.hidden) ** 2 / corpus.counts.sum()
         weights = pack(model, corpus.words, max(squares, cautious))
         if trained:
@@ -68,7 +70,7 @@ class TrainingState:
         unpack_into(self.best, self.average)
 
     def take_snapshot(self) -> None:
-        """Add the weights to the average, in which snapshot t counts as about t³."""
+        """Add the weights to the running average, in which snapshot t has a weight of about t³."""
         self.progress.snapshots += 1
         if self.average is self.weights:
             return

@@ -12,21 +12,21 @@ import numpy as np
 from rbmlm.arrays import Longs
 from rbmlm_training.data.corpus import Corpus
 from rbmlm_training.kernels.weights import Weights
-from rbmlm_training.loop.busy_rows import BusyRows
+from rbmlm_training.loop.replication import Replicator
 from rbmlm_training.objectives.base import Learner
 
 
 class Task(NamedTuple):
-    """Some blocks of the corpus, and the seed of all that is random in their training."""
+    """Some chunks of the corpus, and the seed for all randomness in training on them."""
 
-    blocks: Longs
+    chunks: Longs
     seed: tuple[int, ...]
-    epochs_done: float = 0.0  # at its middle
+    epochs_done: float = 0.0  # when the task is half done
     share: float = 0.0  # of an epoch
 
 
 class Outcome(NamedTuple):
-    """What came of some work."""
+    """The totals of some training or validation."""
 
     loss: float = 0.0  # summed over the terms
     terms: int = 0
@@ -40,11 +40,11 @@ class Outcome(NamedTuple):
 
 
 class Schedule(abc.ABC):
-    """Trains an epoch in steps, between any two of which a run can be saved."""
+    """Trains an epoch in steps. A run can be saved between any two steps."""
 
     size: int  # tokens in an epoch
     steps: int
-    layout: str  # names the workers and steps: a checkpoint's step is valid only for its own
+    layout: str  # describes the workers and steps; a checkpoint's step needs the same layout
 
     @abc.abstractmethod
     def learn(
@@ -66,10 +66,10 @@ class ThreadWorkers(Schedule):
 
     def __init__(self, learners: Sequence[Learner], corpus: Corpus) -> None:
         self._learners, self._corpus = learners, corpus
-        self._busy_rows: BusyRows | None = None
-        self.chance_loss = learners[0].chance_loss
-        self.size, self.layout = corpus.size(corpus.training_blocks), "one process"
-        self.steps = len(corpus.tasks(corpus.training_blocks))
+        self._replicator: Replicator | None = None
+        self.baseline_loss = learners[0].baseline_loss
+        self.size, self.layout = corpus.size(corpus.training_chunks), "one process"
+        self.steps = len(corpus.tasks(corpus.training_chunks))
 
     def learn(
         self,
@@ -79,17 +79,10 @@ class ThreadWorkers(Schedule):
         advance: Callable[[int], object],
         stop: threading.Event,
     ) -> list[Outcome]:
-        shuffled = np.random.default_rng(seed).permutation(self._corpus.training_blocks)
+        shuffled = np.random.default_rng(seed).permutation(self._corpus.training_chunks)
         parts = self._corpus.tasks(shuffled)
-        tasks = [
-            Task(
-                parts[step],
-                (*seed, 1 + step),
-                seed[1] - 1 + (step + 0.5) / len(parts),
-                1 / len(parts),
-            )
-            for step in steps
-        ]
+        done = [seed[1] - 1 + (step + 0.5) / len(parts) for step in range(len(parts))]
+        tasks = [Task(parts[step], (*seed, 1 + step), done[step], 1 / len(parts)) for step in steps]
         return self.run(weights, tasks, learn=True, advance=advance, stop=stop)
 
     def run(
@@ -109,9 +102,9 @@ class ThreadWorkers(Schedule):
             step = learner.learn if learn else learner.measure
             while not (stop and stop.is_set()) and (entry := next(waiting, None)):
                 number, task = entry
-                generator, size = np.random.default_rng(task.seed), self._corpus.size(task.blocks)
+                generator, size = np.random.default_rng(task.seed), self._corpus.size(task.chunks)
                 replaying = generator if learn else None
-                text = self._corpus.sentences(task.blocks, weights.order, replaying)
+                text = self._corpus.sentences(task.chunks, weights.order, replaying)
                 learner.set_progress(task.epochs_done, task.share)
                 loss = step(own, text, generator)
                 outcomes[number] = Outcome(*loss, text.words)
@@ -123,7 +116,7 @@ class ThreadWorkers(Schedule):
 
     def _for_threads(self, weights: Weights, learn: bool) -> AbstractContextManager[list[Weights]]:
         threads = len(self._learners)
-        if not (learn and threads > 1 and self._learners[0].can_use_copies):
+        if not (learn and threads > 1 and self._learners[0].supports_replicas):
             return nullcontext([weights] * threads)
-        self._busy_rows = self._busy_rows or BusyRows(weights, self._corpus.counts)
-        return self._busy_rows.for_threads(weights, threads)
+        self._replicator = self._replicator or Replicator(weights, self._corpus.counts)
+        return self._replicator.for_threads(weights, threads)

@@ -1,8 +1,8 @@
-"""Adapt a likelihood model to new text, and keep what it knew.
+"""Adapt a likelihood model to new text, without forgetting.
 
-The base's own text is gone, so sentences that are drawn from the base are replayed beside the new
-text. And a little new text is soon learned by heart, so the result keeps only as much of the change
-in the weights as helps on held-out new text.
+The base model's corpus is not available, so sentences sampled from the base are replayed together
+with the new text. A small new text is soon overfitted, so the result keeps only as much of the
+change in the weights as helps on held-out new text.
 """
 
 import copy
@@ -44,24 +44,24 @@ def missing_tokens(base: Model, tokens: Ints, counts: Longs) -> Ints:
     maps = [block.units for block in base.sub_blocks if block.role == CLASSES]
     classes = max(maps, key=np.max, default=np.zeros(size, np.int32))
     typical = np.tile(tokens[counts.argmax()], (classes.max() + 1, 1))
-    typical[classes[ranked[:, 0]]] = ranked  # the last of a class stays
+    typical[classes[ranked[:, 0]]] = ranked  # the last assignment, the most frequent token, wins
     words = np.setdiff1d(np.arange(EOS + 1, size), tokens[:, 0])
     return np.column_stack([words, typical[classes[words], 1:]]).astype(np.int32)
 
 
 class Adaptation:
-    """One run with `--init`. `start` is the base, grown by the new words."""
+    """One run with `--init`. `start` is the base model, extended with the new words."""
 
     def __init__(self, start: Model, base_counts: Longs) -> None:
         self._start = copy.deepcopy(start)  # the run overwrites its own
         self._base_counts = np.pad(base_counts, (0, len(start.counts[0]) - len(base_counts)))
 
     def replay(self, corpus: Corpus, options: TrainingOptions) -> Replay:
-        """Draw enough sentences from the base that each epoch can have new ones."""
+        """Sample enough sentences from the base that each epoch can have new ones."""
         new = int(corpus.counts.sum())
         ratio = float(np.interp(np.log(new), ADAPTED_SIZES, _REPLAY_RATIOS))
         size = int(np.clip(ratio * new * options.epochs, *_SAMPLE_TOKENS))
-        _logger.info("drawing %s words from the model, to train on beside the text", f"{size:,}")
+        _logger.info("sampling %s words from the model, to replay with the new text", f"{size:,}")
         # These are the offsets that the base was trained with, in which `<unk>` is any rare word.
         offsets = [part.copy() for part in self._start.offsets]
         offsets[0][:, -1] = log_shares(self._base_counts)
@@ -71,23 +71,23 @@ class Adaptation:
         return Replay(sample_text(folded, corpus.words, shares, size, generator), ratio, shares)
 
     def finish(self, trained: Model, corpus: Corpus, last_step: Callable[[Model], Model]) -> Model:
-        """Return the best model between the start and `trained`, after `last_step`."""
+        """Return the best interpolation of the start and `trained`, with `last_step` applied."""
 
         def kept(share: float) -> Model:
             model = last_step(_interpolated(self._start, trained, share))
             model.training["kept_share"] = share
             return model
 
-        if not len(blocks := corpus.validation_blocks):
+        if not len(chunks := corpus.validation_chunks):
             _logger.info("the text is too short to test on, so only its words' counts are learned")
             return kept(0.0)
-        tokens = corpus.read(blocks[:: -(-corpus.size(blocks) // _TESTED_TOKENS)])
+        tokens = corpus.read(chunks[:: -(-corpus.size(chunks) // _TESTED_TOKENS)])
         best, best_gain = kept(0.0), 0.0
         before = _log_probabilities(best, corpus.words, tokens)
         for share in _KEPT_SHARES:
             model = kept(share)
             gains = _log_probabilities(model, corpus.words, tokens) - before
-            # Less one standard error, so that the luck of a short text does not count as a gain.
+            # Subtract one standard error, so that noise in a short text does not count as a gain.
             gain = gains.mean() - gains.std() / len(gains) ** 0.5
             if gain > best_gain:
                 best, best_gain = model, gain
@@ -104,7 +104,7 @@ def _interpolated(start: Model, trained: Model, share: float) -> Model:
     for name, tensor in model_tensors(model).items():
         if tensor.dtype == np.float32:
             tensor -= (1 - share) * (tensor - before[name])
-    # An entry keeps its owner, and one that was free had the weight 0.
+    # A hashed entry keeps its n-gram, and one that was free had the weight 0.
     model.direct[:, 1] = np.rint(share * trained.direct[:, 1] + (1 - share) * start.direct[:, 1])
     return model
 

@@ -11,7 +11,7 @@ import numpy as np
 from rbmlm.arrays import LANES, Bits, Doubles, Floats, Ints, aligned_zeros
 from rbmlm.errors import InputError
 from rbmlm.formulas import FREE_ENERGY, Formula
-from rbmlm.limits import BOS, EOS
+from rbmlm.limits import BOS, EOS, UNK
 from rbmlm.model import Model, SubBlock
 from rbmlm_training.data.corpus import Corpus, Sentences, unit_counts
 from rbmlm_training.kernels.weights import LAST_SQUARES, SQUARES, Optimizer, Weights
@@ -21,7 +21,7 @@ from rbmlm_training.registry import foreign_options, objective_class
 _logger = logging.getLogger("rbmlm")
 
 NoiseTables: TypeAlias = tuple[Any, ...]  # named tuples of arrays, such as `AliasTable`
-NOISE_POWER = 0.75  # random words are drawn from the unigram to this power
+NOISE_POWER = 0.75  # negative samples are drawn from the unigram distribution to this power
 _SGD_RATE = 0.01
 
 
@@ -35,16 +35,16 @@ class Loss(NamedTuple):
 class Learner(abc.ABC):
     """Runs an objective's kernel on some sentences. Each thread has one, with its scratch space."""
 
-    chance_loss: float  # the mean loss of a blind guess
-    # It finds every unit through `Weights.units`, so a thread can be given copies of some.
-    can_use_copies: ClassVar[bool] = False
+    baseline_loss: float  # the mean loss of a random guess
+    # True if it looks up every unit in `Weights.units`, which can then point at replicas.
+    supports_replicas: ClassVar[bool] = False
 
     def __init__(self, options: TrainingOptions) -> None:
-        rate, adagrad = float(options.rate), options.optimizer == "adagrad"
+        rate, adagrad = float(Objective.of(options).rate), options.optimizer == "adagrad"
         self._optimizer = Optimizer(rate, float(options.l2), adagrad)
 
-    def set_progress(self, epochs_done: float, share: float = 0.0) -> None:  # noqa: B027
-        """Note the middle of the next text, and its share of an epoch, if the rate needs them."""
+    def set_progress(self, epochs_done: float, share: float) -> None:  # noqa: B027
+        """Note the epochs done halfway through the next text, and that text's share of an epoch."""
 
     @abc.abstractmethod
     def learn(self, weights: Weights, text: Sentences, generator: np.random.Generator) -> Loss:
@@ -56,13 +56,16 @@ class Learner(abc.ABC):
 
 
 class Objective(abc.ABC):
-    """What a run fits. The methods stand in the order in which a run calls them.
+    """What a run fits. The methods are listed in the order in which a run calls them.
 
-    Its state is one array of its own choosing, which checkpoints and clusters carry along unread.
+    The defaults suit a free-energy model. An objective may keep one array of state besides the
+    weights, as PCD keeps its Markov chains. Checkpoints and clusters carry it as `chains`.
     """
 
-    own_options: ClassVar[tuple[str, ...]]  # the fields of `TrainingOptions` that not all read
+    own_options: ClassVar[tuple[str, ...]]  # the `TrainingOptions` that only some objectives read
     squares_per_use: ClassVar[float] = 0.3  # an adapted row's first Adagrad sum, for each past use
+    reads_source: ClassVar[bool] = False  # whether it can train with `--source`
+    replays: ClassVar[bool] = False  # whether `--init` also trains on text sampled from the base
 
     def __init__(self, options: TrainingOptions) -> None:
         self.options = options
@@ -74,13 +77,19 @@ class Objective(abc.ABC):
         objective: Objective = objective_class(options.objective)(options)
         return objective
 
-    def defaults(self, words: int, *, adapting: bool = False) -> dict[str, Any]:
+    def inherited_options(self, model: Model) -> dict[str, Any]:
+        """Return the values of this objective's options that a model to be adapted fixes."""
+        return {"backward": False}
+
+    def defaults(self, words: int, *, adapting: bool) -> dict[str, Any]:
         """Return its own values for options that were not given, for a corpus of this size."""
         return {}
 
-    def default_rate(self) -> float:
-        """Return the learning rate to use if none is given."""
-        return _SGD_RATE if self.options.optimizer == "sgd" else self.adagrad_rate()
+    @property
+    def rate(self) -> float:
+        """The learning rate: the given one, or else the default for the optimiser."""
+        default = _SGD_RATE if self.options.optimizer == "sgd" else self.adagrad_rate()
+        return self.options.learning_rate or default
 
     @abc.abstractmethod
     def adagrad_rate(self) -> float:
@@ -88,7 +97,7 @@ class Objective(abc.ABC):
 
     def check(self) -> None:
         """Refuse what it cannot do, and warn of options that only other objectives read."""
-        if self.options.backward and not self.formula.backward:
+        if self.options.backward and "backward" not in self.own_options:
             raise InputError("--backward needs --objective likelihood")
         for name in sorted(foreign_options(self.options.objective)):
             if getattr(self.options, name) != getattr(TrainingOptions, name):
@@ -100,9 +109,16 @@ class Objective(abc.ABC):
     def start_model(self, model: Model, corpus: Corpus) -> None:
         """Set the biases of an untrained model, and whatever else only this objective has."""
 
+    def start_new_words(self, block: SubBlock, first: int, corpus: Corpus, order: int) -> None:
+        """Adjust the rows from `first` on, which `--init` has added as copies of `<unk>`'s row."""
+        counts = unit_counts(block, corpus, order)
+        shares = counts[first:, None] / (counts[first:].sum() + counts[UNK])
+        block.biases[first:] += np.log(shares) / order
+
     def resume_sums(self, weights: Weights, model: Model) -> None:
-        """Adjust the Adagrad sums with which a trained model starts to adapt."""
-        # Rows that many words share would be wrecked by the large first steps that suit rare ones.
+        """Raise the Adagrad sums of a model to be adapted, by how often each row was used."""
+        # Rows that many words share would be destroyed by the large first steps that suit rare
+        # ones.
         counts = [each.copy() for each in model.counts]
         for each in counts:
             each[BOS] = each[EOS]
@@ -120,13 +136,13 @@ class Objective(abc.ABC):
 
     @abc.abstractmethod
     def noise_tables(self, structure: Model, corpus: Corpus) -> NoiseTables:
-        """Return the distributions from which the learners draw random words."""
+        """Return the distributions from which the learners draw negative samples."""
 
     @abc.abstractmethod
     def learner(self, weights: Weights, tables: NoiseTables, state: Ints) -> Learner:
         """Return one thread's learner. All of a machine's learners share the state."""
 
-    def open_epoch(self, weights: Weights, *, adapting: bool) -> None:  # noqa: B027
+    def start_epoch(self, weights: Weights, *, adapting: bool) -> None:  # noqa: B027
         """Prepare the weights for an epoch. `adapting` says that the run began with `--init`."""
 
     def merge_states(self, state: Ints, by_worker: Sequence[Ints]) -> None:
@@ -136,7 +152,7 @@ class Objective(abc.ABC):
 
     @abc.abstractmethod
     def finish(self, model: Model, corpus: Corpus, counts: Sequence[Counter[str]]) -> Model:
-        """Take the last step: return the model with its offsets. `counts` are by factor."""
+        """Return the trained model with its offsets set. `counts` has each factor's word counts."""
 
 
 def log_unigram(block: SubBlock, corpus: Corpus, order: int) -> Doubles:
@@ -148,7 +164,7 @@ def log_unigram(block: SubBlock, corpus: Corpus, order: int) -> Doubles:
 
 def random_stream(generator: np.random.Generator) -> Bits:
     """Return the seed of a kernel's random numbers."""
-    # The rest of the cache line stays unused, or threads would fight over it.
+    # The rest of the cache line stays unused, to avoid false sharing between threads.
     return generator.integers(2**64, size=LANES + 1, dtype=np.uint64)[LANES // 2 :]
 
 

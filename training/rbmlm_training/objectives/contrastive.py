@@ -11,7 +11,7 @@ from rbmlm.model import Model
 from rbmlm_training.data.corpus import Corpus, Sentences, unit_counts, window_starts
 from rbmlm_training.kernels import contrastive
 from rbmlm_training.kernels.draws import AliasTable, alias_table
-from rbmlm_training.kernels.samplers import SAMPLERS, Sampler
+from rbmlm_training.kernels.samplers import Sampler
 from rbmlm_training.kernels.weights import Weights
 from rbmlm_training.objectives.base import (
     NOISE_POWER,
@@ -31,7 +31,7 @@ _CHAINS = 100
 
 
 class ContrastiveDivergence(Objective):
-    """CD-k: each n-gram is set against where k Gibbs steps lead from it."""
+    """CD-k: each n-gram is contrasted with the sample that k Gibbs steps from it give."""
 
     own_options = ("sampler", "proposals", "mh_steps", "cd_steps")
 
@@ -51,12 +51,12 @@ class ContrastiveDivergence(Objective):
         return ContrastiveLearner(self.options, weights, tables[0], state)
 
     def finish(self, model: Model, corpus: Corpus, counts: Sequence[Counter[str]]) -> Model:
-        # Each window is a model of its own, so a word pays for its rarity in every one.
-        return with_offsets(model, corpus, counts, unknown_payments=model.order)
+        # Each window is modelled on its own, so an unknown word is penalised in every one.
+        return with_offsets(model, corpus, counts, unknown_penalties=model.order)
 
 
 class PersistentContrastiveDivergence(ContrastiveDivergence):
-    """PCD: the Gibbs steps go on from chains that last through the run."""
+    """PCD: the Gibbs steps continue Markov chains that persist through the run."""
 
     def start_state(self, weights: Weights, corpus: Corpus) -> Ints:
         """Return the chains, [chains, N, sub-blocks], which start at random n-grams."""
@@ -72,9 +72,11 @@ def make_sampler(options: TrainingOptions, weights: Weights, proposal: AliasTabl
     tries = 1 if options.sampler == "mh" else options.proposals
     weighed = int(np.diff(weights.first_units).max()) if options.sampler == "gibbs" else tries + 1
     return Sampler(
-        rule=SAMPLERS[options.sampler],
+        is_gibbs=options.sampler == "gibbs",
+        is_weighted=options.sampler != "mtmh-published",
         tries=tries,
         steps=options.mh_steps,
+        gibbs_steps=options.cd_steps,
         proposal=proposal,
         query=aligned_zeros(weights.embeddings.shape[1] - LANES),
         proposed=np.zeros(tries + 1, np.int32),
@@ -90,8 +92,8 @@ class ContrastiveLearner(Learner):
     ) -> None:
         super().__init__(options)
         visible = weights.order, weights.units.shape[1]
-        self.chance_loss = visible[1] * math.log(1 + contrastive.PROBES)
-        self._steps, self._chains = options.cd_steps, chains
+        self.baseline_loss = visible[1] * math.log(1 + contrastive.PROBES)
+        self._chains = chains
         self._sampler = make_sampler(options, weights, proposal)
         self._work = contrastive.ContrastiveWork(
             data=np.zeros(visible, np.int32),
@@ -105,16 +107,9 @@ class ContrastiveLearner(Learner):
     def learn(self, weights: Weights, text: Sentences, generator: np.random.Generator) -> Loss:
         starts = generator.permutation(window_starts(text, weights.order))
         loss = self._probe(weights, text, starts[::_PROBE_EVERY].copy(), generator)
+        work, sampler, stream = self._work, self._sampler, random_stream(generator)
         contrastive.learn_windows(
-            weights,
-            self._work,
-            self._sampler,
-            self._optimizer,
-            self._steps,
-            self._chains,
-            text.padded,
-            starts,
-            random_stream(generator),
+            weights, work, sampler, self._optimizer, self._chains, text.padded, starts, stream
         )
         return loss
 
@@ -124,12 +119,8 @@ class ContrastiveLearner(Learner):
     def _probe(
         self, weights: Weights, text: Sentences, starts: Ints, generator: np.random.Generator
     ) -> Loss:
+        proposal, stream = self._sampler.proposal, random_stream(generator)
         total = contrastive.probe_windows(
-            weights,
-            self._work,
-            self._sampler.proposal,
-            text.padded,
-            starts,
-            random_stream(generator),
+            weights, self._work, proposal, text.padded, starts, stream
         )
         return Loss(total, len(starts))

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 
 from rbmlm.analysis.next_words import log_sums, next_word_scores, next_word_windows
-from rbmlm.arrays import Doubles, Ints, Longs, aligned_zeros
+from rbmlm.arrays import Bits, Doubles, Ints, Longs, aligned_zeros
 from rbmlm.formulas import BACKWARD, FORWARD
 from rbmlm.limits import BOS, EOS, SOURCE_WINDOW, UNK
-from rbmlm.model import Model
+from rbmlm.model import Model, SubBlock
 from rbmlm.tables.folded_model import FoldedModel
 from rbmlm_training.data.corpus import Corpus, Sentences
-from rbmlm_training.data.vocabulary import Lexicon
-from rbmlm_training.kernels.likelihood import contrast
+from rbmlm_training.data.vocabulary import Vocabulary
+from rbmlm_training.kernels.likelihood import nce
 from rbmlm_training.kernels.likelihood.candidates import GROUP, Candidates, Noise
 from rbmlm_training.kernels.likelihood.histories import Histories, lay_out
 from rbmlm_training.kernels.likelihood.sources import SourceText
-from rbmlm_training.kernels.weights import FRESH_SQUARES, Optimizer, Weights
+from rbmlm_training.kernels.weights import FRESH_SQUARES, Weights
 from rbmlm_training.objectives.base import (
     NOISE_POWER,
     Learner,
@@ -30,23 +30,20 @@ from rbmlm_training.objectives.base import (
     empty_dense_gradient,
     random_stream,
 )
-from rbmlm_training.objectives.level import LEVEL, restore_level
+from rbmlm_training.objectives.mean_score import BASE_SCORE, restore_mean_score
 from rbmlm_training.objectives.offsets import make_unknown_typical
 from rbmlm_training.options import TrainingOptions
 
 _HIDDEN_BIAS = -2.0
 _BATCH_POSITIONS = 64
-_FAINT = 0.04
-_DIRECT_RATE = 0.09
-_CONTEXT_RATE = 0.05
-_WARMING_SHARE = 0.05  # full steps at once would switch many hidden units off for good
+_WARM_UP_SHARE = 0.05  # of a run; full steps from the start would switch hidden units off for good
 _DECAYING_SHARE = 0.7  # the rate falls to 0 over this last part of a run
-_LEAST_RATES = 100  # steps of that curve, even if the corpus is a single task
-_CUT_CHANCE = 0.005  # of a word's history being made unknown
-_UNSEEN_SHARE = 0.1  # of the probability of a word seen once, for one never seen
+_MIN_RATES = 100  # the rate changes at least this often in a run, even if an epoch is one task
+_CUT_PROBABILITY = 0.005  # that a word's history is replaced with NO_HISTORY
+_UNSEEN_SHARE = 0.1  # an unseen word's probability, relative to that of a word seen once
 _CALIBRATION_WINDOWS = 1000
-_SIZES = np.log([4e5, 2e7])  # corpora of these sizes, in words, were tuned on
-ADAPTED_SIZES = np.log([2e4, 2e5])  # and new texts of these, for `--init`
+_SIZES = np.log([4e5, 2e7])  # defaults are interpolated between corpora of these many words
+ADAPTED_SIZES = np.log([2e4, 2e5])  # the same for the new text of `--init`
 
 
 class Likelihood(Objective):
@@ -65,12 +62,20 @@ class Likelihood(Objective):
         "source_dropout",
     )
     squares_per_use = 0.03
+    reads_source = replays = True
 
     def __init__(self, options: TrainingOptions) -> None:
         super().__init__(options)
         self.formula = BACKWARD if options.backward else FORWARD
 
-    def defaults(self, words: int, *, adapting: bool = False) -> dict[str, Any]:
+    def inherited_options(self, model: Model) -> dict[str, Any]:
+        return {
+            "backward": model.formula == BACKWARD,
+            "direct_order": model.direct_order,
+            "direct_bits": len(model.direct).bit_length() - 1 if model.direct_order else None,
+        }
+
+    def defaults(self, words: int, *, adapting: bool) -> dict[str, Any]:
         def between(small: float, large: float) -> float:
             return float(np.interp(math.log(words), _SIZES, [small, large]))
 
@@ -87,11 +92,11 @@ class Likelihood(Objective):
             "patience": 0,
         }
         if adapting:
-            # More work makes up for the share of the model that the old domain keeps. A small text
-            # would only be learned by heart.
+            # Train harder, to make up for the capacity that replay keeps for the old domain. A
+            # small text would only be overfitted by that.
             effort = float(np.interp(math.log(words), ADAPTED_SIZES, [1, 1.6]))
             defaults["negatives"], defaults["epochs"] = 192, round(epochs * effort)
-            defaults["learning_rate"] = round(self.default_rate() * effort, 3)
+            defaults["learning_rate"] = round(self.rate * effort, 3)
         return defaults
 
     def adagrad_rate(self) -> float:
@@ -104,8 +109,11 @@ class Likelihood(Objective):
             model.direct_order = min(self.options.direct_order, model.order)
             model.direct = np.zeros((1 << (self.options.direct_bits or 16), 2), np.int16)
 
+    def start_new_words(self, block: SubBlock, first: int, corpus: Corpus, order: int) -> None:
+        """Do nothing: a word's frequency is in its offset, which `finish` sets."""
+
     def noise_tables(self, structure: Model, corpus: Corpus) -> NoiseTables:
-        """Return the distribution of noise words."""
+        """Return the distribution of negative samples."""
         # Validation text may hold tokens that training never saw, and they need a log q too.
         counts = np.maximum(corpus.counts, 1.0)
         if replay := corpus.replay:
@@ -119,11 +127,11 @@ class Likelihood(Objective):
     def learner(self, weights: Weights, tables: NoiseTables, state: Ints) -> Learner:
         return LikelihoodLearner(self.options, weights, tables[0])
 
-    def open_epoch(self, weights: Weights, *, adapting: bool) -> None:
-        # Direct weights learn a text by heart in one pass. Kept for a second, they would leave
-        # the hidden units nothing to learn. Those of an adapted model have small steps instead.
+    def start_epoch(self, weights: Weights, *, adapting: bool) -> None:
+        # Hashed n-gram weights memorise a text in one pass. If kept for a second, they would leave
+        # the hidden units nothing to learn. An adapted model keeps them, and takes small steps.
         if not adapting:
-            weights.direct[:] = 0, 0, FRESH_SQUARES
+            weights.ngrams[:] = 0, 0, FRESH_SQUARES
 
     def finish(self, model: Model, corpus: Corpus, counts: Sequence[Counter[str]]) -> Model:
         make_unknown_typical(model)
@@ -135,43 +143,42 @@ class Likelihood(Objective):
             offsets[0][:, :-1] = -first.biases[first.units]
         last = offsets[0][:, -1]
         last[:] = log_shares(seen)
-        # Good-Turing: words seen once come back less often than that. Their shared row cannot know.
+        # Good-Turing discount: a word that was seen once recurs less often than its count suggests.
+        # Such words share one row, which cannot learn that.
         once, twice = (int(np.count_nonzero(seen == times)) for times in (1, 2))
         discount = math.log(np.clip(2 * twice / max(once, 1), 0.2, 1))
-        last[(Lexicon.of(model, 0).units == UNK) & (seen <= 1)] += discount
+        last[(Vocabulary.of(model, 0).units == UNK) & (seen <= 1)] += discount
         excess = _mean_log_z(model, corpus)
-        # An unknown word gets less than one rare word does, and never the sum of them all.
+        # An unknown word gets less probability than one rare word, not the total of all of them.
         last[[UNK, BOS]] = math.log(_UNSEEN_SHARE / seen.sum()) + discount
-        level = model.training.pop(LEVEL, None)
+        base_score = model.training.pop(BASE_SCORE, None)
         if excess is not None:
             last -= excess
-        elif level:
-            restore_level(model, level)
+        elif base_score:
+            restore_mean_score(model, base_score)
         return model
 
 
 def _mean_log_z(model: Model, corpus: Corpus) -> float | None:
-    """Return by how much the probabilities fail to sum to 1 in new histories, if it can tell."""
+    """Return the mean log of the probabilities' sum in held-out histories; None if unknown."""
     # Over several factors, the sum would have to run over all their combinations.
-    if len(model.vocabularies) > 1 or not len(corpus.validation_blocks):
+    if len(model.vocabularies) > 1 or not len(corpus.validation_chunks):
         return None
     folded = FoldedModel.from_model(model)
-    blocks = corpus.validation_blocks[:: 1 + len(corpus.validation_blocks) // _CALIBRATION_WINDOWS]
-    ids = corpus.words[corpus.read(blocks)]
+    chunks = corpus.validation_chunks[:: 1 + len(corpus.validation_chunks) // _CALIBRATION_WINDOWS]
+    ids = corpus.words[corpus.read(chunks)]
     sentences = [part[:-1] for part in np.split(ids, 1 + np.flatnonzero(ids == EOS))[:-1]]
-    beside = (
-        None if corpus.source_windows is None else corpus.parts_of(corpus.source_windows, blocks)
-    )
-    windows = next_word_windows(folded, sentences, beside)
+    source = corpus.source_windows
+    source = None if source is None else corpus.parts_of(source, chunks)
+    windows = next_word_windows(folded, sentences, source)
     windows = np.random.default_rng(0).permutation(windows)[:_CALIBRATION_WINDOWS]
     parts = np.array_split(windows, -(-len(windows) // 16))
-    return float(
-        np.concatenate([log_sums(next_word_scores(folded, part)) for part in parts]).mean()
-    )
+    log_z = np.concatenate([log_sums(next_word_scores(folded, part)) for part in parts])
+    return float(log_z.mean())
 
 
 def _rate_share(done: float) -> float:
-    return min(1.0, 0.05 + done / _WARMING_SHARE, (1 - done) / _DECAYING_SHARE)
+    return min(1.0, 0.05 + done / _WARM_UP_SHARE, (1 - done) / _DECAYING_SHARE)
 
 
 def log_shares(counts: Longs) -> Doubles:
@@ -181,30 +188,24 @@ def log_shares(counts: Longs) -> Doubles:
 
 
 class LikelihoodLearner(Learner):
-    """Each true word against the noise words."""
+    """Learns to tell each true word from the negative samples."""
 
-    can_use_copies = True
+    supports_replicas = True
 
     def __init__(self, options: TrainingOptions, weights: Weights, noise: Noise) -> None:
         super().__init__(options)
         count, order, width = options.negatives, weights.order, weights.width
-        self.chance_loss = math.log(1 + count) + count * math.log1p(1 / count)
-        self._options, self.cut_chance = options, _CUT_CHANCE
+        self.baseline_loss = math.log(1 + count) + count * math.log1p(1 / count)
+        self._options, self.cut_probability = options, _CUT_PROBABILITY
         self._rates = [self._optimizer.rate]  # for equal parts of the next text
-        self.settings = contrast.LikelihoodSettings(
-            noise,
-            count,
-            0.0 if options.class_only else float(options.dropout),
-            _FAINT,
-            _DIRECT_RATE,
-            _CONTEXT_RATE,
-        )
+        dropout = 0.0 if options.class_only else float(options.dropout)
+        self.settings = nce.LikelihoodSettings(noise, count, dropout)
         positions, groups = _BATCH_POSITIONS, -(-count // GROUP)
         rows, lanes = positions + 2 * (order - 2), groups * GROUP
         slots = lanes + positions
-        direct_order = min(options.direct_order, order) if len(weights.direct) else 1
+        direct_order = min(options.direct_order, order) if len(weights.ngrams) else 1
         self._dropped = np.zeros((positions, SOURCE_WINDOW), np.bool_)
-        self.work = contrast.LikelihoodWork(
+        self.work = nce.LikelihoodWork(
             histories=Histories(
                 aligned_zeros(rows, width), aligned_zeros(rows), np.zeros(rows, np.bool_)
             ),
@@ -222,63 +223,42 @@ class LikelihoodLearner(Learner):
                 bias_gradients=aligned_zeros(slots),
             ),
             odds=aligned_zeros(positions, lanes),
-            chances=aligned_zeros(positions, lanes),
+            pick_probs=aligned_zeros(positions, lanes),
             picks=np.zeros((positions, count + 1), np.int32),
             pick_counts=np.zeros(positions, np.int32),
             dense_gradient=empty_dense_gradient(weights),
         )
 
-    def set_progress(self, epochs_done: float, share: float = 0.0) -> None:
-        options, parts = (
-            self._options,
-            max(1, math.ceil(_LEAST_RATES * share / self._options.epochs)),
-        )
+    def set_progress(self, epochs_done: float, share: float) -> None:
+        epochs = self._options.epochs
+        parts = max(1, math.ceil(_MIN_RATES * share / epochs))
         middles = (epochs_done + share * ((n + 0.5) / parts - 0.5) for n in range(parts))
-        self._rates = [options.rate * _rate_share(done / options.epochs) for done in middles]
+        self._rates = [self._optimizer.rate * _rate_share(done / epochs) for done in middles]
 
     def learn(self, weights: Weights, text: Sentences, generator: np.random.Generator) -> Loss:
-        total, terms = 0.0, 0
-        shuffled = text.spans[generator.permutation(len(text.spans))]
-        for rate, spans in zip(
-            self._rates, np.array_split(shuffled, len(self._rates)), strict=True
-        ):
-            part, optimizer = text._replace(spans=spans), self._optimizer._replace(rate=rate)
-            loss = self._run(weights, part, generator, self.settings, optimizer, self.cut_chance)
-            total, terms = total + loss.total, terms + loss.terms
-        return Loss(total, terms)
+        total, shuffled = 0.0, text.spans[generator.permutation(len(text.spans))]
+        parts = np.array_split(shuffled, len(self._rates))
+        for rate, spans in zip(self._rates, parts, strict=True):
+            total += self._run(weights, text._replace(spans=spans), random_stream(generator), rate)
+        return Loss(total, text.words + len(text.spans))
 
     def measure(self, weights: Weights, text: Sentences, generator: np.random.Generator) -> Loss:
-        settings = self.settings._replace(dropout=0.0, faint=0.0)
         text = text._replace(spans=text.spans[generator.permutation(len(text.spans))])
-        return self._run(
-            weights, text, generator, settings, self._optimizer._replace(rate=0.0), 0.0
-        )
+        total = self._run(weights, text, random_stream(generator), 0.0)
+        return Loss(total, text.words + len(text.spans))
 
-    def _run(
-        self,
-        weights: Weights,
-        text: Sentences,
-        generator: np.random.Generator,
-        settings: contrast.LikelihoodSettings,
-        optimizer: Optimizer,
-        cut_chance: float,
-    ) -> Loss:
-        spans, stream = text.spans, random_stream(generator)
+    def _run(self, weights: Weights, text: Sentences, stream: Bits, rate: float) -> float:
+        """Return the summed loss. At rate 0 nothing is learned, dropped out or subsampled."""
+        settings = self.settings if rate else self.settings._replace(dropout=0.0, threshold=0.0)
+        cut, dropout = (self.cut_probability, self._options.source_dropout) if rate else (0.0, 0.0)
         tokens, origins = np.zeros((2, 2 * len(text.padded)), np.int32)
-        backward = self._options.backward
-        size = lay_out(
-            text.padded, spans, weights.order, backward, cut_chance, stream, tokens, origins
-        )
-        windows = (
-            np.empty((0, 0), np.int32)
-            if text.source_windows is None
-            else text.source_windows[origins[:size]]
-        )
-        # With no source its weights are never read, and any will do. One kernel then serves both.
-        own = weights._replace(source=None)
-        dropout = float(self._options.source_dropout) if optimizer.rate else 0.0
-        source = SourceText(weights.source or own, windows, dropout, self._dropped)
-        total = contrast.run_text(
-            own, self.work, settings, optimizer, tokens[:size], source, stream
-        )
-        return Loss(total, text.words + len(spans))
+        order, backward = weights.order, self._options.backward
+        size = lay_out(text.padded, text.spans, order, backward, cut, stream, tokens, origins)
+        windows = np.empty((0, 0), np.int32)
+        if text.source_windows is not None:
+            windows = text.source_windows[origins[:size]]
+        # With no source, the target's weights stand in for the source's and are never read. The
+        # argument types are then the same either way, so the kernel is compiled only once.
+        target, optimizer = weights._replace(source=None), self._optimizer._replace(rate=rate)
+        source = SourceText(weights.source or target, windows, float(dropout), self._dropped)
+        return nce.run_text(target, self.work, settings, optimizer, tokens[:size], source, stream)

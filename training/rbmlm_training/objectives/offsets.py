@@ -1,4 +1,4 @@
-"""A last step of training: offsets to `a` that make unknown words rare and centre the score."""
+"""The last step of training: offsets to `a` that penalise unknown words and centre the score."""
 
 import dataclasses
 import math
@@ -13,11 +13,11 @@ from rbmlm.model import Model
 from rbmlm.tables.folded_model import FoldedModel
 from rbmlm_training.data.corpus import Corpus, Sentences, window_starts
 from rbmlm_training.data.spelling import spelling_blocks
-from rbmlm_training.data.vocabulary import Lexicon
-from rbmlm_training.objectives.level import LEVEL, restore_level
+from rbmlm_training.data.vocabulary import Vocabulary
+from rbmlm_training.objectives.mean_score import BASE_SCORE, restore_mean_score
 
 _CENTRING_TOKENS = 1_000_000
-_PROBE_PLACES = 5000
+_PROBE_POSITIONS = 5000
 _TYPICAL_WORDS = 2000
 
 
@@ -26,37 +26,38 @@ def with_offsets(
     corpus: Corpus,
     counts: Sequence[Counter[str]],
     *,
-    unknown_payments: int,
-    spelled_words_pay: bool = True,
+    unknown_penalties: int,
+    penalize_spelled: bool = True,
 ) -> Model:
     """Return the model with its offsets set. `counts` has each factor's words in the corpus.
 
-    An unknown word pays the entropy of the words that `<unk>` stands for, so many times.
-    With `spelled_words_pay`, so does a word that has its spelling but no row of its own.
-    An adapted model keeps its base's offsets and level, which a little new text could not tell.
+    An unknown word's penalty is `unknown_penalties` times the entropy of the words that `<unk>`
+    stands for. With `penalize_spelled`, a word that is known only by its spelling gets it too. An
+    adapted model keeps its base's offsets and mean score, since a small new text is too little to
+    estimate them from.
     """
     if is_spelled := bool(spelling_blocks(model)):
         make_unknown_typical(model)
-    lexicons = [Lexicon.of(model, factor) for factor in range(len(model.offsets))]
-    if is_spelled and not spelled_words_pay:
-        words, own = lexicons[0].words, np.arange(len(lexicons[0].words), dtype=np.int32)
-        lexicons[0] = Lexicon(words, np.where(model.counts[0] > 0, own, lexicons[0].units))
-    if level := model.training.pop(LEVEL, None):
-        for offsets, lexicon in zip(model.offsets, lexicons, strict=True):
-            is_known = lexicon.units[EOS + 1 :, None] != UNK
+    vocabs = [Vocabulary.of(model, factor) for factor in range(len(model.offsets))]
+    if is_spelled and not penalize_spelled:
+        words, own = vocabs[0].words, np.arange(len(vocabs[0].words), dtype=np.int32)
+        vocabs[0] = Vocabulary(words, np.where(model.counts[0] > 0, own, vocabs[0].units))
+    if base_score := model.training.pop(BASE_SCORE, None):
+        for offsets, vocab in zip(model.offsets, vocabs, strict=True):
+            is_known = vocab.units[EOS + 1 :, None] != UNK
             offsets[EOS + 1 :] = np.where(is_known, offsets[EOS + 1 :].max(axis=0), offsets[UNK])
-        restore_level(model, level)
+        restore_mean_score(model, base_score)
         return model
     model = dataclasses.replace(model, offsets=[np.zeros_like(part) for part in model.offsets])
     folded = FoldedModel.from_model(model)
     text = corpus.sentences(corpus.sample(_CENTRING_TOKENS, held_out_too=True), model.order)
     ids = corpus.words[text.padded]
-    for factor, (offsets, lexicon) in enumerate(zip(model.offsets, lexicons, strict=True)):
+    for factor, (offsets, vocab) in enumerate(zip(model.offsets, vocabs, strict=True)):
         penalty = max(
-            unknown_payments * unknown_entropy(lexicon, counts[factor]),
-            _lead_over_rare_words(folded, ids, text, factor, lexicon, counts[factor]),
+            unknown_penalties * unknown_entropy(vocab, counts[factor]),
+            _lead_over_rare_words(folded, ids, text, factor, vocab, counts[factor]),
         )
-        offsets[lexicon.units == UNK] = -penalty / model.order
+        offsets[vocab.units == UNK] = -penalty / model.order
     _centre(model, folded, ids, text)
     return model
 
@@ -73,12 +74,12 @@ def make_unknown_typical(model: Model) -> None:
                 array[block.units[UNK]] = array[units].mean(axis=0)
 
 
-def unknown_entropy(lexicon: Lexicon, counts: Counter[str]) -> float:
+def unknown_entropy(vocab: Vocabulary, counts: Counter[str]) -> float:
     """Return the entropy of the words that `<unk>` stands for.
 
-    Each `<unk>` that was already in the corpus hides a word that we take to be seen once.
+    Each literal `<unk>` in the corpus counts as a different word that was seen once.
     """
-    own = {word for word, unit in zip(lexicon.words, lexicon.units, strict=True) if unit > EOS}
+    own = {word for word, unit in zip(vocab.words, vocab.units, strict=True) if unit > EOS}
     rare = [n for word, n in counts.items() if word not in own and word not in NOT_WORDS]
     total = sum(rare) + sum(counts[word] for word in NOT_WORDS - own)
     return math.log(total) - sum(n * math.log(n) for n in rare) / total if total else 0.0
@@ -89,24 +90,26 @@ def _lead_over_rare_words(
     ids: Ints,
     text: Sentences,
     factor: int,
-    lexicon: Lexicon,
+    vocab: Vocabulary,
     counts: Counter[str],
 ) -> float:
-    """Return by how much `<unk>` outscores the rarest words, put in the same random places.
+    """Return by how much `<unk>` outscores the rarest words, put in the same random positions.
 
     The entropy alone is not enough where `<unk>` was seldom or never trained.
     """
     order, generator = folded.order, np.random.default_rng(0)
-    frequencies = np.array([counts[word] for word in lexicon.words])
-    seen = np.flatnonzero((lexicon.units > EOS) & (frequencies > 0))
+    frequencies = np.array([counts[word] for word in vocab.words])
+    seen = np.flatnonzero((vocab.units > EOS) & (frequencies > 0))
     if not len(seen):
         return 0.0
     rare = seen[np.argsort(frequencies[seen], kind="stable")[: 1 + len(seen) // 10]]
-    places = generator.choice(np.flatnonzero(~np.isin(text.padded, (BOS, EOS))), _PROBE_PLACES)
-    around = ids[places[:, None] + np.arange(1 - order, order)]
-    lengths = np.full(len(places), 2 * order - 1, np.int32)
+    positions = generator.choice(
+        np.flatnonzero(~np.isin(text.padded, (BOS, EOS))), _PROBE_POSITIONS
+    )
+    around = ids[positions[:, None] + np.arange(1 - order, order)]
+    lengths = np.full(len(positions), 2 * order - 1, np.int32)
     means = []
-    for word in (UNK, generator.choice(rare, len(places))):
+    for word in (UNK, generator.choice(rare, len(positions))):
         around[:, order - 1, factor] = word
         means.append(folded.score(around.ravel(), lengths, False, False, False)[0].mean())
     never_trained = frequencies[seen].sum() == counts.total()

@@ -8,7 +8,7 @@ from rbmlm.limits import BOS, EOS
 from rbmlm.tables.folded_model import FoldedModel
 
 _CANDIDATES = 1024  # tokens that are scored at each step, on average
-_STREAM_TOKENS = 500  # a stream writes sentence after sentence, so that its cut end counts little
+_STREAM_TOKENS = 500  # a stream holds many sentences, so that dropping its last adds little bias
 _MAX_STREAMS = 256
 
 
@@ -18,32 +18,32 @@ def sample_text(
     """Return about `size` token numbers, with EOS after each sentence.
 
     `tokens` has each token's word ids, [tokens, factors], and `shares` its unigram probability.
-    Scoring them all at each step would take too long. So a step scores the frequent ones and a
-    random few of the others, each weighted by the inverse of its chance to be among them.
+    Scoring all tokens at each step would take too long. So a step scores the frequent ones and a
+    random subset of the others, each weighted by the inverse of its probability of inclusion.
     """
-    chances = _inclusion_chances(shares)
+    probabilities = _inclusion_probabilities(shares)
     count = int(np.clip(size // _STREAM_TOKENS, 1, _MAX_STREAMS))
     streams = np.empty((count, -(-size // count)), np.int32)
     windows = np.full((count, folded.order), BOS, np.int32)
     for step in range(streams.shape[1]):
-        candidates = np.flatnonzero(generator.random(len(chances)) < chances)
+        candidates = np.flatnonzero(generator.random(len(probabilities)) < probabilities)
         scores = _scores(folded, tokens[windows], tokens[candidates])
-        scores -= np.log(chances[candidates])
+        scores -= np.log(probabilities[candidates])
         sums = np.cumsum(np.exp(scores - scores.max(axis=1, keepdims=True)), axis=1)
         drawn = candidates[(sums < generator.random((count, 1)) * sums[:, -1:]).sum(axis=1)]
         streams[:, step] = windows[:, -1] = drawn
         windows = np.where(drawn[:, None] == EOS, BOS, np.roll(windows, -1, axis=1))
     text = np.concatenate([_whole_sentences(stream) for stream in streams])
-    return np.append(text[-2::-1], text[-1]) if folded.formula.backward else text
+    return np.append(folded.formula.in_reading_order(text[:-1]), text[-1])
 
 
-def _inclusion_chances(shares: Doubles) -> Doubles:
-    """Return chances in proportion to the shares, but at most 1, that add up to `_CANDIDATES`."""
-    chances = shares
+def _inclusion_probabilities(shares: Doubles) -> Doubles:
+    """Return probabilities in proportion to `shares`, capped at 1, that sum to `_CANDIDATES`."""
+    probabilities = shares
     for _ in range(30):
-        chances = np.minimum(1, chances * _CANDIDATES / chances.sum())
-    chances[[BOS, EOS]] = 0, 1
-    return chances
+        probabilities = np.minimum(1, probabilities * _CANDIDATES / probabilities.sum())
+    probabilities[[BOS, EOS]] = 0, 1
+    return probabilities
 
 
 def _scores(folded: FoldedModel, windows: Ints, candidates: Ints) -> Floats:

@@ -27,7 +27,6 @@ from rbmlm_training.objectives.base import (
 from rbmlm_training.objectives.offsets import with_offsets
 from rbmlm_training.options import TrainingOptions
 
-_NEGLIGIBLE = 1e-3
 _TINY_TOKENS = 20_000
 
 
@@ -40,7 +39,8 @@ class SentenceObjective(Objective):
         return 0.15
 
     def start_model(self, model: Model, corpus: Corpus) -> None:
-        # A word passes through all N positions of all its sub-blocks, and should pay only once.
+        # A word passes through all N positions of all its sub-blocks, but its unigram probability
+        # should count only once.
         first = model.sub_blocks[0]
         first.biases += log_unigram(first, corpus, model.order) / model.order
         # Windows start with high scores, and undoing that trains better than starting at 0.
@@ -63,34 +63,30 @@ class SentenceObjective(Objective):
         return SentenceLearner(self.options, weights, *tables)
 
     def finish(self, model: Model, corpus: Corpus, counts: Sequence[Counter[str]]) -> Model:
-        # A spelled word has competed by itself, so it has already paid for being rare.
-        return with_offsets(model, corpus, counts, unknown_payments=1, spelled_words_pay=False)
+        # A word that is known by its spelling was trained as itself, so its score shows its rarity.
+        return with_offsets(model, corpus, counts, unknown_penalties=1, penalize_spelled=False)
 
 
 class SentenceLearner(Learner):
-    """Replacements and edits."""
+    """Learns to prefer each true word to replacements, and the true text to edits of it."""
 
-    can_use_copies = True
+    supports_replicas = True
 
     def __init__(
         self, options: TrainingOptions, weights: Weights, noise: AliasTable, unigram: AliasTable
     ) -> None:
         super().__init__(options)
-        self.chance_loss = math.log(1 + options.negatives) + options.edit_weight * math.log(
-            1 + sentence.EDITS
+        edit_weight, dropout = float(options.edit_weight), float(options.dropout)
+        self.baseline_loss = math.log1p(options.negatives) + edit_weight * math.log1p(
+            sentence.EDITS
         )
         self.settings = sentence.SentenceSettings(
-            noise,
-            unigram,
-            options.share_negatives,
-            float(options.edit_weight),
-            float(options.dropout),
-            _NEGLIGIBLE,
+            noise, unigram, options.share_negatives, edit_weight, dropout
         )
         order, width = weights.order, weights.width
-        text = sentence.PIECE + 2 * (sentence.MAX_MOVE + order - 1)
-        draws = -(-sentence.PIECE // options.share_negatives)
-        slots = text + draws * options.negatives + sentence.PIECE * sentence.INSERTIONS
+        text = sentence.BATCH_WORDS + 2 * (sentence.MAX_MOVE + order - 1)
+        draws = -(-sentence.BATCH_WORDS // options.share_negatives)
+        slots = text + draws * options.negatives + sentence.BATCH_WORDS * sentence.INSERTIONS
         self.batch = Batch(
             slot_of=np.full(len(weights.units), -1, np.int32),
             tokens=np.zeros(slots, np.int32),
@@ -106,7 +102,7 @@ class SentenceLearner(Learner):
         self.work = sentence.SentenceWork(
             text=np.zeros(text, np.int32),
             noise=np.zeros((draws, options.negatives), np.int32),
-            inserted=np.zeros((sentence.PIECE, sentence.INSERTIONS), np.int32),
+            inserted=np.zeros((sentence.BATCH_WORDS, sentence.INSERTIONS), np.int32),
             candidates=np.zeros(1 + options.negatives, np.int32),
             scores=np.zeros(1 + max(options.negatives, sentence.EDITS)),
             context=aligned_zeros(order * width),
@@ -120,35 +116,24 @@ class SentenceLearner(Learner):
         )
 
     def learn(self, weights: Weights, text: Sentences, generator: np.random.Generator) -> Loss:
-        return self._run(weights, text, generator, self.settings, self._optimizer)
+        return self._run(weights, text, generator, self._optimizer)
 
     def measure(self, weights: Weights, text: Sentences, generator: np.random.Generator) -> Loss:
-        settings = self.settings._replace(dropout=0.0)
-        return self._run(weights, text, generator, settings, self._optimizer._replace(rate=0.0))
+        return self._run(weights, text, generator, self._optimizer._replace(rate=0.0))
 
     def _run(
-        self,
-        weights: Weights,
-        text: Sentences,
-        generator: np.random.Generator,
-        settings: sentence.SentenceSettings,
-        optimizer: Optimizer,
+        self, weights: Weights, text: Sentences, generator: np.random.Generator, rule: Optimizer
     ) -> Loss:
-        owners, places = ranges(-(-(text.spans[:, 1] - text.spans[:, 0]) // sentence.PIECE))
-        opening, closing = text.spans[owners].T
-        starts = opening + places * sentence.PIECE
-        pieces = np.stack(
-            [starts, np.minimum(starts + sentence.PIECE, closing), opening, closing], axis=1
+        settings = self.settings if rule.rate else self.settings._replace(dropout=0.0)
+        owners, positions = ranges(
+            -(-(text.spans[:, 1] - text.spans[:, 0]) // sentence.BATCH_WORDS)
         )
-        pieces = pieces[generator.permutation(len(pieces))]
-        total = sentence.run_pieces(
-            weights,
-            self.batch,
-            self.work,
-            settings,
-            optimizer,
-            text.padded,
-            pieces,
-            random_stream(generator),
+        opening, closing = text.spans[owners].T
+        starts = opening + positions * sentence.BATCH_WORDS
+        stops = np.minimum(starts + sentence.BATCH_WORDS, closing)
+        parts = np.stack([starts, stops, opening, closing], axis=1)
+        parts, stream = parts[generator.permutation(len(parts))], random_stream(generator)
+        total = sentence.run_minibatches(
+            weights, self.batch, self.work, settings, rule, text.padded, parts, stream
         )
         return Loss(total, text.words)

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from rbmlm.arrays import LANES, Floats, Ints, Shorts, aligned_zeros, nested, whole_vectors
+from rbmlm.arrays import LANES, Floats, Ints, aligned_zeros, nested, whole_vectors
 from rbmlm.model import NGRAM_WEIGHT_SCALE, Model
-from rbmlm_training.kernels.likelihood.direct import SUM, TAG, WEIGHT
-from rbmlm_training.kernels.own_rows import NO_OWN_ROWS
+from rbmlm_training.kernels.likelihood.ngram_weights import SUM, TAG, WEIGHT
+from rbmlm_training.kernels.replicas import NO_REPLICAS
 from rbmlm_training.kernels.weights import LAST_SQUARES, PADDING_BIAS, SQUARES, Weights, tail_size
 
 PARAMETERS = ("table", "embeddings", "dense")
@@ -35,31 +35,21 @@ def pack(model: Model, token_words: Ints, squares: float) -> Weights:
         order=model.order,
         hidden=model.hidden,
         width=width,
-        direct=np.empty((len(model.direct), 3), np.float32),
+        ngrams=np.empty((len(model.direct), 3), np.float32),
         word_ids=token_words[:, 0].copy(),
-        source=_pack_source(model.source.window, squares) if model.source else None,
     )
-    weights.direct[:, :SUM] = model.direct
-    weights.direct[:, WEIGHT] *= NGRAM_WEIGHT_SCALE
-    weights.direct[:, SUM] = squares
+    if model.source:
+        source_words = np.arange(len(model.source.window.vocabularies[0]), dtype=np.int32)
+        weights = weights._replace(source=pack(model.source.window, source_words[:, None], squares))
+    weights.ngrams[:, :SUM] = model.direct
+    weights.ngrams[:, WEIGHT] *= NGRAM_WEIGHT_SCALE
+    weights.ngrams[:, SUM] = squares
     weights.dense[-1, :width] = PADDING_BIAS
     for view, tensor in zip(_views(weights), _tensors(model), strict=True):
         view[...] = tensor
     for sums in adagrad_sums(weights).values():
         sums[:] = squares
     return weights
-
-
-def _pack_source(window: Model, squares: float) -> Weights:
-    return pack(window, np.arange(len(window.vocabularies[0]), dtype=np.int32)[:, None], squares)
-
-
-def unpack(weights: Weights, structure: Model) -> Model:
-    """Return a model like `structure`, with a copy of these weights."""
-    model = _with_tensors(structure, (view.copy() for view in _views(weights)))
-    model.direct = np.empty_like(structure.direct)
-    _unpack_direct(weights, model.direct)
-    return model
 
 
 def viewed(weights: Weights, structure: Model) -> Model:
@@ -87,13 +77,9 @@ def unpack_into(model: Model, weights: Weights) -> None:
     """Overwrite a model's weights with these, with no copy on the way."""
     for tensor, view in zip(_tensors(model), _views(weights), strict=True):
         tensor[...] = view
-    _unpack_direct(weights, model.direct)
-
-
-def _unpack_direct(weights: Weights, direct: Shorts) -> None:
-    direct[:, 0] = weights.direct[:, TAG]
-    with np.errstate(invalid="ignore"):  # the training loop reports weights that have blown up
-        direct[:, 1] = np.rint(weights.direct[:, WEIGHT] / np.float32(NGRAM_WEIGHT_SCALE))
+    model.direct[:, 0] = weights.ngrams[:, TAG]
+    with np.errstate(invalid="ignore"):  # the training loop reports weights that have diverged
+        model.direct[:, 1] = np.rint(weights.ngrams[:, WEIGHT] / np.float32(NGRAM_WEIGHT_SCALE))
 
 
 def adagrad_sums(weights: Weights) -> dict[str, Floats]:
@@ -107,17 +93,19 @@ def adagrad_sums(weights: Weights) -> dict[str, Floats]:
 def parameters(weights: Weights) -> list[Floats]:
     """Return the arrays that training changes: those of rows, and then any others."""
     rows = [getattr(weights, name) for name in PARAMETERS]
-    direct = [weights.direct] if len(weights.direct) else []
-    return rows + direct + ([weights.source.table] if weights.source else [])
+    ngrams = [weights.ngrams] if len(weights.ngrams) else []
+    return rows + ngrams + ([weights.source.table] if weights.source else [])
 
 
 def copy_weights(weights: Weights) -> Weights:
     """Return an aligned copy."""
     arrays: dict[str, Any] = {
-        name: aligned_zeros(*getattr(weights, name).shape) for name in (*PARAMETERS, "direct")
+        name: aligned_zeros(*getattr(weights, name).shape) for name in (*PARAMETERS, "ngrams")
     }
     copy = weights._replace(
-        **arrays, own=NO_OWN_ROWS, source=copy_weights(weights.source) if weights.source else None
+        **arrays,
+        replicas=NO_REPLICAS,
+        source=copy_weights(weights.source) if weights.source else None,
     )
     overwrite(copy, weights)
     return copy

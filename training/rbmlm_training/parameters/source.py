@@ -10,13 +10,13 @@ from rbmlm_training.data.inputs import Inputs, Side
 from rbmlm_training.data.parallel.aligner import aligner_from_links, learn_aligner
 from rbmlm_training.data.parallel.matching import ParallelText
 from rbmlm_training.data.parallel.windows import with_source_windows
-from rbmlm_training.data.vocabulary import Lexicon, choose_lexicons
+from rbmlm_training.data.vocabulary import Vocabulary, choose_vocabularies
 from rbmlm_training.options import TrainingOptions
 from rbmlm_training.parameters.initial import new_source_window
 
 _logger = logging.getLogger("rbmlm")
 
-_LEAST_IN_VIEW = 0.7  # German-English has about 0.9, and Japanese-English 0.5
+_MIN_IN_VIEW = 0.7  # of jumps that land in the `ahead` window; similar word orders reach this
 
 
 def add_source(
@@ -29,9 +29,11 @@ def add_source(
 ) -> tuple[Corpus, Source]:
     """Return the corpus with its source windows, and a new `Source` unless one is given."""
     files, reading = inputs.files, inputs.reading
-    lexicon = Lexicon.of(source.window, 0) if source else choose_lexicons(side.counts, options)[0]
-    word_ids, sizes = lexicon.ids(side.spellings[0])[:, None], (len(lexicon.words), target_size)
-    encoded = build_corpus(side.numbered, word_ids, reading.threads, hold_out=False)
+    vocab = (
+        Vocabulary.of(source.window, 0) if source else choose_vocabularies(side.counts, options)[0]
+    )
+    word_ids, sizes = vocab.ids(side.spellings[0])[:, None], (len(vocab.words), target_size)
+    encoded = build_corpus(side.numbered, word_ids, reading.threads)
     text = ParallelText(corpus, inputs.target.numbered, encoded, side.numbered)
     given = files.alignments, files.corpus, reading.encoding
     if not source:
@@ -43,7 +45,7 @@ def add_source(
             "%s source words; a vocabulary of %s, and a lexicon of %s pairs",
             *(f"{n:,}" for n in (side.counts[0].total(), sizes[0], len(aligner.lexicon))),
         )
-        window = new_source_window(lexicon, encoded, options, side.text)
+        window = new_source_window(vocab, encoded, options, side.text)
         source = Source(window, aligner, _looks_ahead(aligner, options))
     links = text.given_links(*given) if files.alignments else None
     tables = aligner_tables(source.aligner, *sizes)
@@ -51,7 +53,7 @@ def add_source(
 
 
 def _looks_ahead(aligner: Aligner, options: TrainingOptions) -> bool:
-    """A window that looks ahead pays only if it mostly holds the word to be translated next."""
+    """Say whether to use the `ahead` window, which helps only if it mostly holds the next word."""
     if options.source_window != "auto":
         return options.source_window == "ahead"
-    return bool(aligner.jumps[0, MAX_JUMP:][:SOURCE_WINDOW].sum() > _LEAST_IN_VIEW)
+    return bool(aligner.jumps[0, MAX_JUMP:][:SOURCE_WINDOW].sum() > _MIN_IN_VIEW)

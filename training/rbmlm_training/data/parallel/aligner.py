@@ -1,4 +1,4 @@
-"""Learn an aligner from parallel text by expectation maximisation, or from given links."""
+"""Learn an aligner from parallel text by expectation maximisation, or from given alignments."""
 
 import functools
 from collections.abc import Iterable
@@ -16,15 +16,16 @@ from rbmlm.model import LINK_COUNT_SCALE, MAX_JUMP, NO_WORD, Aligner
 from rbmlm.tables.aligning import aligner_tables
 from rbmlm.text.alignments import UNALIGNED
 from rbmlm_training.data.parallel.matching import Chunk, ParallelText
-from rbmlm_training.kernels.links import count_links
+from rbmlm_training.kernels.alignment_counts import count_links
 
-# Word order counts only after these, or a first guess at it would decide which words are linked.
-_ORDERLESS_PASSES = 3
-_ORDERED_PASSES = 3
+# The first passes ignore word order, as IBM Model 1 does. Otherwise an early guess at the order
+# would decide which words are aligned.
+_MODEL_1_PASSES = 3
+_HMM_PASSES = 3
 _WHOLE_LINK = round(1 / LINK_COUNT_SCALE)
-_LEAST_COUNT = _WHOLE_LINK // 4  # fainter pairs are pruned from the model
-_MOST_ROWS = 30_000_000  # that one pass counts: a larger corpus is counted in coarser grains
-_LEAST_ANYWHERE = 0.02  # the chance of a jump of any length
+_MIN_COUNT = _WHOLE_LINK // 4  # word pairs with a lower count are pruned from the model
+_MAX_ROWS = 30_000_000  # in one pass; a larger corpus is counted at a coarser resolution
+_ANY_JUMP_SHARE = 0.02  # the probability that is reserved for jumps of any length
 
 
 class Counts(NamedTuple):
@@ -38,39 +39,39 @@ def learn_aligner(
     text: ParallelText, sizes: tuple[int, int], seed: int, threads: int, progress: bool
 ) -> Aligner:
     """Return an aligner for vocabularies of these sizes. The threads do not change the result."""
-    chunks, passes = text.training_chunks, _ORDERLESS_PASSES + _ORDERED_PASSES
+    chunks, passes = text.training_chunks, _MODEL_1_PASSES + _HMM_PASSES
     aligner = _summed([])
-    grain = min(1 + chunks[-1].stop * _WHOLE_LINK // _MOST_ROWS, _WHOLE_LINK)
+    resolution = min(1 + chunks[-1].stop * _WHOLE_LINK // _MAX_ROWS, _WHOLE_LINK)
     with ThreadPoolExecutor(threads) as pool:
         for number in range(passes):
-            if number < _ORDERLESS_PASSES:
+            if number < _MODEL_1_PASSES:
                 aligner.jumps[:] = 0
             tables = aligner_tables(aligner, *sizes)
-            count = functools.partial(_expected, text, tables, int(grain), (seed, number))
+            count = functools.partial(_expected, text, tables, int(resolution), (seed, number))
             counts = map_ahead(pool, count, chunks, 2 * threads)
             about = f"aligning, pass {number + 1}/{passes}"
             aligner = _summed(tqdm(counts, about, len(chunks), leave=False, disable=not progress))
-    return Aligner(aligner.lexicon[aligner.lexicon[:, COUNT] >= _LEAST_COUNT], aligner.jumps)
+    return Aligner(aligner.lexicon[aligner.lexicon[:, COUNT] >= _MIN_COUNT], aligner.jumps)
 
 
 def aligner_from_links(linked: Iterable[tuple[Pairs, Ints]]) -> Aligner:
-    """Return an aligner that imitates another program's links."""
+    """Return an aligner that imitates another program's alignment links."""
     return _summed(_observed(pairs, links) for pairs, links in linked)
 
 
 def _expected(
     text: ParallelText,
     tables: AlignerTables,
-    grain: int,
+    resolution: int,
     seed: tuple[int, int],
     chunk: Chunk,
 ) -> Counts:
     pairs = text.pairs(chunk)
     stream = np.random.default_rng([*seed, chunk.start]).integers(2**64, size=1, dtype=np.uint64)
     links, words = np.empty(len(pairs.target), np.int32), len(pairs.source) + len(pairs.target)
-    counted = np.empty((2 * _WHOLE_LINK * words // grain + 1, 3), np.int32)
+    counted = np.empty((2 * _WHOLE_LINK * words // resolution + 1, 3), np.int32)
     trellis, taken = Trellis.for_pairs(pairs), aligned_zeros(MAX_WORDS)
-    size = count_links(tables, pairs, trellis, grain, stream, links, taken, counted)
+    size = count_links(tables, pairs, trellis, resolution, stream, links, taken, counted)
     return Counts(counted[:size], _jumps(pairs, links))
 
 
@@ -85,18 +86,18 @@ def _observed(pairs: Pairs, links: Ints) -> Counts:
 
 
 def _linked(pairs: Pairs, links: Ints) -> tuple[Longs, Longs]:
-    """Return the pair of each word that has a link, and its partner's index in `pairs.source`."""
+    """For each aligned target word, return its sentence pair and its index in `pairs.source`."""
     owners = np.repeat(np.arange(len(pairs.target_spans)), pairs.lengths()[1])[links != UNALIGNED]
     return owners, pairs.source_spans[owners, 0] + links[links != UNALIGNED]
 
 
 def _jumps(pairs: Pairs, links: Ints) -> Doubles:
-    """Count the steps from link to link: through the source, and then through the target."""
+    """Count the jumps between consecutive alignment links: in the source, then in the target."""
     owners, partners = _linked(pairs, links)
     by_source = np.argsort(partners, kind="stable")
     counts = []
-    for places in (partners, np.flatnonzero(links != UNALIGNED)[by_source]):
-        steps = np.diff(places)[np.diff(owners) == 0]
+    for positions in (partners, np.flatnonzero(links != UNALIGNED)[by_source]):
+        steps = np.diff(positions)[np.diff(owners) == 0]
         kinds = np.where(abs(steps) <= MAX_JUMP, steps + MAX_JUMP, 2 * MAX_JUMP + 1)
         counts.append(np.bincount(kinds, minlength=2 * MAX_JUMP + 2))
     return np.array(counts, np.float64)
@@ -111,5 +112,5 @@ def _summed(parts: Iterable[Counts]) -> Aligner:
             add_pairs(slots, rows)
         used += add_pairs(slots, part.pairs)
         jumps += part.jumps
-    near = (1 - _LEAST_ANYWHERE) * jumps[:, :-1] / jumps.sum(axis=1, keepdims=True)
+    near = (1 - _ANY_JUMP_SHARE) * jumps[:, :-1] / jumps.sum(axis=1, keepdims=True)
     return Aligner(slots[slots[:, COUNT] > 0], near.astype(np.float32))

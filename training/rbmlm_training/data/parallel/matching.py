@@ -28,7 +28,7 @@ def check_line_counts(
     sources: Sequence[PathLike],
     source: NumberedText,
 ) -> None:
-    """Refuse a source that has more or fewer lines than its corpus, blank last ones apart."""
+    """Refuse a source with more or fewer lines than its corpus, ignoring trailing blank lines."""
     files = zip(targets, target.filled_lines, sources, source.filled_lines, strict=True)
     for path, filled, source_path, source_filled in files:
         if filled[len(source_filled) :].any():
@@ -39,7 +39,7 @@ def check_line_counts(
 
 @dataclass(frozen=True)
 class Chunk:
-    """A run of pairs from one file."""
+    """Consecutive sentence pairs from one file."""
 
     file: int  # the validation file, if there is one, is the last
     lines: Longs  # each pair's line in it, from 0
@@ -49,7 +49,7 @@ class Chunk:
 
 
 class ParallelText:
-    """A pair with an empty target is left out. One with an empty source is kept."""
+    """The sentence pairs of a corpus and its source, without those whose target is empty."""
 
     def __init__(
         self, target: Corpus, target_text: NumberedText, source: Corpus, source_text: NumberedText
@@ -89,7 +89,7 @@ class ParallelText:
     def given_links(
         self, paths: Sequence[PathLike], targets: Sequence[PathLike], encoding: str
     ) -> Iterator[tuple[Pairs, Ints]]:
-        """Yield each training chunk's pairs, with their links from one file for each corpus."""
+        """Yield each training chunk's pairs and alignment links, from one file for each corpus."""
         for file, (path, target) in enumerate(zip(paths, targets, strict=True)):
             lines, read = read_lines(path, encoding), 0
             for chunk in (each for each in self.training_chunks if each.file == file):

@@ -25,7 +25,7 @@ def with_source_windows(
     given: Iterable[tuple[Pairs, Ints]] | None,
     reading: Reading,
 ) -> Corpus:
-    """Align the corpus, but for the training chunks if their links are `given`."""
+    """Return the corpus with source windows. Text with no `given` alignments is aligned here."""
 
     def aligned(chunk: Chunk) -> Ints:
         pairs = text.pairs(chunk)

@@ -1,1 +1,1 @@
-"""The likelihood objective's kernel. `contrast.run_text` is its entry."""
+"""The likelihood objective's kernel. Its entry point is `nce.run_text`."""

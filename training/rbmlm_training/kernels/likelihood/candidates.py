@@ -1,7 +1,7 @@
-"""The predicted side of a batch of the likelihood objective: its noise words and its true words.
+"""The words that a minibatch of the likelihood objective scores: true ones and negative samples.
 
-Each distinct token gets a slot, in which it is folded once and from which it is updated once. The
-noise words have the first slots.
+Each distinct token gets a slot, so that its sub-blocks are summed once and updated once. The
+negative samples have the first slots.
 """
 
 import math
@@ -28,16 +28,16 @@ from rbmlm_training.kernels.weights import (
     update_rows,
 )
 
-GROUP = 2 * LANES  # noise words that are scored together, one in each lane
+GROUP = 2 * LANES  # negative samples that are scored together, one in each lane
 _WEIGHT_BOUND = 20.0  # four factors within e^±20 fit a float32
-_AHEAD = 2  # slots whose rows are asked for early
+_PREFETCH_AHEAD = 2  # how many slots ahead rows are prefetched
 
 
 class Noise(NamedTuple):
-    """The distribution of noise words, over the tokens."""
+    """The noise distribution, from which the negative samples are drawn."""
 
     cumulative: Doubles  # ends at 1
-    log_q: Floats  # the log of each token's share, less its fixed offset
+    log_q: Floats  # the log of each token's probability, minus its fixed offset
 
 
 class Candidates(NamedTuple):
@@ -45,17 +45,17 @@ class Candidates(NamedTuple):
 
     slot_of: Ints  # [tokens]: -1 if it has none
     tokens: Ints  # [slots]
-    draws: Floats  # [slots]: how often it was drawn as noise
-    rows: Floats  # [slots, width]: E
+    draws: Floats  # [slots]: how often it was drawn as a negative sample
+    rows: Floats  # [slots, width]: E = exp(W) at the last position
     biases: Floats  # [slots]: a − log(K × its share of the noise)
-    columns: Floats  # [groups, width, GROUP]: the noise words' E again, transposed
+    columns: Floats  # [groups, width, GROUP]: the negative samples' E again, transposed
     gradients: Floats  # [slots, width]
     bias_gradients: Floats  # [slots]
 
 
 @inlined
 def noise_share(noise: Noise, token: int) -> float:
-    """Return the chance that one draw gives a token."""
+    """Return a token's probability under the noise distribution."""
     return float(noise.cumulative[token] - (noise.cumulative[token - 1] if token else 0.0))
 
 
@@ -71,28 +71,31 @@ def _claim(candidates: Candidates, token: int, used: int) -> int:
 def claim_slots(
     candidates: Candidates, noise: Noise, negatives: int, text: Ints, stream: Bits
 ) -> tuple[int, int]:
-    """Draw the noise words. Return the number of their slots, and that with the text's as well."""
+    """Draw the negative samples, and give slots to them and then to the text's tokens.
+
+    Return how many slots the samples take, and how many are used in all.
+    """
     used = 0
-    # One draw from each Kth of the distribution varies much less than K free draws do.
+    # Stratified sampling: one draw from each Kth of the distribution lowers the variance.
     for number in range(negatives):
         token = int(np.searchsorted(noise.cumulative, (number + uniform(stream)) / negatives))
         used = _claim(candidates, token, used)
         candidates.draws[candidates.slot_of[token]] += 1
-    noisy = used
+    sampled = used
     for token in text:
         if token >= 0:
             used = _claim(candidates, token, used)
-    return noisy, used
+    return sampled, used
 
 
 @inlined
 def fold_candidates(
-    weights: Weights, candidates: Candidates, noise: Noise, negatives: int, noisy: int, used: int
+    weights: Weights, candidates: Candidates, noise: Noise, negatives: int, sampled: int, used: int
 ) -> None:
     """Fill the slots from the last position's weights."""
     last, width, log_count = weights.order - 1, weights.width, math.log(negatives)
     for slot, token in enumerate(candidates.tokens[:used]):
-        for unit in weights.units[candidates.tokens[min(slot + _AHEAD, used - 1)]]:
+        for unit in weights.units[candidates.tokens[min(slot + _PREFETCH_AHEAD, used - 1)]]:
             prefetch_unit(weights, unit, last, last + 1)
         clear(candidates.rows, slot * width, width)
         bias = -noise.log_q[token] - log_count
@@ -102,7 +105,7 @@ def fold_candidates(
         candidates.biases[slot] = bias
         for at in range(slot * width, (slot + 1) * width, LANES):
             store(candidates.rows, at, exp(load(candidates.rows, at), _WEIGHT_BOUND))
-    for slot in range(noisy):
+    for slot in range(sampled):
         group, lane = np.uint64(slot // GROUP), np.uint64(slot % GROUP)
         for unit, value in enumerate(candidates.rows[slot]):
             candidates.columns[group, np.uint64(unit), lane] = value

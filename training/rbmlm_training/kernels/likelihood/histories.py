@@ -1,8 +1,9 @@
-"""The history side of a batch of the likelihood objective: from text to c, and back.
+"""The histories in a minibatch of the likelihood objective: compute c, and apply its gradient.
 
-The text is a run of tokens, in which padding is stored as ~token, since it is never predicted. A
-batch predicts text[start:stop]. Its rows of c run backward through the text, so the N − 1 rows
-that one token adds to lie side by side, in the order of the token's own weights.
+c is the hidden units' input from the N − 1 tokens before a word. In the text, padding is stored as
+~token, which marks it as never predicted. A minibatch predicts text[start:stop]. Its rows of c run
+backward through the text. So the N − 1 rows that one token adds to are adjacent, and in the same
+order as that token's weights.
 """
 
 from typing import NamedTuple
@@ -26,15 +27,15 @@ from rbmlm_training.kernels.weights import (
     update_rows,
 )
 
-BIAS_SHARE = 0.3  # of a row's step, for its biases
-_AHEAD = 2  # tokens whose rows are asked for early
+BIAS_SHARE = 0.3  # the step size of a row's biases, relative to that of its weights
+_PREFETCH_AHEAD = 2  # how many tokens ahead rows are prefetched
 
 
 class Histories(NamedTuple):
     """One thread's scratch space. Each array holds values, and later their gradients."""
 
     contexts: Floats  # [positions + 2 (N − 2), width]: c
-    biases: Floats  # [as many]: Σ a of the history
+    biases: Floats  # [same rows]: Σ a of the history
     dropped: Flags  # [positions + N − 2]: the token's first sub-block is left out
 
 
@@ -51,21 +52,22 @@ def lay_out(
 ) -> int:
     """Write the sentences as a text to learn from, and return its length.
 
-    Before each word, with chance `cut` and while there is room, the history is made unknown.
-    `origins` takes the place in `padded` of each token that is predicted.
+    Before each word, with probability `cut` and while there is room, the history is replaced with
+    NO_HISTORY. That teaches the model to score fragments. `origins` receives each predicted token's
+    index in `padded`.
     """
     spare = len(text)
     for span in spans:
         spare -= span[1] - span[0] + order
     size = 0
     for span in spans:
-        for place in range(span[1] - span[0] + 1):
+        for position in range(span[1] - span[0] + 1):
             is_cut = spare >= order - 1 and uniform(stream) < cut
             spare -= is_cut * (order - 1)
-            for _ in range(order - 1 if is_cut or place == 0 else 0):
+            for _ in range(order - 1 if is_cut or position == 0 else 0):
                 text[size] = ~NO_HISTORY if is_cut else ~BOS
                 size += 1
-            at = span[1] - 1 - place if backward else span[0] + place
+            at = span[1] - 1 - position if backward else span[0] + position
             origins[size] = at if span[0] <= at < span[1] else span[1]
             text[size] = padded[origins[size]]
             size += 1
@@ -104,7 +106,7 @@ def read_histories(
             store(histories.contexts, row * width + lane, bias)
     for at in range(start - order + 1, stop - 1):
         prefetch_unit(
-            weights, weights.units[token_at(text, min(at + _AHEAD, stop - 1)), 0], 0, order
+            weights, weights.units[token_at(text, min(at + _PREFETCH_AHEAD, stop - 1)), 0], 0, order
         )
         token, row = token_at(text, at), row_of(order, stop, at + order - 1)
         histories.dropped[row] = token > EOS and uniform(stream) < dropout
@@ -125,7 +127,7 @@ def learn_histories(
     dense_gradient: Floats,
     optimizer: Optimizer,
 ) -> None:
-    """Descend on the history's weights, once the arrays hold the gradients."""
+    """Update the histories' weights, once `histories` holds the gradients."""
     positions, gradient = weights.order - 1, histories.contexts
     for at in range(start - positions, stop - 1):
         row = row_of(weights.order, stop, at + positions)

@@ -1,4 +1,4 @@
-"""The source side of a batch of the likelihood objective: five more words in each history."""
+"""The source words in a minibatch of the likelihood objective: five more for each history."""
 
 from typing import NamedTuple
 
@@ -22,7 +22,7 @@ from rbmlm_training.kernels.weights import (
 
 
 class SourceText(NamedTuple):
-    """What goes with a text from `lay_out`. With no source, `windows` has no columns."""
+    """The source side of a text from `lay_out`. With no source, `windows` has no columns."""
 
     weights: Weights
     windows: Ints  # [tokens of the text, SOURCE_WINDOW]
@@ -44,15 +44,15 @@ def read_sources(
     weights, contexts = source.weights, histories.contexts
     for at in range(start, stop):
         row = row_of(order, stop, at)
-        for place in range(source.windows.shape[1] if text[at] >= 0 else 0):
-            for unit in weights.units[source.windows[min(at + 1, stop - 1), place]]:
-                prefetch_unit(weights, unit, place, place + 1)
-            word = source.windows[at, place]
+        for position in range(source.windows.shape[1] if text[at] >= 0 else 0):
+            for unit in weights.units[source.windows[min(at + 1, stop - 1), position]]:
+                prefetch_unit(weights, unit, position, position + 1)
+            word = source.windows[at, position]
             dropped = word > EOS and uniform(stream) < source.dropout
-            source.dropped[at - start, place] = dropped
+            source.dropped[at - start, position] = dropped
             for unit in weights.units[word, int(dropped) :]:
-                add_unit(weights, unit, place, place + 1, contexts, row * weights.width, 1.0)
-                histories.biases[np.uint64(row)] += unit_bias(weights, unit, place)
+                add_unit(weights, unit, position, position + 1, contexts, row * weights.width, 1.0)
+                histories.biases[np.uint64(row)] += unit_bias(weights, unit, position)
 
 
 @inlined
@@ -64,27 +64,27 @@ def learn_sources(
     start: int,
     stop: int,
     dense_gradient: Floats,
-    optimizer: Optimizer,
+    rule: Optimizer,
 ) -> None:
-    """Descend on the source's weights, once the histories hold their gradients."""
+    """Update the source's weights, once `histories` holds the gradients."""
     weights, gradient = source.weights, histories.contexts
-    for at in range(start, stop):
-        if text[at] < 0 or source.windows.shape[1] == 0:
+    for index in range(start, stop):
+        if text[index] < 0 or source.windows.shape[1] == 0:
             continue
-        row = row_of(order, stop, at)
-        first, bias = row * weights.width, float(histories.biases[row])
-        squares = dot(gradient, first, gradient, first, weights.width), bias**2
-        for place, word in enumerate(source.windows[at]):
-            for unit in weights.units[word, int(source.dropped[at - start, place]) :]:
+        row = row_of(order, stop, index)
+        at, bias = row * weights.width, float(histories.biases[row])
+        squares = dot(gradient, at, gradient, at, weights.width), bias**2
+        for position, word in enumerate(source.windows[index]):
+            for unit in weights.units[word, int(source.dropped[index - start, position]) :]:
                 step = update_rows(
                     weights,
                     unit,
-                    place,
-                    place + 1,
+                    position,
+                    position + 1,
                     gradient,
-                    first,
+                    at,
                     squares,
                     dense_gradient,
-                    optimizer,
+                    rule,
                 )
-                move_bias(weights, unit, place, -BIAS_SHARE * step * bias)
+                move_bias(weights, unit, position, -BIAS_SHARE * step * bias)

@@ -1,7 +1,7 @@
-"""Direct weights while they train: a hash table [2^n, 3] of a tag, a weight and an Adagrad sum.
+"""Hashed n-gram weights during training: a table [2^n, 3] of a tag, a weight and an Adagrad sum.
 
-The first real n-gram that falls on a free entry keeps it. Frequent n-grams tend to come early, so
-a small table holds mostly those. An n-gram with no entry has weight 0.
+The first n-gram of the corpus that hashes to a free entry keeps it. Frequent n-grams tend to come
+early, so a small table holds mostly those. An n-gram with no entry has weight 0.
 """
 
 import math
@@ -19,23 +19,23 @@ _SUM_SCALE = 0.1  # lets the sums start from the same value as the rows' do
 
 
 @inlined
-def prefetch_direct(table: Floats, key: np.uint64, word: int) -> None:
-    """Ask for an entry, which is seldom in the processor's cache."""
+def prefetch_ngram(table: Floats, key: np.uint64, word: int) -> None:
+    """Prefetch an entry, which is seldom in the processor's cache."""
     prefetch(table, int(np.int64(ngram_slot(key, word, len(table)))) * table.shape[1])
 
 
 @inlined
-def direct_weight(table: Floats, key: np.uint64, word: int) -> float:
+def ngram_weight(table: Floats, key: np.uint64, word: int) -> float:
     """Return the weight of a word after the history with this hash."""
     at = ngram_slot(key, word, len(table))
     return float(table[at, WEIGHT] * np.float32(table[at, TAG] == np.float32(ngram_tag(key))))
 
 
 @inlined
-def update_direct(
+def update_ngram(
     table: Floats, key: np.uint64, word: int, gradient: float, rate: float, is_real: bool
 ) -> None:
-    """Descend on a weight, if it has an entry. A real n-gram takes a free one."""
+    """Take an Adagrad step on a weight. An n-gram from the corpus may take a free entry."""
     at = ngram_slot(key, word, len(table))
     if is_real and table[at, TAG] == 0:
         table[at, TAG] = ngram_tag(key)

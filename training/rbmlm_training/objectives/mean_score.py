@@ -1,6 +1,6 @@
-"""Keep an adapted model's scores at the level of its base's, for which weights were tuned.
+"""Keep an adapted model's mean score equal to its base's, so that tuned decoder weights still fit.
 
-The base's own text is gone, so the level is measured on sentences that are drawn from the base.
+The base model's corpus is not available, so the mean is taken over sentences sampled from the base.
 """
 
 from typing import Any
@@ -12,13 +12,13 @@ from rbmlm.limits import EOS
 from rbmlm.model import Model
 from rbmlm.tables.folded_model import FoldedModel
 
-LEVEL = "base_level"  # the key in `Model.training`, where checkpoints carry it along
+BASE_SCORE = "base_level"  # the key in `Model.training`, so that checkpoints store it
 
 _SENTENCES, _MAX_WORDS = 200, 25
 _SWEEPS = 40
 
 
-def measure_level(model: Model) -> dict[str, Any]:
+def measure_mean_score(model: Model) -> dict[str, Any]:
     """Draw sentences from a model by Metropolis-Hastings, and return them with their mean score."""
     folded, generator = FoldedModel.from_model(model), np.random.default_rng(0)
     unigrams = [counts[EOS + 1 :] + 0.5 for counts in model.counts]
@@ -28,22 +28,22 @@ def measure_level(model: Model) -> dict[str, Any]:
     log_q = np.sum([np.log(each[ids]) for each, ids in zip(unigrams, draws, strict=True)], axis=0)
     words = np.stack(draws, axis=-1).astype(np.int32) + EOS + 1
     text, scores = words[0], _scores(folded, words[0])
-    for sweep, place in np.ndindex(_SWEEPS, length):
+    for sweep, position in np.ndindex(_SWEEPS, length):
         proposed = text.copy()
-        proposed[:, place] = words[sweep + 1, :, place]
+        proposed[:, position] = words[sweep + 1, :, position]
         new_scores = _scores(folded, proposed)
-        gain = new_scores - scores + log_q[0, :, place] - log_q[sweep + 1, :, place]
+        gain = new_scores - scores + log_q[0, :, position] - log_q[sweep + 1, :, position]
         taken = gain > -generator.exponential(size=_SENTENCES)
         text[taken], scores[taken] = proposed[taken], new_scores[taken]
-        log_q[0, taken, place] = log_q[sweep + 1, taken, place]
+        log_q[0, taken, position] = log_q[sweep + 1, taken, position]
     return {"text": text.tolist(), "score": float(scores.mean())}
 
 
-def restore_level(model: Model, level: dict[str, Any]) -> None:
-    """Shift every n-gram alike, so that those sentences have their mean score again."""
-    text = np.array(level["text"], np.int32)
-    drift = _scores(FoldedModel.from_model(model), text).mean() - level["score"]
-    windows = text.shape[1] + (1 if model.formula.is_probability else model.order - 1)
+def restore_mean_score(model: Model, base_score: dict[str, Any]) -> None:
+    """Shift all n-gram scores equally, so that those sentences have their old mean score again."""
+    text = np.array(base_score["text"], np.int32)
+    drift = _scores(FoldedModel.from_model(model), text).mean() - base_score["score"]
+    windows = text.shape[1] + model.formula.extra_windows(model.order, True, True)
     model.offsets[0][:, -1] -= drift / windows
 
 

@@ -1,4 +1,4 @@
-"""Which settings a run takes from the checkpoint or the model that it goes on from."""
+"""The settings of a run, and those that it inherits from a checkpoint or a model to adapt."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -18,8 +18,8 @@ _TEXT_FIELDS = frozenset(field.name for field in dataclasses.fields(TextSettings
 FREE_ON_RESUME = ("epochs", "patience", "learning_rate")
 
 
-def as_flags_give_them(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Let Python's keyword arguments be written as the flags are."""
+def normalize_settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Accept keyword arguments that mirror the flags, such as `classes=50` or `tokenize=True`."""
     settings = dict(given)
     if settings.get("classes") is not None:
         settings["classes"] = as_class_counts(settings["classes"])
@@ -29,7 +29,7 @@ def as_flags_give_them(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def split_settings(settings: Mapping[str, Any]) -> tuple[TrainingOptions, TextSettings]:
-    """Sort keyword arguments into the two kinds of settings."""
+    """Split keyword arguments into training options and text settings."""
     options = {name: value for name, value in settings.items() if name not in _TEXT_FIELDS}
     return TrainingOptions(**options), TextSettings.among(settings)
 
@@ -37,7 +37,7 @@ def split_settings(settings: Mapping[str, Any]) -> tuple[TrainingOptions, TextSe
 def resumed_settings(
     given: Mapping[str, Any], options: TrainingOptions, model: Model
 ) -> dict[str, Any]:
-    """Return a checkpoint's settings, with those changes that do not break it."""
+    """Return a checkpoint's settings, with the given changes. Refuse any that would break it."""
     stored = dataclasses.asdict(options) | dataclasses.asdict(model.text)
     given = without_same_language(given, stored)
     fixed = {name: value for name, value in stored.items() if name not in FREE_ON_RESUME}
@@ -45,17 +45,17 @@ def resumed_settings(
     return stored | dict(given)
 
 
-class _FirstUnitRules(TextSettings):
-    """Cuts every line, and leaves a run of unseen characters as one piece."""
+class _LegacyUnitRules(TextSettings):
+    """Cuts every line into units, and leaves a run of unseen characters as one piece."""
 
     def _finish(self, text: str) -> str:
         words = self._as_words(text)
         return words if self.has_whole_words else cut_lines(words, self.pieces, split_unseen=False)
 
 
-def with_first_unit_rules(text: TextSettings) -> TextSettings:
-    """Return settings that give a run of release 0.1.0 the very tokens that it began with."""
-    return _FirstUnitRules(**vars(text))
+def with_legacy_unit_rules(text: TextSettings) -> TextSettings:
+    """Return settings that cut text as runs with a checkpoint of version 4 or older did."""
+    return _LegacyUnitRules(**vars(text))
 
 
 def inherited_settings(given: Mapping[str, Any], model: Model) -> dict[str, Any]:
@@ -73,34 +73,29 @@ def inherited_settings(given: Mapping[str, Any], model: Model) -> dict[str, Any]
             or [0]
         ),
         "spelling": bool(spelling_blocks(model)),
-        "backward": model.formula.backward,
     }
-    if model.formula.is_probability:
-        fixed["direct_order"] = model.direct_order
-        fixed["direct_bits"] = len(model.direct).bit_length() - 1 if model.direct_order else None
+    objective = given.get("objective", before.get("objective", DEFAULT_OBJECTIVE))
+    fixed |= Objective.of(TrainingOptions(objective=objective)).inherited_options(model)
     given = without_same_language(given, fixed)
     _refuse_changes(given, fixed, "the model given to --init")
-    settings = {"objective": before.get("objective", DEFAULT_OBJECTIVE)} | dict(given) | fixed
+    settings = {"objective": objective} | dict(given) | fixed
     if Objective.of(split_settings(settings)[0]).formula != model.formula:
         raise InputError(
-            f"--objective {settings['objective']} cannot adapt the model given to --init, "
+            f"--objective {objective} cannot adapt the model given to --init, "
             f"whose formula is {model.formula.name}"
         )
     return settings
 
 
 def without_same_language(given: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
-    """Leave out a language that is the stored one, however written, and refuse another case."""
+    """Drop a language setting that equals the stored one, and refuse one that differs."""
     rest, before = dict(given), stored.get("tokenize")
     rest.pop("piece_count", None)  # the pieces have been learned
     if language := rest.pop("language", None):
         code = language_code(language)
         is_turkic = bool(stored.get("lowercase")) and code in TURKIC
-        if (
-            code != language_code(before)
-            if before
-            else is_turkic != bool(stored.get("turkic_case"))
-        ):
+        has_same_case = is_turkic == bool(stored.get("turkic_case"))
+        if not (code == language_code(before) if before else has_same_case):
             raise InputError(f"--language cannot change: {language} reads the text differently")
     now = rest.get("tokenize")
     if now and before and (now == before or language_code(now) == language_code(before)):

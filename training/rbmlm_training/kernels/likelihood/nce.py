@@ -1,7 +1,9 @@
-"""The likelihood objective: tell each true next word from noise words, by its own probability.
+"""The likelihood objective's kernel: noise-contrastive estimation (NCE).
 
-With p = sigmoid(c) and q = 1 − p, a word's odds against the noise are e^a × Π_j (q_j + p_j · E_j)
-divided by K times its share of the noise. A batch of positions shares one draw of K noise words.
+The model learns to tell each true next word from K negative samples, which all positions of a
+minibatch share. Let c be the hidden units' input from the history, p = sigmoid(c), q = 1 − p and E
+= exp(W). A word's odds of being true are then e^a × Π_j (q_j + p_j · E_j), divided by K times its
+probability under the noise distribution.
 """
 
 import math
@@ -24,13 +26,17 @@ from rbmlm_training.kernels.likelihood.candidates import (
     noise_share,
     release_slots,
 )
-from rbmlm_training.kernels.likelihood.direct import direct_weight, prefetch_direct, update_direct
 from rbmlm_training.kernels.likelihood.histories import (
     Histories,
     learn_histories,
     read_histories,
     row_of,
     token_at,
+)
+from rbmlm_training.kernels.likelihood.ngram_weights import (
+    ngram_weight,
+    prefetch_ngram,
+    update_ngram,
 )
 from rbmlm_training.kernels.likelihood.sources import SourceText, learn_sources, read_sources
 from rbmlm_training.kernels.weights import (
@@ -43,21 +49,22 @@ from rbmlm_training.kernels.weights import (
 )
 
 _ODDS_BOUND = 30.0
-# Direct weights are looked up only for picked words. If a word that the hidden units find unlikely
-# were never picked, nothing would stop its direct weights from growing.
-_LEAST_CHANCE = 1 / 32
-_NEGLIGIBLE = 0.03  # of a faint gradient
+# Hashed n-gram weights are looked up only for picked samples. If a word that the hidden units find
+# unlikely were never picked, nothing would stop its hashed weights from growing.
+_MIN_PICK_PROBABILITY = 1 / 32
+_NEGLIGIBLE = 0.03  # a gradient under this share of `threshold` is skipped
 
 
 class LikelihoodSettings(NamedTuple):
-    """What the objective asks for."""
+    """The objective's hyperparameters."""
 
     noise: Noise
     negatives: int
     dropout: float
-    faint: float  # a noise word's gradient under this is applied by chance, scaled up to it
-    direct_rate: float
-    context_rate: float  # for a history's own direct weight
+    # A negative sample whose gradient is under this is used only at random, and then scaled up.
+    threshold: float = 0.04
+    ngram_rate: float = 0.09  # the learning rate of hashed n-gram weights
+    context_rate: float = 0.05  # that of the hashed weight of a history as a whole
 
 
 class LikelihoodWork(NamedTuple):
@@ -67,10 +74,10 @@ class LikelihoodWork(NamedTuple):
     candidates: Candidates
     on: Floats  # [positions, width]: p
     off: Floats  # [positions, width]: q
-    keys: Bits  # [positions, direct order − 1]: the hashes of each history's endings
-    odds: Floats  # [positions, K in whole groups], without the word's own direct weights
-    chances: Floats  # [as many]: of being picked
-    picks: Ints  # [positions, K + 1]: the slots of the noise words that are learned from
+    keys: Bits  # [positions, hashed order − 1]: the hashes of each history's endings
+    odds: Floats  # [positions, K in whole groups], without the word's hashed n-gram weights
+    pick_probs: Floats  # [same shape]: the probability of being picked for an update
+    picks: Ints  # [positions, K + 1]: the slots of the negative samples that are learned from
     pick_counts: Ints  # [positions]
     dense_gradient: Floats
 
@@ -82,23 +89,23 @@ def _hash_histories(weights: Weights, keys: Bits, text: Ints, start: int, stop: 
         for back in range(keys.shape[1]):
             key = extend_history(key, weights.word_ids[token_at(text, at - 1 - back)])
             keys[at - start, back] = key
-            prefetch_direct(weights.direct, key, ANY_WORD)
+            prefetch_ngram(weights.ngrams, key, ANY_WORD)
 
 
 @inlined
 def _activate(weights: Weights, work: LikelihoodWork, position: int, row: int) -> None:
-    """Turn a history's c into p and q, and add its own direct weights to its bias."""
+    """Turn a history's c into p and q, and add the history's own hashed weights to its bias."""
     for lane in range(0, weights.width, LANES):
         odds = exp(load(work.histories.contexts, row * weights.width + lane), _ODDS_BOUND)
         off = splat(1) / (splat(1) + odds)
         store(work.off, position * weights.width + lane, off)
         store(work.on, position * weights.width + lane, odds * off)
-    work.histories.biases[row] += _direct_sum(weights, work.keys[position], ANY_WORD)
+    work.histories.biases[row] += _ngram_sum(weights, work.keys[position], ANY_WORD)
 
 
 @inlined
 def _four_factors(work: LikelihoodWork, position: int, unit: int, at: int) -> Vector:
-    """Multiply four hidden units' factors, for the noise words whose columns start at `at`."""
+    """Multiply four hidden units' factors, for the negative samples whose columns start at `at`."""
     product = splat(1)
     for step in range(4):
         where = np.uint64(position), np.uint64(unit + step)
@@ -108,10 +115,10 @@ def _four_factors(work: LikelihoodWork, position: int, unit: int, at: int) -> Ve
 
 
 @inlined
-def _score_noise(
-    work: LikelihoodWork, position: int, group: int, bias: float, faint: float
+def _score_negatives(
+    work: LikelihoodWork, position: int, group: int, bias: float, threshold: float
 ) -> None:
-    """Write the odds of a group of noise words after one history, and their chances."""
+    """Write a group of negative samples' odds after one history, and their `pick_probs`."""
     width = work.on.shape[1]
     low = high = splat(1), splat(0)
     for unit in range(0, width, 4):
@@ -123,35 +130,37 @@ def _score_noise(
         odds = lane_products(
             *product, load(work.candidates.biases, first) + splat(bias), _ODDS_BOUND
         )
-        strength = load(work.candidates.draws, first) * odds / (splat(faint) * (splat(1) + odds))
-        chances = maximum(splat(_LEAST_CHANCE), minimum(splat(1), strength))
+        strength = (
+            load(work.candidates.draws, first) * odds / (splat(threshold) * (splat(1) + odds))
+        )
+        pick_probs = maximum(splat(_MIN_PICK_PROBABILITY), minimum(splat(1), strength))
         store(work.odds, position * work.odds.shape[1] + first, odds)
-        store(work.chances, position * work.odds.shape[1] + first, chances)
+        store(work.pick_probs, position * work.odds.shape[1] + first, pick_probs)
 
 
 @inlined
-def _direct_sum(weights: Weights, keys: Bits, word: int) -> float:
+def _ngram_sum(weights: Weights, keys: Bits, word: int) -> float:
     total = 0.0
     for key in keys:
-        total += direct_weight(weights.direct, key, word)
+        total += ngram_weight(weights.ngrams, key, word)
     return total
 
 
 @inlined
-def _pick_noise(
-    weights: Weights, work: LikelihoodWork, noisy: int, position: int, truth: int, stream: Bits
+def _pick_negatives(
+    weights: Weights, work: LikelihoodWork, sampled: int, position: int, truth: int, stream: Bits
 ) -> None:
-    """Pick each noise word with its chance, from a single random number."""
+    """Choose the negative samples to learn from, by systematic sampling with `pick_probs`."""
     count, reached = 0, np.float32(uniform(stream))
-    for slot in range(noisy):
-        reached += work.chances[np.uint64(position), np.uint64(slot)]
+    for slot in range(sampled):
+        reached += work.pick_probs[np.uint64(position), np.uint64(slot)]
         work.picks[np.uint64(position), np.uint64(count)] = slot
         count = min(int(reached), count + 1)
     work.pick_counts[position] = count
     for key in work.keys[position]:
-        prefetch_direct(weights.direct, key, weights.word_ids[truth])
+        prefetch_ngram(weights.ngrams, key, weights.word_ids[truth])
         for slot in work.picks[position, :count]:
-            prefetch_direct(weights.direct, key, weights.word_ids[work.candidates.tokens[slot]])
+            prefetch_ngram(weights.ngrams, key, weights.word_ids[work.candidates.tokens[slot]])
 
 
 @inlined
@@ -176,13 +185,13 @@ def _true_score(
     for lane in range(0, width, LANES):
         active = load(work.on, position * width + lane) * load(candidates.rows, slot * width + lane)
         product = multiply_in(*product, load(work.off, position * width + lane) + active)
-    direct = _direct_sum(weights, work.keys[position], weights.word_ids[candidates.tokens[slot]])
+    hashed = _ngram_sum(weights, work.keys[position], weights.word_ids[candidates.tokens[slot]])
     visible = candidates.biases[slot] + work.histories.biases[row]
-    return float(log_of_product(*product) + visible + direct)
+    return float(log_of_product(*product) + visible + hashed)
 
 
 @inlined
-def _contrast(
+def _position_loss(
     weights: Weights,
     work: LikelihoodWork,
     settings: LikelihoodSettings,
@@ -191,14 +200,14 @@ def _contrast(
     truth: int,
     learn: bool,
 ) -> float:
-    """Return one position's loss. Learn its direct weights, and note its other gradients."""
+    """Return one position's loss. Update its hashed weights, and accumulate other gradients."""
     width, keys, candidates = weights.width, work.keys[position], work.candidates
     true_slot, contexts = candidates.slot_of[truth], work.histories.contexts
     score = _true_score(weights, work, position, row, true_slot)
     against = math.exp(-max(min(score, _ODDS_BOUND), -_ODDS_BOUND))
     loss = math.log1p(against) + max(0.0, -score - _ODDS_BOUND)
-    # The true word counts as noise as often as it is expected to be drawn, not as it happened to
-    # be. Otherwise the luck of the draw would jolt the weights even where they predict perfectly.
+    # The true word counts as a negative sample as often as it is expected to be drawn, not as often
+    # as it was. Otherwise sampling noise would move even weights that predict perfectly.
     expected = settings.negatives * noise_share(settings.noise, truth)
     loss += expected * math.log1p(1 / against)
     total = true_share = (expected - against) / (1 + against)
@@ -208,25 +217,25 @@ def _contrast(
             continue
         where = np.uint64(position), np.uint64(slot)
         word, odds = weights.word_ids[candidates.tokens[slot]], float(work.odds[where])
-        direct = _direct_sum(weights, keys, word)
-        if direct:
-            odds *= math.exp(direct)
-        share = candidates.draws[slot] * odds / ((1 + odds) * work.chances[where])
-        # For a faint word, log(1 + odds) is about its share, and costs more.
-        loss += share if work.chances[where] < 1 else candidates.draws[slot] * math.log1p(odds)
-        if not learn or share < settings.faint * _NEGLIGIBLE:
+        hashed = _ngram_sum(weights, keys, word)
+        if hashed:
+            odds *= math.exp(hashed)
+        share = candidates.draws[slot] * odds / ((1 + odds) * work.pick_probs[where])
+        # For small odds, log(1 + odds) is about equal to the share, which is cheaper to compute.
+        loss += share if work.pick_probs[where] < 1 else candidates.draws[slot] * math.log1p(odds)
+        if not learn or share < settings.threshold * _NEGLIGIBLE:
             continue
         total += share
         _add_gradient(work, position, row, slot, share)
-        if direct:
+        if hashed:
             for key in keys:
-                update_direct(weights.direct, key, word, share, settings.direct_rate, False)
+                update_ngram(weights.ngrams, key, word, share, settings.ngram_rate, False)
     if learn:
         _add_gradient(work, position, row, true_slot, true_share)
         for key in keys:
             word = weights.word_ids[truth]
-            update_direct(weights.direct, key, word, true_share, settings.direct_rate, True)
-            update_direct(weights.direct, key, ANY_WORD, total, settings.context_rate, True)
+            update_ngram(weights.ngrams, key, word, true_share, settings.ngram_rate, True)
+            update_ngram(weights.ngrams, key, ANY_WORD, total, settings.context_rate, True)
         work.histories.biases[row] = total
         add_scaled(contexts, row * width, work.on, position * width, width, -total)
         add_scaled(work.dense_gradient, bias_row(weights), contexts, row * width, width, 1.0)
@@ -252,23 +261,23 @@ def run_text(
         _hash_histories(weights, work.keys, text, start, stop)
         read_histories(weights, histories, text, start, stop, settings.dropout, stream)
         read_sources(source, histories, order, text, start, stop, stream)
-        noisy, used = claim_slots(candidates, noise, negatives, text[start:stop], stream)
-        fold_candidates(weights, candidates, noise, negatives, noisy, used)
+        sampled, used = claim_slots(candidates, noise, negatives, text[start:stop], stream)
+        fold_candidates(weights, candidates, noise, negatives, sampled, used)
         for at in range(start, stop):
             if text[at] >= 0:
                 _activate(weights, work, at - start, row_of(order, stop, at))
-        for group in range(-(-noisy // GROUP)):
+        for group in range(-(-sampled // GROUP)):
             for at in range(start, stop):
                 if text[at] >= 0:
                     bias = histories.biases[row_of(order, stop, at)]
-                    _score_noise(work, at - start, group, bias, settings.faint)
+                    _score_negatives(work, at - start, group, bias, settings.threshold)
         for at in range(start - order + 1, stop + order - 2):
-            # Pick one position ahead, so that its direct weights have time to arrive.
+            # Pick one position ahead, so that its hashed weights are prefetched in time.
             if start <= at + 1 < stop and text[at + 1] >= 0:
-                _pick_noise(weights, work, noisy, at + 1 - start, text[at + 1], stream)
+                _pick_negatives(weights, work, sampled, at + 1 - start, text[at + 1], stream)
             row = row_of(order, stop, at)
             if start <= at < stop and text[at] >= 0:
-                loss += _contrast(weights, work, settings, at - start, row, text[at], learn)
+                loss += _position_loss(weights, work, settings, at - start, row, text[at], learn)
             elif at > start - order + 1:  # the row of a position that is not predicted here
                 clear(histories.contexts, row * weights.width, weights.width)
                 histories.biases[row] = 0
