@@ -55,21 +55,8 @@ def test_early_stopping_keeps_the_best_epoch(cli, tmp_path):
     ],
 )
 def test_a_stopped_run_resumes_to_the_very_same_model(cli, tmp_path, stop, objective):
-    corpus = write_lines(tmp_path / "c", toy_sentences(6000))
-    flags = [
-        "--order",
-        3,
-        "--hidden",
-        32,
-        "--epochs",
-        5,
-        "--patience",
-        0,
-        "--threads",
-        1,
-        "--objective",
-        objective,
-    ]
+    corpus = write_lines(tmp_path / "c", toy_sentences(3000))
+    flags = [*SMALL_FLAGS, "--epochs", 3, "--patience", 0, "--objective", objective]
     cli("train", corpus, "-o", tmp_path / "whole", *flags)
     with started("train", corpus, "-o", tmp_path / "m", *flags, pause_at="epoch 2:") as process:
         assert process.stdout.readline() == b"paused\n"

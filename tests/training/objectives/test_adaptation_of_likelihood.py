@@ -23,6 +23,12 @@ from support import (
 LIKELIHOOD = SMALL | {"objective": "likelihood", "epochs": 4}
 
 
+@pytest.fixture(scope="module")
+def base_path(corpus, tmp_path_factory):
+    train(corpus, path := tmp_path_factory.mktemp("base") / "base", **LIKELIHOOD)
+    return path
+
+
 def other_domain(count, seed):
     """The toy text's words in another order, and some new ones."""
     lines = (line.replace("dog", "robot").split() for line in toy_sentences(count, seed))
@@ -66,11 +72,11 @@ def test_another_domain_is_learned_and_the_old_one_kept(tmp_path, kind):
 
 
 @pytest.mark.parametrize("lines", [3, 30, 300])
-def test_a_little_more_of_the_same_domain_does_no_harm(corpus, tmp_path, lines):
-    base = train(corpus, tmp_path / "base", **LIKELIHOOD)
-    adapted = train(sentences=toy_sentences(lines, 1), init=tmp_path / "base", threads=1)
+def test_a_little_more_of_the_same_domain_does_no_harm(base_path, tmp_path, lines):
+    adapted = train(sentences=toy_sentences(lines, 1), init=base_path, threads=1)
     text = write_lines(tmp_path / "test", toy_sentences(1000, 2))
-    assert evaluate(adapted, text).perplexity < 1.002 * evaluate(base, text).perplexity
+    after, before = (evaluate(model, text, cloze_words=1) for model in (adapted, base_path))
+    assert after.perplexity < 1.002 * before.perplexity
 
 
 def test_new_text_is_read_in_the_bases_case(model_path):
@@ -78,10 +84,9 @@ def test_new_text_is_read_in_the_bases_case(model_path):
     assert adapted.vocabularies[0] == [*rbmlm.read_model(model_path).vocabularies[0], "robot"]
 
 
-def test_a_stopped_run_resumes_to_the_same_model(cli, corpus, model_path, tmp_path):
-    train(corpus, tmp_path / "base", **LIKELIHOOD)
+def test_a_stopped_run_resumes_to_the_same_model(cli, base_path, model_path, tmp_path):
     command = ["train", write_lines(tmp_path / "new", other_domain(400, 1)), "--threads", 1]
-    init, output = ["--init", tmp_path / "base"], ["-o", tmp_path / "m"]
+    init, output = ["--init", base_path], ["-o", tmp_path / "m"]
     cli(*command, *init, "-o", tmp_path / "whole")
     with started(*command, *init, *output, pause_at="epoch 2:") as process:
         assert process.stdout.readline() == b"paused\n"

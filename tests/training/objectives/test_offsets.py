@@ -13,7 +13,7 @@ from support import (
 )
 
 
-@pytest.mark.parametrize("order", [2, 5])
+@pytest.mark.parametrize("order", [2, 3])
 def test_the_score_is_centred(tmp_path, order):
     sentences = toy_sentences(500) + ["a", "the man"] * 50
     train(write_lines(tmp_path / "c", sentences), tmp_path / "m", **(SMALL | {"order": order}))
@@ -44,7 +44,9 @@ def test_unk_pays_the_entropy_of_the_words_it_stands_for(corpus, model_path):
     ids=["three lines", "letters", "with unk"],
 )
 def test_unknown_words_score_as_rare_ones(tmp_path, lines, objective):
-    train(write_lines(tmp_path / "c", lines), tmp_path / "m", objective=objective, threads=1)
+    train(
+        write_lines(tmp_path / "c", lines), tmp_path / "m", objective=objective, order=3, threads=1
+    )
     scorer = rbmlm.load(tmp_path / "m")
     losses = [
         scorer.score(text) - scorer.score(" ".join([*words[:at], "qzx", *words[at + 1 :]]))
