@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 from types import SimpleNamespace
 
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would slow other workers
+
 import grpc
 import pytest
 from hypothesis import HealthCheck, settings

@@ -27,7 +27,7 @@ from benchmarks.common.harness import (
 )
 from rbmlm.cores import usable_cores
 from rbmlm_training import train
-from rbmlm_training.loop import busy_rows
+from rbmlm_training.loop import replication
 
 OBJECTIVES = ("sentence", "likelihood")
 SMALL = {"order": 4, "hidden": 32, "classes": [0], "edit_weight": 0}
@@ -75,7 +75,7 @@ def thread_rates(corpus: Path, threads: int) -> Iterator[list[str]]:
         rate = functools.partial(epoch_rate, corpus, objective=objective)
 
         def all_rows_shared(rate: Callable[..., float] = rate) -> float:
-            with mock.patch.object(busy_rows, "MOST_ROWS", 0):
+            with mock.patch.object(replication, "MAX_REPLICAS", 0):
                 return rate(threads=threads)
 
         def nothing_shared(rate: Callable[..., float] = rate) -> float:

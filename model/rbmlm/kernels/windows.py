@@ -80,7 +80,7 @@ def score_window(
     for position in range(len(cells)):
         biases += tables.bias_and_bound[item(cells, position), BIAS]
         bounds += tables.bias_and_bound[item(cells, position), BOUND]
-    score: float = tables.formula.ngram_weights(ids, last, len(tables.last_cells)) + float(biases)
+    score = tables.formula.ngram_weights(ids, last, len(tables.last_cells)) + float(biases)
     bound = float(bounds)
     if source is not None:
         score += source.bias_and_bound[context, BIAS]
@@ -89,4 +89,4 @@ def score_window(
         score += tables.formula.float64_hidden_term(tables, ids, at, source, context)
     else:
         score += tables.formula.hidden_term(tables, ids, at, source, context)
-    return score
+    return float(score)
