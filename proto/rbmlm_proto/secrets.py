@@ -24,11 +24,6 @@ def read_authorizations(path: PathLike) -> list[str]:
     return [f"Bearer {token.decode()}" for token in tokens]
 
 
-def read_authorization(path: PathLike) -> str:
-    """Return the header that a client sends: that of the file's first token."""
-    return read_authorizations(path)[0]
-
-
 def read_authority(path: PathLike) -> bytes:
     """Return PEM certificates to trust."""
     content = _read(path)

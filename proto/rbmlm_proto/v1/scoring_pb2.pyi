@@ -3,34 +3,28 @@
 isort:skip_file
 The public contract of an rbmlm server. Fields and calls are added, never changed or removed."""
 
-from collections import abc as _abc
-from google.protobuf import descriptor as _descriptor
-from google.protobuf import message as _message
-from google.protobuf.internal import containers as _containers
-import builtins as _builtins
-import sys
-import typing as _typing
+import builtins
+import collections.abc
+import google.protobuf.descriptor
+import google.protobuf.internal.containers
+import google.protobuf.message
+import typing
 
-if sys.version_info >= (3, 11):
-    from typing import TypeAlias as _TypeAlias, Never as _Never
-else:
-    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
+DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 
-DESCRIPTOR: _descriptor.FileDescriptor
-
-@_typing.final
-class ModelSpec(_message.Message):
+@typing.final
+class ModelSpec(google.protobuf.message.Message):
     """Chooses a model. Leave it out to get the server's default model, whatever its hash."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    NAME_FIELD_NUMBER: _builtins.int
-    HASH_FIELD_NUMBER: _builtins.int
-    name: _builtins.str
+    NAME_FIELD_NUMBER: builtins.int
+    HASH_FIELD_NUMBER: builtins.int
+    name: builtins.str
     """The model's name on this server. Empty means the default model. An ensemble's name stands for
     its first member; see GetModelInfoResponse.members.
     """
-    hash: _builtins.str
+    hash: builtins.str
     """If set, the call fails unless the model has this hash. Pin it whenever you hold word ids, or
     compare scores across calls. A model that was replaced still answers to its hash for the
     server's grace period.
@@ -38,106 +32,98 @@ class ModelSpec(_message.Message):
     def __init__(
         self,
         *,
-        name: _builtins.str = ...,
-        hash: _builtins.str = ...,
+        name: builtins.str = ...,
+        hash: builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hash", b"hash", "name", b"name"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["hash", b"hash", "name", b"name"]) -> None: ...
 
-Global___ModelSpec: _TypeAlias = ModelSpec  # noqa: Y015
+global___ModelSpec = ModelSpec
 
-@_typing.final
-class WordIds(_message.Message):
+@typing.final
+class WordIds(google.protobuf.message.Message):
     """Sentences as word ids. In every vocabulary 0 is <unk>, 1 is <s> and 2 is </s>."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    IDS_FIELD_NUMBER: _builtins.int
-    LENGTHS_FIELD_NUMBER: _builtins.int
-    ids: _builtins.bytes
+    IDS_FIELD_NUMBER: builtins.int
+    LENGTHS_FIELD_NUMBER: builtins.int
+    ids: builtins.bytes
     """Little-endian uint32 ids, sentence after sentence, without padding. A token of a factored
     model is one id for each factor.
     """
-    lengths: _builtins.bytes
+    lengths: builtins.bytes
     """Little-endian uint32: the number of tokens in each sentence."""
     def __init__(
         self,
         *,
-        ids: _builtins.bytes = ...,
-        lengths: _builtins.bytes = ...,
+        ids: builtins.bytes = ...,
+        lengths: builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "lengths", b"lengths"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["ids", b"ids", "lengths", b"lengths"]) -> None: ...
 
-Global___WordIds: _TypeAlias = WordIds  # noqa: Y015
+global___WordIds = WordIds
 
-@_typing.final
-class ScoreRequest(_message.Message):
+@typing.final
+class ScoreRequest(google.protobuf.message.Message):
     """A batch of sentences, in at most one of `sentences`, `lines` and `word_ids`.
 
     Words are separated by ASCII space, tab and CR. The server applies the model's text settings. A
     <s> that opens a sentence and a </s> that closes it are dropped; elsewhere they are unknown words.
     """
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: _builtins.int
-    SENTENCES_FIELD_NUMBER: _builtins.int
-    LINES_FIELD_NUMBER: _builtins.int
-    WORD_IDS_FIELD_NUMBER: _builtins.int
-    OMIT_BOS_FIELD_NUMBER: _builtins.int
-    OMIT_EOS_FIELD_NUMBER: _builtins.int
-    WANT_COUNTS_FIELD_NUMBER: _builtins.int
-    WANT_NGRAMS_FIELD_NUMBER: _builtins.int
-    SOURCES_FIELD_NUMBER: _builtins.int
-    SOURCE_NUMBERS_FIELD_NUMBER: _builtins.int
-    ALIGNMENTS_FIELD_NUMBER: _builtins.int
-    lines: _builtins.bytes
+    MODEL_FIELD_NUMBER: builtins.int
+    SENTENCES_FIELD_NUMBER: builtins.int
+    LINES_FIELD_NUMBER: builtins.int
+    WORD_IDS_FIELD_NUMBER: builtins.int
+    OMIT_BOS_FIELD_NUMBER: builtins.int
+    OMIT_EOS_FIELD_NUMBER: builtins.int
+    WANT_COUNTS_FIELD_NUMBER: builtins.int
+    WANT_NGRAMS_FIELD_NUMBER: builtins.int
+    SOURCES_FIELD_NUMBER: builtins.int
+    SOURCE_NUMBERS_FIELD_NUMBER: builtins.int
+    ALIGNMENTS_FIELD_NUMBER: builtins.int
+    lines: builtins.bytes
     """UTF-8 text with a line feed after each sentence; the last may be left out. Faster than
     `sentences`.
     """
-    omit_bos: _builtins.bool
+    omit_bos: builtins.bool
     """Leave out the N-1 n-grams that hold <s> padding. A likelihood model still scores every word,
     as if anything might stand before the text.
     """
-    omit_eos: _builtins.bool
+    omit_eos: builtins.bool
     """Leave out the n-grams that hold </s> padding. A likelihood model still scores every word.
     If that leaves a phrase with no n-gram, its score is what EstimatePhrases gives.
     """
-    want_counts: _builtins.bool
+    want_counts: builtins.bool
     """Fill `word_counts` and `unknown_counts` in the reply."""
-    want_ngrams: _builtins.bool
+    want_ngrams: builtins.bool
     """Fill `ngram_free_energies` and `unknown_flags` in the reply, and the counts too."""
-    @_builtins.property
-    def model(self) -> Global___ModelSpec:
+    @property
+    def model(self) -> global___ModelSpec:
         """The model to use."""
 
-    @_builtins.property
-    def sentences(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def sentences(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """One string for each sentence. A line feed in one counts as a space."""
 
-    @_builtins.property
-    def word_ids(self) -> Global___WordIds:
+    @property
+    def word_ids(self) -> global___WordIds:
         """Ids from GetVocabulary. The fastest form."""
 
-    @_builtins.property
-    def sources(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def sources(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The sentences that were translated: one for each sentence of the batch, unless
         `source_numbers` is set. A model that reads no source ignores this field and the next two.
         """
 
-    @_builtins.property
-    def source_numbers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    @property
+    def source_numbers(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """For each sentence, which of `sources` it translates, from 0. Hypotheses can so share a source."""
 
-    @_builtins.property
-    def alignments(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def alignments(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """For each sentence, its links as Moses writes them: "0-0 1-2" is source place, then target
         place, in words as the model reads them. If there are none at all, the model aligns.
         """
@@ -145,56 +131,53 @@ class ScoreRequest(_message.Message):
     def __init__(
         self,
         *,
-        model: Global___ModelSpec | None = ...,
-        sentences: _abc.Iterable[_builtins.str] | None = ...,
-        lines: _builtins.bytes = ...,
-        word_ids: Global___WordIds | None = ...,
-        omit_bos: _builtins.bool = ...,
-        omit_eos: _builtins.bool = ...,
-        want_counts: _builtins.bool = ...,
-        want_ngrams: _builtins.bool = ...,
-        sources: _abc.Iterable[_builtins.str] | None = ...,
-        source_numbers: _abc.Iterable[_builtins.int] | None = ...,
-        alignments: _abc.Iterable[_builtins.str] | None = ...,
+        model: global___ModelSpec | None = ...,
+        sentences: collections.abc.Iterable[builtins.str] | None = ...,
+        lines: builtins.bytes = ...,
+        word_ids: global___WordIds | None = ...,
+        omit_bos: builtins.bool = ...,
+        omit_eos: builtins.bool = ...,
+        want_counts: builtins.bool = ...,
+        want_ngrams: builtins.bool = ...,
+        sources: collections.abc.Iterable[builtins.str] | None = ...,
+        source_numbers: collections.abc.Iterable[builtins.int] | None = ...,
+        alignments: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "word_ids", b"word_ids"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["alignments", b"alignments", "lines", b"lines", "model", b"model", "omit_bos", b"omit_bos", "omit_eos", b"omit_eos", "sentences", b"sentences", "source_numbers", b"source_numbers", "sources", b"sources", "want_counts", b"want_counts", "want_ngrams", b"want_ngrams", "word_ids", b"word_ids"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["model", b"model", "word_ids", b"word_ids"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["alignments", b"alignments", "lines", b"lines", "model", b"model", "omit_bos", b"omit_bos", "omit_eos", b"omit_eos", "sentences", b"sentences", "source_numbers", b"source_numbers", "sources", b"sources", "want_counts", b"want_counts", "want_ngrams", b"want_ngrams", "word_ids", b"word_ids"]) -> None: ...
 
-Global___ScoreRequest: _TypeAlias = ScoreRequest  # noqa: Y015
+global___ScoreRequest = ScoreRequest
 
-@_typing.final
-class ScoreResponse(_message.Message):
+@typing.final
+class ScoreResponse(google.protobuf.message.Message):
     """The scores of a batch, in the order of its sentences."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_HASH_FIELD_NUMBER: _builtins.int
-    SCORES_FIELD_NUMBER: _builtins.int
-    WORD_COUNTS_FIELD_NUMBER: _builtins.int
-    UNKNOWN_COUNTS_FIELD_NUMBER: _builtins.int
-    NGRAM_FREE_ENERGIES_FIELD_NUMBER: _builtins.int
-    UNKNOWN_FLAGS_FIELD_NUMBER: _builtins.int
-    model_hash: _builtins.str
+    MODEL_HASH_FIELD_NUMBER: builtins.int
+    SCORES_FIELD_NUMBER: builtins.int
+    WORD_COUNTS_FIELD_NUMBER: builtins.int
+    UNKNOWN_COUNTS_FIELD_NUMBER: builtins.int
+    NGRAM_FREE_ENERGIES_FIELD_NUMBER: builtins.int
+    UNKNOWN_FLAGS_FIELD_NUMBER: builtins.int
+    model_hash: builtins.str
     """The hash of the model that answered."""
-    unknown_flags: _builtins.bytes
+    unknown_flags: builtins.bytes
     """One byte for every word, sentence after sentence: 1 if it was scored as <unk>, else 0."""
-    @_builtins.property
-    def scores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+    @property
+    def scores(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """-sum(F) for each sentence. Higher is better. Negate it for the published feature, +sum(F)."""
 
-    @_builtins.property
-    def word_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    @property
+    def word_counts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """The number of words in each sentence."""
 
-    @_builtins.property
-    def unknown_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    @property
+    def unknown_counts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """How many of those were scored as <unk>."""
 
-    @_builtins.property
-    def ngram_free_energies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+    @property
+    def ngram_free_energies(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """F of every n-gram, sentence after sentence. Lower is better. A sentence of L words has L+N-1,
         less N-1 for each of `omit_bos` and `omit_eos`, and never fewer than none. A likelihood model has
         one for each word, left to right, and last one for </s> (a backward model: for <s>) unless that
@@ -204,197 +187,177 @@ class ScoreResponse(_message.Message):
     def __init__(
         self,
         *,
-        model_hash: _builtins.str = ...,
-        scores: _abc.Iterable[_builtins.float] | None = ...,
-        word_counts: _abc.Iterable[_builtins.int] | None = ...,
-        unknown_counts: _abc.Iterable[_builtins.int] | None = ...,
-        ngram_free_energies: _abc.Iterable[_builtins.float] | None = ...,
-        unknown_flags: _builtins.bytes = ...,
+        model_hash: builtins.str = ...,
+        scores: collections.abc.Iterable[builtins.float] | None = ...,
+        word_counts: collections.abc.Iterable[builtins.int] | None = ...,
+        unknown_counts: collections.abc.Iterable[builtins.int] | None = ...,
+        ngram_free_energies: collections.abc.Iterable[builtins.float] | None = ...,
+        unknown_flags: builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_hash", b"model_hash", "ngram_free_energies", b"ngram_free_energies", "scores", b"scores", "unknown_counts", b"unknown_counts", "unknown_flags", b"unknown_flags", "word_counts", b"word_counts"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["model_hash", b"model_hash", "ngram_free_energies", b"ngram_free_energies", "scores", b"scores", "unknown_counts", b"unknown_counts", "unknown_flags", b"unknown_flags", "word_counts", b"word_counts"]) -> None: ...
 
-Global___ScoreResponse: _TypeAlias = ScoreResponse  # noqa: Y015
+global___ScoreResponse = ScoreResponse
 
-@_typing.final
-class ScoreStreamRequest(_message.Message):
+@typing.final
+class ScoreStreamRequest(google.protobuf.message.Message):
     """One batch of a stream."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    BATCH_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def batch(self) -> Global___ScoreRequest:
+    BATCH_FIELD_NUMBER: builtins.int
+    @property
+    def batch(self) -> global___ScoreRequest:
         """The batch, as for Score."""
 
     def __init__(
         self,
         *,
-        batch: Global___ScoreRequest | None = ...,
+        batch: global___ScoreRequest | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["batch", b"batch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["batch", b"batch"]) -> None: ...
 
-Global___ScoreStreamRequest: _TypeAlias = ScoreStreamRequest  # noqa: Y015
+global___ScoreStreamRequest = ScoreStreamRequest
 
-@_typing.final
-class ScoreStreamResponse(_message.Message):
+@typing.final
+class ScoreStreamResponse(google.protobuf.message.Message):
     """The reply to one batch of a stream."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    BATCH_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def batch(self) -> Global___ScoreResponse:
+    BATCH_FIELD_NUMBER: builtins.int
+    @property
+    def batch(self) -> global___ScoreResponse:
         """The scores, as from Score."""
 
     def __init__(
         self,
         *,
-        batch: Global___ScoreResponse | None = ...,
+        batch: global___ScoreResponse | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["batch", b"batch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["batch", b"batch"]) -> None: ...
 
-Global___ScoreStreamResponse: _TypeAlias = ScoreStreamResponse  # noqa: Y015
+global___ScoreStreamResponse = ScoreStreamResponse
 
-@_typing.final
-class ScoreNgramsRequest(_message.Message):
+@typing.final
+class ScoreNgramsRequest(google.protobuf.message.Message):
     """Single n-grams, in at most one of `ngrams` and `ids`."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: _builtins.int
-    NGRAMS_FIELD_NUMBER: _builtins.int
-    IDS_FIELD_NUMBER: _builtins.int
-    ids: _builtins.bytes
+    MODEL_FIELD_NUMBER: builtins.int
+    NGRAMS_FIELD_NUMBER: builtins.int
+    IDS_FIELD_NUMBER: builtins.int
+    ids: builtins.bytes
     """Little-endian uint32 ids: N for each n-gram, times the number of factors."""
-    @_builtins.property
-    def model(self) -> Global___ModelSpec:
+    @property
+    def model(self) -> global___ModelSpec:
         """The model to use."""
 
-    @_builtins.property
-    def ngrams(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def ngrams(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Exactly N words each. Here <s> and </s> are the padding words, wherever they stand."""
 
     def __init__(
         self,
         *,
-        model: Global___ModelSpec | None = ...,
-        ngrams: _abc.Iterable[_builtins.str] | None = ...,
-        ids: _builtins.bytes = ...,
+        model: global___ModelSpec | None = ...,
+        ngrams: collections.abc.Iterable[builtins.str] | None = ...,
+        ids: builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ids", b"ids", "model", b"model", "ngrams", b"ngrams"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["model", b"model"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["ids", b"ids", "model", b"model", "ngrams", b"ngrams"]) -> None: ...
 
-Global___ScoreNgramsRequest: _TypeAlias = ScoreNgramsRequest  # noqa: Y015
+global___ScoreNgramsRequest = ScoreNgramsRequest
 
-@_typing.final
-class ScoreNgramsResponse(_message.Message):
+@typing.final
+class ScoreNgramsResponse(google.protobuf.message.Message):
     """The scores of single n-grams."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_HASH_FIELD_NUMBER: _builtins.int
-    SCORES_FIELD_NUMBER: _builtins.int
-    model_hash: _builtins.str
+    MODEL_HASH_FIELD_NUMBER: builtins.int
+    SCORES_FIELD_NUMBER: builtins.int
+    model_hash: builtins.str
     """The hash of the model that answered."""
-    @_builtins.property
-    def scores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+    @property
+    def scores(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """-F for each n-gram. Higher is better."""
 
     def __init__(
         self,
         *,
-        model_hash: _builtins.str = ...,
-        scores: _abc.Iterable[_builtins.float] | None = ...,
+        model_hash: builtins.str = ...,
+        scores: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_hash", b"model_hash", "scores", b"scores"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["model_hash", b"model_hash", "scores", b"scores"]) -> None: ...
 
-Global___ScoreNgramsResponse: _TypeAlias = ScoreNgramsResponse  # noqa: Y015
+global___ScoreNgramsResponse = ScoreNgramsResponse
 
-@_typing.final
-class GetModelInfoRequest(_message.Message):
+@typing.final
+class GetModelInfoRequest(google.protobuf.message.Message):
     """Asks what a model is."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def model(self) -> Global___ModelSpec:
+    MODEL_FIELD_NUMBER: builtins.int
+    @property
+    def model(self) -> global___ModelSpec:
         """The model to describe."""
 
     def __init__(
         self,
         *,
-        model: Global___ModelSpec | None = ...,
+        model: global___ModelSpec | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["model", b"model"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["model", b"model"]) -> None: ...
 
-Global___GetModelInfoRequest: _TypeAlias = GetModelInfoRequest  # noqa: Y015
+global___GetModelInfoRequest = GetModelInfoRequest
 
-@_typing.final
-class TextSettings(_message.Message):
+@typing.final
+class TextSettings(google.protobuf.message.Message):
     """What the server does to text before it looks up words. A client that sends ids does the same."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    LOWERCASE_FIELD_NUMBER: _builtins.int
-    FOLD_DIGITS_FIELD_NUMBER: _builtins.int
-    UNICODE_FORM_FIELD_NUMBER: _builtins.int
-    TOKENIZE_FIELD_NUMBER: _builtins.int
-    FACTORS_FIELD_NUMBER: _builtins.int
-    TURKIC_CASE_FIELD_NUMBER: _builtins.int
-    KEEP_TOKENS_FIELD_NUMBER: _builtins.int
-    UNITS_FIELD_NUMBER: _builtins.int
-    PIECES_FIELD_NUMBER: _builtins.int
-    LETTER_CASES_FIELD_NUMBER: _builtins.int
-    lowercase: _builtins.bool
+    LOWERCASE_FIELD_NUMBER: builtins.int
+    FOLD_DIGITS_FIELD_NUMBER: builtins.int
+    UNICODE_FORM_FIELD_NUMBER: builtins.int
+    TOKENIZE_FIELD_NUMBER: builtins.int
+    FACTORS_FIELD_NUMBER: builtins.int
+    TURKIC_CASE_FIELD_NUMBER: builtins.int
+    KEEP_TOKENS_FIELD_NUMBER: builtins.int
+    UNITS_FIELD_NUMBER: builtins.int
+    PIECES_FIELD_NUMBER: builtins.int
+    LETTER_CASES_FIELD_NUMBER: builtins.int
+    lowercase: builtins.bool
     """Text is lower-cased, by Unicode's default rules unless `turkic_case` is set."""
-    fold_digits: _builtins.bool
+    fold_digits: builtins.bool
     """Each run of ASCII digits becomes one #."""
-    unicode_form: _builtins.str
+    unicode_form: builtins.str
     """The Unicode normal form: NFC or NFKC; or "none"."""
-    tokenize: _builtins.str
+    tokenize: builtins.str
     """If set, Moses' tokeniser runs for this language, without escaping."""
-    turkic_case: _builtins.bool
+    turkic_case: builtins.bool
     """Before lower-casing, U+0130 and I with U+0307 become i, and any other I becomes U+0131."""
-    keep_tokens: _builtins.bool
+    keep_tokens: builtins.bool
     """The tokeniser leaves marks and joiners in their words, undoes Moses' escapes, and does not cut
     up text that is already tokenised.
     """
-    units: _builtins.str
+    units: builtins.str
     """What words are cut into, last of all: "word" or empty for nothing, "char" or "sentencepiece".
     Each word then starts with U+2581, and wherever this file says word, read unit.
     """
-    pieces: _builtins.str
+    pieces: builtins.str
     """For "sentencepiece": its model, in base64."""
-    @_builtins.property
-    def factors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    @property
+    def factors(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """The fields of a token such as house|NN that the model reads, from 0. Empty for plain text."""
 
-    @_builtins.property
-    def letter_cases(self) -> _containers.RepeatedCompositeFieldContainer[Global___LetterCase]:
+    @property
+    def letter_cases(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___LetterCase]:
         """For each factor, the letter case in which its words are read, before any cutting into units.
         Empty if the model's text had both cases, or if `lowercase` is set.
         """
@@ -402,347 +365,322 @@ class TextSettings(_message.Message):
     def __init__(
         self,
         *,
-        lowercase: _builtins.bool = ...,
-        fold_digits: _builtins.bool = ...,
-        unicode_form: _builtins.str = ...,
-        tokenize: _builtins.str = ...,
-        factors: _abc.Iterable[_builtins.int] | None = ...,
-        turkic_case: _builtins.bool = ...,
-        keep_tokens: _builtins.bool = ...,
-        units: _builtins.str = ...,
-        pieces: _builtins.str = ...,
-        letter_cases: _abc.Iterable[Global___LetterCase] | None = ...,
+        lowercase: builtins.bool = ...,
+        fold_digits: builtins.bool = ...,
+        unicode_form: builtins.str = ...,
+        tokenize: builtins.str = ...,
+        factors: collections.abc.Iterable[builtins.int] | None = ...,
+        turkic_case: builtins.bool = ...,
+        keep_tokens: builtins.bool = ...,
+        units: builtins.str = ...,
+        pieces: builtins.str = ...,
+        letter_cases: collections.abc.Iterable[global___LetterCase] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["factors", b"factors", "fold_digits", b"fold_digits", "keep_tokens", b"keep_tokens", "letter_cases", b"letter_cases", "lowercase", b"lowercase", "pieces", b"pieces", "tokenize", b"tokenize", "turkic_case", b"turkic_case", "unicode_form", b"unicode_form", "units", b"units"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["factors", b"factors", "fold_digits", b"fold_digits", "keep_tokens", b"keep_tokens", "letter_cases", b"letter_cases", "lowercase", b"lowercase", "pieces", b"pieces", "tokenize", b"tokenize", "turkic_case", b"turkic_case", "unicode_form", b"unicode_form", "units", b"units"]) -> None: ...
 
-Global___TextSettings: _TypeAlias = TextSettings  # noqa: Y015
+global___TextSettings = TextSettings
 
-@_typing.final
-class LetterCase(_message.Message):
+@typing.final
+class LetterCase(google.protobuf.message.Message):
     """The one letter case of a vocabulary."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    CASE_FIELD_NUMBER: _builtins.int
-    TURKIC_FIELD_NUMBER: _builtins.int
-    EXCEPTIONS_FIELD_NUMBER: _builtins.int
-    case: _builtins.str
+    CASE_FIELD_NUMBER: builtins.int
+    TURKIC_FIELD_NUMBER: builtins.int
+    EXCEPTIONS_FIELD_NUMBER: builtins.int
+    case: builtins.str
     """"lower" or "upper"; or empty, if this factor's words are read as they are."""
-    turkic: _builtins.bool
+    turkic: builtins.bool
     """The dotted and the dotless I are different letters, as in Turkish."""
-    @_builtins.property
-    def exceptions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def exceptions(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The vocabulary's few words in another case, which are read as they are."""
 
     def __init__(
         self,
         *,
-        case: _builtins.str = ...,
-        turkic: _builtins.bool = ...,
-        exceptions: _abc.Iterable[_builtins.str] | None = ...,
+        case: builtins.str = ...,
+        turkic: builtins.bool = ...,
+        exceptions: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["case", b"case", "exceptions", b"exceptions", "turkic", b"turkic"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["case", b"case", "exceptions", b"exceptions", "turkic", b"turkic"]) -> None: ...
 
-Global___LetterCase: _TypeAlias = LetterCase  # noqa: Y015
+global___LetterCase = LetterCase
 
-@_typing.final
-class GetModelInfoResponse(_message.Message):
+@typing.final
+class GetModelInfoResponse(google.protobuf.message.Message):
     """What a model is."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_HASH_FIELD_NUMBER: _builtins.int
-    NAME_FIELD_NUMBER: _builtins.int
-    FORMAT_VERSION_FIELD_NUMBER: _builtins.int
-    ORDER_FIELD_NUMBER: _builtins.int
-    HIDDEN_FIELD_NUMBER: _builtins.int
-    VOCABULARY_SIZES_FIELD_NUMBER: _builtins.int
-    TEXT_FIELD_NUMBER: _builtins.int
-    DETAILS_JSON_FIELD_NUMBER: _builtins.int
-    FORMULA_FIELD_NUMBER: _builtins.int
-    DIRECT_ORDER_FIELD_NUMBER: _builtins.int
-    SOURCE_FIELD_NUMBER: _builtins.int
-    MEMBERS_FIELD_NUMBER: _builtins.int
-    BITS_FIELD_NUMBER: _builtins.int
-    model_hash: _builtins.str
+    MODEL_HASH_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    FORMAT_VERSION_FIELD_NUMBER: builtins.int
+    ORDER_FIELD_NUMBER: builtins.int
+    HIDDEN_FIELD_NUMBER: builtins.int
+    VOCABULARY_SIZES_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    DETAILS_JSON_FIELD_NUMBER: builtins.int
+    FORMULA_FIELD_NUMBER: builtins.int
+    DIRECT_ORDER_FIELD_NUMBER: builtins.int
+    SOURCE_FIELD_NUMBER: builtins.int
+    MEMBERS_FIELD_NUMBER: builtins.int
+    BITS_FIELD_NUMBER: builtins.int
+    MEMBER_HASHES_FIELD_NUMBER: builtins.int
+    model_hash: builtins.str
     """The hash of the model file's content: 64 hexadecimal digits."""
-    name: _builtins.str
+    name: builtins.str
     """The model's name on this server."""
-    format_version: _builtins.int
+    format_version: builtins.int
     """The version of the model file's format."""
-    order: _builtins.int
+    order: builtins.int
     """N, the number of words in an n-gram."""
-    hidden: _builtins.int
+    hidden: builtins.int
     """H, the number of hidden units."""
-    details_json: _builtins.str
+    details_json: builtins.str
     """JSON for people: an object with `sub_blocks` and `training`, as `rbmlm info --json` has them."""
-    formula: _builtins.str
+    formula: builtins.str
     """How weights become a score: "free-energy" (or empty, from an older server); or "forward" or
     "backward" for a likelihood model, whose scores are natural-log probabilities.
     """
-    direct_order: _builtins.int
+    direct_order: builtins.int
     """The longest run of words that has a direct weight; 0 if none has."""
-    bits: _builtins.int
+    bits: builtins.int
     """The size of a weight: 32, or 8 or 16 if the model is quantised. 0 means 32."""
-    @_builtins.property
-    def vocabulary_sizes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    @property
+    def vocabulary_sizes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """The number of ids in each factor's vocabulary. Plain text has one factor."""
 
-    @_builtins.property
-    def text(self) -> Global___TextSettings:
+    @property
+    def text(self) -> global___TextSettings:
         """How the model reads text."""
 
-    @_builtins.property
-    def source(self) -> Global___SourceInfo:
+    @property
+    def source(self) -> global___SourceInfo:
         """Set if the model reads the source sentence."""
 
-    @_builtins.property
-    def members(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def members(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """If the request named an ensemble: its members' names on this server, such as "en.forward".
         The other fields describe the first.
         """
 
+    @property
+    def member_hashes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The hash of each of `members`, so that a client can pin them all to one version."""
+
     def __init__(
         self,
         *,
-        model_hash: _builtins.str = ...,
-        name: _builtins.str = ...,
-        format_version: _builtins.int = ...,
-        order: _builtins.int = ...,
-        hidden: _builtins.int = ...,
-        vocabulary_sizes: _abc.Iterable[_builtins.int] | None = ...,
-        text: Global___TextSettings | None = ...,
-        details_json: _builtins.str = ...,
-        formula: _builtins.str = ...,
-        direct_order: _builtins.int = ...,
-        source: Global___SourceInfo | None = ...,
-        members: _abc.Iterable[_builtins.str] | None = ...,
-        bits: _builtins.int = ...,
+        model_hash: builtins.str = ...,
+        name: builtins.str = ...,
+        format_version: builtins.int = ...,
+        order: builtins.int = ...,
+        hidden: builtins.int = ...,
+        vocabulary_sizes: collections.abc.Iterable[builtins.int] | None = ...,
+        text: global___TextSettings | None = ...,
+        details_json: builtins.str = ...,
+        formula: builtins.str = ...,
+        direct_order: builtins.int = ...,
+        source: global___SourceInfo | None = ...,
+        members: collections.abc.Iterable[builtins.str] | None = ...,
+        bits: builtins.int = ...,
+        member_hashes: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["source", b"source", "text", b"text"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bits", b"bits", "details_json", b"details_json", "direct_order", b"direct_order", "format_version", b"format_version", "formula", b"formula", "hidden", b"hidden", "members", b"members", "model_hash", b"model_hash", "name", b"name", "order", b"order", "source", b"source", "text", b"text", "vocabulary_sizes", b"vocabulary_sizes"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["source", b"source", "text", b"text"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["bits", b"bits", "details_json", b"details_json", "direct_order", b"direct_order", "format_version", b"format_version", "formula", b"formula", "hidden", b"hidden", "member_hashes", b"member_hashes", "members", b"members", "model_hash", b"model_hash", "name", b"name", "order", b"order", "source", b"source", "text", b"text", "vocabulary_sizes", b"vocabulary_sizes"]) -> None: ...
 
-Global___GetModelInfoResponse: _TypeAlias = GetModelInfoResponse  # noqa: Y015
+global___GetModelInfoResponse = GetModelInfoResponse
 
-@_typing.final
-class SourceInfo(_message.Message):
+@typing.final
+class SourceInfo(google.protobuf.message.Message):
     """How a model reads the sentence that was translated."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    VOCABULARY_SIZE_FIELD_NUMBER: _builtins.int
-    TEXT_FIELD_NUMBER: _builtins.int
-    LEXICON_SIZE_FIELD_NUMBER: _builtins.int
-    AHEAD_FIELD_NUMBER: _builtins.int
-    vocabulary_size: _builtins.int
+    VOCABULARY_SIZE_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    LEXICON_SIZE_FIELD_NUMBER: builtins.int
+    AHEAD_FIELD_NUMBER: builtins.int
+    vocabulary_size: builtins.int
     """The number of ids in the source's vocabulary."""
-    lexicon_size: _builtins.int
+    lexicon_size: builtins.int
     """The number of word pairs by which it aligns."""
-    ahead: _builtins.bool
+    ahead: builtins.bool
     """The five source words start at that of the word before, and are not around the word's own."""
-    @_builtins.property
-    def text(self) -> Global___TextSettings:
+    @property
+    def text(self) -> global___TextSettings:
         """How the model reads the source's text."""
 
     def __init__(
         self,
         *,
-        vocabulary_size: _builtins.int = ...,
-        text: Global___TextSettings | None = ...,
-        lexicon_size: _builtins.int = ...,
-        ahead: _builtins.bool = ...,
+        vocabulary_size: builtins.int = ...,
+        text: global___TextSettings | None = ...,
+        lexicon_size: builtins.int = ...,
+        ahead: builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["text", b"text"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ahead", b"ahead", "lexicon_size", b"lexicon_size", "text", b"text", "vocabulary_size", b"vocabulary_size"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["text", b"text"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["ahead", b"ahead", "lexicon_size", b"lexicon_size", "text", b"text", "vocabulary_size", b"vocabulary_size"]) -> None: ...
 
-Global___SourceInfo: _TypeAlias = SourceInfo  # noqa: Y015
+global___SourceInfo = SourceInfo
 
-@_typing.final
-class GetVocabularyRequest(_message.Message):
+@typing.final
+class GetVocabularyRequest(google.protobuf.message.Message):
     """Asks for a model's words."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: _builtins.int
-    FACTOR_FIELD_NUMBER: _builtins.int
-    factor: _builtins.int
+    MODEL_FIELD_NUMBER: builtins.int
+    FACTOR_FIELD_NUMBER: builtins.int
+    factor: builtins.int
     """Which vocabulary, as an index into `vocabulary_sizes`."""
-    @_builtins.property
-    def model(self) -> Global___ModelSpec:
+    @property
+    def model(self) -> global___ModelSpec:
         """The model whose words are wanted."""
 
     def __init__(
         self,
         *,
-        model: Global___ModelSpec | None = ...,
-        factor: _builtins.int = ...,
+        model: global___ModelSpec | None = ...,
+        factor: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["factor", b"factor", "model", b"model"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["model", b"model"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["factor", b"factor", "model", b"model"]) -> None: ...
 
-Global___GetVocabularyRequest: _TypeAlias = GetVocabularyRequest  # noqa: Y015
+global___GetVocabularyRequest = GetVocabularyRequest
 
-@_typing.final
-class GetVocabularyResponse(_message.Message):
+@typing.final
+class GetVocabularyResponse(google.protobuf.message.Message):
     """A run of words with consecutive ids."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_HASH_FIELD_NUMBER: _builtins.int
-    FIRST_ID_FIELD_NUMBER: _builtins.int
-    WORDS_FIELD_NUMBER: _builtins.int
-    model_hash: _builtins.str
+    MODEL_HASH_FIELD_NUMBER: builtins.int
+    FIRST_ID_FIELD_NUMBER: builtins.int
+    WORDS_FIELD_NUMBER: builtins.int
+    model_hash: builtins.str
     """The hash of the model that answered."""
-    first_id: _builtins.int
+    first_id: builtins.int
     """The id of the first word here."""
-    @_builtins.property
-    def words(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def words(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The words."""
 
     def __init__(
         self,
         *,
-        model_hash: _builtins.str = ...,
-        first_id: _builtins.int = ...,
-        words: _abc.Iterable[_builtins.str] | None = ...,
+        model_hash: builtins.str = ...,
+        first_id: builtins.int = ...,
+        words: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_id", b"first_id", "model_hash", b"model_hash", "words", b"words"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["first_id", b"first_id", "model_hash", b"model_hash", "words", b"words"]) -> None: ...
 
-Global___GetVocabularyResponse: _TypeAlias = GetVocabularyResponse  # noqa: Y015
+global___GetVocabularyResponse = GetVocabularyResponse
 
-@_typing.final
-class BeginSentenceRequest(_message.Message):
+@typing.final
+class BeginSentenceRequest(google.protobuf.message.Message):
     """Asks for the first state."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def model(self) -> Global___ModelSpec:
+    MODEL_FIELD_NUMBER: builtins.int
+    @property
+    def model(self) -> global___ModelSpec:
         """The model to use."""
 
     def __init__(
         self,
         *,
-        model: Global___ModelSpec | None = ...,
+        model: global___ModelSpec | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["model", b"model"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["model", b"model"]) -> None: ...
 
-Global___BeginSentenceRequest: _TypeAlias = BeginSentenceRequest  # noqa: Y015
+global___BeginSentenceRequest = BeginSentenceRequest
 
-@_typing.final
-class BeginSentenceResponse(_message.Message):
+@typing.final
+class BeginSentenceResponse(google.protobuf.message.Message):
     """The state before a sentence's first word. It has no score."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_HASH_FIELD_NUMBER: _builtins.int
-    STATE_FIELD_NUMBER: _builtins.int
-    model_hash: _builtins.str
+    MODEL_HASH_FIELD_NUMBER: builtins.int
+    STATE_FIELD_NUMBER: builtins.int
+    model_hash: builtins.str
     """The hash of the model that answered."""
-    state: _builtins.bytes
+    state: builtins.bytes
     """The state. Every state of this model has this length."""
     def __init__(
         self,
         *,
-        model_hash: _builtins.str = ...,
-        state: _builtins.bytes = ...,
+        model_hash: builtins.str = ...,
+        state: builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_hash", b"model_hash", "state", b"state"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["model_hash", b"model_hash", "state", b"state"]) -> None: ...
 
-Global___BeginSentenceResponse: _TypeAlias = BeginSentenceResponse  # noqa: Y015
+global___BeginSentenceResponse = BeginSentenceResponse
 
-@_typing.final
-class Phrases(_message.Message):
+@typing.final
+class Phrases(google.protobuf.message.Message):
     """Phrases, in at most one of the three forms. In a phrase, <s> and </s> are unknown words."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    LINES_FIELD_NUMBER: _builtins.int
-    WORD_IDS_FIELD_NUMBER: _builtins.int
-    TEXTS_FIELD_NUMBER: _builtins.int
-    lines: _builtins.bytes
+    LINES_FIELD_NUMBER: builtins.int
+    WORD_IDS_FIELD_NUMBER: builtins.int
+    TEXTS_FIELD_NUMBER: builtins.int
+    lines: builtins.bytes
     """UTF-8 text with a line feed after each phrase; the last may be left out."""
-    @_builtins.property
-    def word_ids(self) -> Global___WordIds:
+    @property
+    def word_ids(self) -> global___WordIds:
         """Ids from GetVocabulary."""
 
-    @_builtins.property
-    def texts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def texts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """One string for each phrase."""
 
     def __init__(
         self,
         *,
-        lines: _builtins.bytes = ...,
-        word_ids: Global___WordIds | None = ...,
-        texts: _abc.Iterable[_builtins.str] | None = ...,
+        lines: builtins.bytes = ...,
+        word_ids: global___WordIds | None = ...,
+        texts: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["word_ids", b"word_ids"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lines", b"lines", "texts", b"texts", "word_ids", b"word_ids"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["word_ids", b"word_ids"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["lines", b"lines", "texts", b"texts", "word_ids", b"word_ids"]) -> None: ...
 
-Global___Phrases: _TypeAlias = Phrases  # noqa: Y015
+global___Phrases = Phrases
 
-@_typing.final
-class ExtendRequest(_message.Message):
+@typing.final
+class ExtendRequest(google.protobuf.message.Message):
     """Pairs of a state and a phrase."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: _builtins.int
-    STATES_FIELD_NUMBER: _builtins.int
-    PHRASES_FIELD_NUMBER: _builtins.int
-    LOOKAHEAD_FIELD_NUMBER: _builtins.int
-    PREFIXES_FIELD_NUMBER: _builtins.int
-    states: _builtins.bytes
+    MODEL_FIELD_NUMBER: builtins.int
+    STATES_FIELD_NUMBER: builtins.int
+    PHRASES_FIELD_NUMBER: builtins.int
+    LOOKAHEAD_FIELD_NUMBER: builtins.int
+    PREFIXES_FIELD_NUMBER: builtins.int
+    states: builtins.bytes
     """One state for each phrase, end to end."""
-    lookahead: _builtins.bool
+    lookahead: builtins.bool
     """Also score the N-1 windows that reach past the phrase, with a frequency-weighted mean word in
     the unknown places, and refund that at the next step. This makes pruning fair. Use one value
     for all of a sentence's calls. It changes nothing for a likelihood model.
     """
-    @_builtins.property
-    def model(self) -> Global___ModelSpec:
+    @property
+    def model(self) -> global___ModelSpec:
         """The model to use."""
 
-    @_builtins.property
-    def phrases(self) -> Global___Phrases:
+    @property
+    def phrases(self) -> global___Phrases:
         """The phrases. An empty one adds 0 and keeps its state."""
 
-    @_builtins.property
-    def prefixes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def prefixes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """In the place of `states`: the words so far, for each phrase. With neither, phrases given as
         `texts` start their sentences.
         """
@@ -750,209 +688,188 @@ class ExtendRequest(_message.Message):
     def __init__(
         self,
         *,
-        model: Global___ModelSpec | None = ...,
-        states: _builtins.bytes = ...,
-        phrases: Global___Phrases | None = ...,
-        lookahead: _builtins.bool = ...,
-        prefixes: _abc.Iterable[_builtins.str] | None = ...,
+        model: global___ModelSpec | None = ...,
+        states: builtins.bytes = ...,
+        phrases: global___Phrases | None = ...,
+        lookahead: builtins.bool = ...,
+        prefixes: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "phrases", b"phrases"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lookahead", b"lookahead", "model", b"model", "phrases", b"phrases", "prefixes", b"prefixes", "states", b"states"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["model", b"model", "phrases", b"phrases"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["lookahead", b"lookahead", "model", b"model", "phrases", b"phrases", "prefixes", b"prefixes", "states", b"states"]) -> None: ...
 
-Global___ExtendRequest: _TypeAlias = ExtendRequest  # noqa: Y015
+global___ExtendRequest = ExtendRequest
 
-@_typing.final
-class ExtendResponse(_message.Message):
+@typing.final
+class ExtendResponse(google.protobuf.message.Message):
     """The result of each pair, in order."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_HASH_FIELD_NUMBER: _builtins.int
-    SCORES_FIELD_NUMBER: _builtins.int
-    STATES_FIELD_NUMBER: _builtins.int
-    UNKNOWN_COUNTS_FIELD_NUMBER: _builtins.int
-    model_hash: _builtins.str
+    MODEL_HASH_FIELD_NUMBER: builtins.int
+    SCORES_FIELD_NUMBER: builtins.int
+    STATES_FIELD_NUMBER: builtins.int
+    UNKNOWN_COUNTS_FIELD_NUMBER: builtins.int
+    model_hash: builtins.str
     """The hash of the model that answered."""
-    states: _builtins.bytes
+    states: builtins.bytes
     """The states after the phrases, end to end."""
-    @_builtins.property
-    def scores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+    @property
+    def scores(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """The score that each phrase adds. Higher is better."""
 
-    @_builtins.property
-    def unknown_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    @property
+    def unknown_counts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """How many of each phrase's words were scored as <unk>."""
 
     def __init__(
         self,
         *,
-        model_hash: _builtins.str = ...,
-        scores: _abc.Iterable[_builtins.float] | None = ...,
-        states: _builtins.bytes = ...,
-        unknown_counts: _abc.Iterable[_builtins.int] | None = ...,
+        model_hash: builtins.str = ...,
+        scores: collections.abc.Iterable[builtins.float] | None = ...,
+        states: builtins.bytes = ...,
+        unknown_counts: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_hash", b"model_hash", "scores", b"scores", "states", b"states", "unknown_counts", b"unknown_counts"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["model_hash", b"model_hash", "scores", b"scores", "states", b"states", "unknown_counts", b"unknown_counts"]) -> None: ...
 
-Global___ExtendResponse: _TypeAlias = ExtendResponse  # noqa: Y015
+global___ExtendResponse = ExtendResponse
 
-@_typing.final
-class EndSentenceRequest(_message.Message):
+@typing.final
+class EndSentenceRequest(google.protobuf.message.Message):
     """States whose sentences are complete."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: _builtins.int
-    STATES_FIELD_NUMBER: _builtins.int
-    LOOKAHEAD_FIELD_NUMBER: _builtins.int
-    PREFIXES_FIELD_NUMBER: _builtins.int
-    states: _builtins.bytes
+    MODEL_FIELD_NUMBER: builtins.int
+    STATES_FIELD_NUMBER: builtins.int
+    LOOKAHEAD_FIELD_NUMBER: builtins.int
+    PREFIXES_FIELD_NUMBER: builtins.int
+    states: builtins.bytes
     """The states, end to end."""
-    lookahead: _builtins.bool
+    lookahead: builtins.bool
     """The value that Extend was given. If set, the last look-ahead is refunded."""
-    @_builtins.property
-    def model(self) -> Global___ModelSpec:
+    @property
+    def model(self) -> global___ModelSpec:
         """The model to use."""
 
-    @_builtins.property
-    def prefixes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def prefixes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """In the place of `states`: each sentence's words."""
 
     def __init__(
         self,
         *,
-        model: Global___ModelSpec | None = ...,
-        states: _builtins.bytes = ...,
-        lookahead: _builtins.bool = ...,
-        prefixes: _abc.Iterable[_builtins.str] | None = ...,
+        model: global___ModelSpec | None = ...,
+        states: builtins.bytes = ...,
+        lookahead: builtins.bool = ...,
+        prefixes: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lookahead", b"lookahead", "model", b"model", "prefixes", b"prefixes", "states", b"states"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["model", b"model"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["lookahead", b"lookahead", "model", b"model", "prefixes", b"prefixes", "states", b"states"]) -> None: ...
 
-Global___EndSentenceRequest: _TypeAlias = EndSentenceRequest  # noqa: Y015
+global___EndSentenceRequest = EndSentenceRequest
 
-@_typing.final
-class EndSentenceResponse(_message.Message):
+@typing.final
+class EndSentenceResponse(google.protobuf.message.Message):
     """The last part of each sentence's score."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_HASH_FIELD_NUMBER: _builtins.int
-    SCORES_FIELD_NUMBER: _builtins.int
-    model_hash: _builtins.str
+    MODEL_HASH_FIELD_NUMBER: builtins.int
+    SCORES_FIELD_NUMBER: builtins.int
+    model_hash: builtins.str
     """The hash of the model that answered."""
-    @_builtins.property
-    def scores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+    @property
+    def scores(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """The score that ending adds to each state."""
 
     def __init__(
         self,
         *,
-        model_hash: _builtins.str = ...,
-        scores: _abc.Iterable[_builtins.float] | None = ...,
+        model_hash: builtins.str = ...,
+        scores: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_hash", b"model_hash", "scores", b"scores"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["model_hash", b"model_hash", "scores", b"scores"]) -> None: ...
 
-Global___EndSentenceResponse: _TypeAlias = EndSentenceResponse  # noqa: Y015
+global___EndSentenceResponse = EndSentenceResponse
 
-@_typing.final
-class EstimatePhrasesRequest(_message.Message):
+@typing.final
+class EstimatePhrasesRequest(google.protobuf.message.Message):
     """Phrases with no context."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: _builtins.int
-    PHRASES_FIELD_NUMBER: _builtins.int
-    @_builtins.property
-    def model(self) -> Global___ModelSpec:
+    MODEL_FIELD_NUMBER: builtins.int
+    PHRASES_FIELD_NUMBER: builtins.int
+    @property
+    def model(self) -> global___ModelSpec:
         """The model to use."""
 
-    @_builtins.property
-    def phrases(self) -> Global___Phrases:
+    @property
+    def phrases(self) -> global___Phrases:
         """The phrases."""
 
     def __init__(
         self,
         *,
-        model: Global___ModelSpec | None = ...,
-        phrases: Global___Phrases | None = ...,
+        model: global___ModelSpec | None = ...,
+        phrases: global___Phrases | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "phrases", b"phrases"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "phrases", b"phrases"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["model", b"model", "phrases", b"phrases"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["model", b"model", "phrases", b"phrases"]) -> None: ...
 
-Global___EstimatePhrasesRequest: _TypeAlias = EstimatePhrasesRequest  # noqa: Y015
+global___EstimatePhrasesRequest = EstimatePhrasesRequest
 
-@_typing.final
-class EstimatePhrasesResponse(_message.Message):
+@typing.final
+class EstimatePhrasesResponse(google.protobuf.message.Message):
     """What each phrase adds to the score when it is put in the midst of mean words."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_HASH_FIELD_NUMBER: _builtins.int
-    SCORES_FIELD_NUMBER: _builtins.int
-    UNKNOWN_COUNTS_FIELD_NUMBER: _builtins.int
-    model_hash: _builtins.str
+    MODEL_HASH_FIELD_NUMBER: builtins.int
+    SCORES_FIELD_NUMBER: builtins.int
+    UNKNOWN_COUNTS_FIELD_NUMBER: builtins.int
+    model_hash: builtins.str
     """The hash of the model that answered."""
-    @_builtins.property
-    def scores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+    @property
+    def scores(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """One estimate for each phrase; 0 for an empty one."""
 
-    @_builtins.property
-    def unknown_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    @property
+    def unknown_counts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """How many of each phrase's words were scored as <unk>."""
 
     def __init__(
         self,
         *,
-        model_hash: _builtins.str = ...,
-        scores: _abc.Iterable[_builtins.float] | None = ...,
-        unknown_counts: _abc.Iterable[_builtins.int] | None = ...,
+        model_hash: builtins.str = ...,
+        scores: collections.abc.Iterable[builtins.float] | None = ...,
+        unknown_counts: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_hash", b"model_hash", "scores", b"scores", "unknown_counts", b"unknown_counts"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["model_hash", b"model_hash", "scores", b"scores", "unknown_counts", b"unknown_counts"]) -> None: ...
 
-Global___EstimatePhrasesResponse: _TypeAlias = EstimatePhrasesResponse  # noqa: Y015
+global___EstimatePhrasesResponse = EstimatePhrasesResponse
 
-@_typing.final
-class GetRowsRequest(_message.Message):
+@typing.final
+class GetRowsRequest(google.protobuf.message.Message):
     """Asks for the rows of all words, or of some."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: _builtins.int
-    WORDS_FIELD_NUMBER: _builtins.int
-    ROWS_VERSION_FIELD_NUMBER: _builtins.int
-    rows_version: _builtins.int
+    MODEL_FIELD_NUMBER: builtins.int
+    WORDS_FIELD_NUMBER: builtins.int
+    ROWS_VERSION_FIELD_NUMBER: builtins.int
+    rows_version: builtins.int
     """The newest version of the rows that the client can score with; 0 means 1. A likelihood model
     needs 2, or 3 if it reads the source, and a quantised model needs 4. One with `turkic_case`,
     `keep_tokens` or no normal form needs 5. An older client, which would give wrong scores, is
     refused.
     """
-    @_builtins.property
-    def model(self) -> Global___ModelSpec:
+    @property
+    def model(self) -> global___ModelSpec:
         """The model whose rows are wanted."""
 
-    @_builtins.property
-    def words(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def words(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """If any are listed, only their rows come, and those of <unk>, <s> and </s>. The server applies
         the model's text settings, and leaves out unknown and repeated words.
         """
@@ -960,307 +877,280 @@ class GetRowsRequest(_message.Message):
     def __init__(
         self,
         *,
-        model: Global___ModelSpec | None = ...,
-        words: _abc.Iterable[_builtins.str] | None = ...,
-        rows_version: _builtins.int = ...,
+        model: global___ModelSpec | None = ...,
+        words: collections.abc.Iterable[builtins.str] | None = ...,
+        rows_version: builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "rows_version", b"rows_version", "words", b"words"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["model", b"model"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["model", b"model", "rows_version", b"rows_version", "words", b"words"]) -> None: ...
 
-Global___GetRowsRequest: _TypeAlias = GetRowsRequest  # noqa: Y015
+global___GetRowsRequest = GetRowsRequest
 
-@_typing.final
-class Rows(_message.Message):
+@typing.final
+class Rows(google.protobuf.message.Message):
     """The rows of some words of one factor. An n-gram's score is
       sum_k a[w_k][k] + sum_j log(1 + exp(b[j]) * prod_k E[w_k][k][j]),
     where the sum and product over k also run over the factors. A likelihood model subtracts the
     sum over j without the last word, and adds direct weights: see docs/model.md.
     """
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    FACTOR_FIELD_NUMBER: _builtins.int
-    WORDS_FIELD_NUMBER: _builtins.int
-    IDS_FIELD_NUMBER: _builtins.int
-    WEIGHTS_FIELD_NUMBER: _builtins.int
-    BIASES_FIELD_NUMBER: _builtins.int
-    factor: _builtins.int
+    FACTOR_FIELD_NUMBER: builtins.int
+    WORDS_FIELD_NUMBER: builtins.int
+    IDS_FIELD_NUMBER: builtins.int
+    WEIGHTS_FIELD_NUMBER: builtins.int
+    BIASES_FIELD_NUMBER: builtins.int
+    factor: builtins.int
     """Which vocabulary, as an index into `vocabulary_sizes`."""
-    weights: _builtins.bytes
+    weights: builtins.bytes
     """Little-endian float32 [word][position][hidden]: E = exp(W), or W if the header says `in_logs`.
     A product of these can leave float32's range. A quantised model has int8 or int16 instead:
     W, in each hidden unit's `steps`.
     """
-    biases: _builtins.bytes
+    biases: builtins.bytes
     """Little-endian float64 [word][position]: a."""
-    @_builtins.property
-    def words(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def words(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The words, in rising order of id."""
 
-    @_builtins.property
-    def ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    @property
+    def ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """Their ids."""
 
     def __init__(
         self,
         *,
-        factor: _builtins.int = ...,
-        words: _abc.Iterable[_builtins.str] | None = ...,
-        ids: _abc.Iterable[_builtins.int] | None = ...,
-        weights: _builtins.bytes = ...,
-        biases: _builtins.bytes = ...,
+        factor: builtins.int = ...,
+        words: collections.abc.Iterable[builtins.str] | None = ...,
+        ids: collections.abc.Iterable[builtins.int] | None = ...,
+        weights: builtins.bytes = ...,
+        biases: builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["biases", b"biases", "factor", b"factor", "ids", b"ids", "weights", b"weights", "words", b"words"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["biases", b"biases", "factor", b"factor", "ids", b"ids", "weights", b"weights", "words", b"words"]) -> None: ...
 
-Global___Rows: _TypeAlias = Rows  # noqa: Y015
+global___Rows = Rows
 
-@_typing.final
-class RowsHeader(_message.Message):
+@typing.final
+class RowsHeader(google.protobuf.message.Message):
     """What is needed, besides the words' rows, to score."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    INFO_FIELD_NUMBER: _builtins.int
-    HIDDEN_BIAS_FIELD_NUMBER: _builtins.int
-    IN_LOGS_FIELD_NUMBER: _builtins.int
-    MEAN_WORDS_FIELD_NUMBER: _builtins.int
-    DIRECT_SIZE_FIELD_NUMBER: _builtins.int
-    SOURCE_FIELD_NUMBER: _builtins.int
-    STEPS_FIELD_NUMBER: _builtins.int
-    in_logs: _builtins.bool
+    INFO_FIELD_NUMBER: builtins.int
+    HIDDEN_BIAS_FIELD_NUMBER: builtins.int
+    IN_LOGS_FIELD_NUMBER: builtins.int
+    MEAN_WORDS_FIELD_NUMBER: builtins.int
+    DIRECT_SIZE_FIELD_NUMBER: builtins.int
+    SOURCE_FIELD_NUMBER: builtins.int
+    STEPS_FIELD_NUMBER: builtins.int
+    in_logs: builtins.bool
     """Set if `weights` hold W itself: the model is quantised, or some exp(W) would not fit a float32."""
-    direct_size: _builtins.int
+    direct_size: builtins.int
     """The number of entries in the table of direct weights: a power of two, or 0."""
-    @_builtins.property
-    def info(self) -> Global___GetModelInfoResponse:
+    @property
+    def info(self) -> global___GetModelInfoResponse:
         """The model's shape and text settings."""
 
-    @_builtins.property
-    def hidden_bias(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+    @property
+    def hidden_bias(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """b, one for each hidden unit."""
 
-    @_builtins.property
-    def mean_words(self) -> _containers.RepeatedCompositeFieldContainer[Global___Rows]:
+    @property
+    def mean_words(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Rows]:
         """For each factor, the one row of its mean word, with no `words` or `ids`."""
 
-    @_builtins.property
-    def source(self) -> Global___RowsHeader:
+    @property
+    def source(self) -> global___RowsHeader:
         """For a model that reads the source: `in_logs`, `mean_words` and `steps` of the source's rows."""
 
-    @_builtins.property
-    def steps(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    @property
+    def steps(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """For a quantised model, the size of a step of each hidden unit's weights, in 512ths."""
 
     def __init__(
         self,
         *,
-        info: Global___GetModelInfoResponse | None = ...,
-        hidden_bias: _abc.Iterable[_builtins.float] | None = ...,
-        in_logs: _builtins.bool = ...,
-        mean_words: _abc.Iterable[Global___Rows] | None = ...,
-        direct_size: _builtins.int = ...,
-        source: Global___RowsHeader | None = ...,
-        steps: _abc.Iterable[_builtins.int] | None = ...,
+        info: global___GetModelInfoResponse | None = ...,
+        hidden_bias: collections.abc.Iterable[builtins.float] | None = ...,
+        in_logs: builtins.bool = ...,
+        mean_words: collections.abc.Iterable[global___Rows] | None = ...,
+        direct_size: builtins.int = ...,
+        source: global___RowsHeader | None = ...,
+        steps: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["info", b"info", "source", b"source"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["direct_size", b"direct_size", "hidden_bias", b"hidden_bias", "in_logs", b"in_logs", "info", b"info", "mean_words", b"mean_words", "source", b"source", "steps", b"steps"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["info", b"info", "source", b"source"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["direct_size", b"direct_size", "hidden_bias", b"hidden_bias", "in_logs", b"in_logs", "info", b"info", "mean_words", b"mean_words", "source", b"source", "steps", b"steps"]) -> None: ...
 
-Global___RowsHeader: _TypeAlias = RowsHeader  # noqa: Y015
+global___RowsHeader = RowsHeader
 
-@_typing.final
-class GetRowsResponse(_message.Message):
+@typing.final
+class GetRowsResponse(google.protobuf.message.Message):
     """One part of a model's rows."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_HASH_FIELD_NUMBER: _builtins.int
-    HEADER_FIELD_NUMBER: _builtins.int
-    ROWS_FIELD_NUMBER: _builtins.int
-    DIRECT_FIELD_NUMBER: _builtins.int
-    SOURCE_ROWS_FIELD_NUMBER: _builtins.int
-    model_hash: _builtins.str
+    MODEL_HASH_FIELD_NUMBER: builtins.int
+    HEADER_FIELD_NUMBER: builtins.int
+    ROWS_FIELD_NUMBER: builtins.int
+    DIRECT_FIELD_NUMBER: builtins.int
+    SOURCE_ROWS_FIELD_NUMBER: builtins.int
+    model_hash: builtins.str
     """The hash of the model that answered."""
-    direct: _builtins.bytes
+    direct: builtins.bytes
     """Set in the last ones, if the model has direct weights: a run of the table's entries, each a
     little-endian int16 tag and weight.
     """
-    @_builtins.property
-    def header(self) -> Global___RowsHeader:
+    @property
+    def header(self) -> global___RowsHeader:
         """Set in the first reply."""
 
-    @_builtins.property
-    def rows(self) -> Global___Rows:
+    @property
+    def rows(self) -> global___Rows:
         """Set in the next ones, which go through the factors in order."""
 
-    @_builtins.property
-    def source_rows(self) -> Global___Rows:
+    @property
+    def source_rows(self) -> global___Rows:
         """Set after `rows`, if the model reads the source: those of all its words, with 5 positions."""
 
     def __init__(
         self,
         *,
-        model_hash: _builtins.str = ...,
-        header: Global___RowsHeader | None = ...,
-        rows: Global___Rows | None = ...,
-        direct: _builtins.bytes = ...,
-        source_rows: Global___Rows | None = ...,
+        model_hash: builtins.str = ...,
+        header: global___RowsHeader | None = ...,
+        rows: global___Rows | None = ...,
+        direct: builtins.bytes = ...,
+        source_rows: global___Rows | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["header", b"header", "rows", b"rows", "source_rows", b"source_rows"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["direct", b"direct", "header", b"header", "model_hash", b"model_hash", "rows", b"rows", "source_rows", b"source_rows"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["header", b"header", "rows", b"rows", "source_rows", b"source_rows"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["direct", b"direct", "header", b"header", "model_hash", b"model_hash", "rows", b"rows", "source_rows", b"source_rows"]) -> None: ...
 
-Global___GetRowsResponse: _TypeAlias = GetRowsResponse  # noqa: Y015
+global___GetRowsResponse = GetRowsResponse
 
-@_typing.final
-class GetHiddenFeaturesRequest(_message.Message):
+@typing.final
+class GetHiddenFeaturesRequest(google.protobuf.message.Message):
     """Sentences, in at most one of the two forms, read as for Score."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: _builtins.int
-    SENTENCES_FIELD_NUMBER: _builtins.int
-    LINES_FIELD_NUMBER: _builtins.int
-    lines: _builtins.bytes
+    MODEL_FIELD_NUMBER: builtins.int
+    SENTENCES_FIELD_NUMBER: builtins.int
+    LINES_FIELD_NUMBER: builtins.int
+    lines: builtins.bytes
     """UTF-8 text with a line feed after each sentence; the last may be left out."""
-    @_builtins.property
-    def model(self) -> Global___ModelSpec:
+    @property
+    def model(self) -> global___ModelSpec:
         """The model to use."""
 
-    @_builtins.property
-    def sentences(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def sentences(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """One string for each sentence."""
 
     def __init__(
         self,
         *,
-        model: Global___ModelSpec | None = ...,
-        sentences: _abc.Iterable[_builtins.str] | None = ...,
-        lines: _builtins.bytes = ...,
+        model: global___ModelSpec | None = ...,
+        sentences: collections.abc.Iterable[builtins.str] | None = ...,
+        lines: builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["lines", b"lines", "model", b"model", "sentences", b"sentences"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["model", b"model"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["lines", b"lines", "model", b"model", "sentences", b"sentences"]) -> None: ...
 
-Global___GetHiddenFeaturesRequest: _TypeAlias = GetHiddenFeaturesRequest  # noqa: Y015
+global___GetHiddenFeaturesRequest = GetHiddenFeaturesRequest
 
-@_typing.final
-class GetHiddenFeaturesResponse(_message.Message):
+@typing.final
+class GetHiddenFeaturesResponse(google.protobuf.message.Message):
     """sigmoid(x) of the hidden units, for the window centred on each word. For even N, the extra word is
     on the left.
     """
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_HASH_FIELD_NUMBER: _builtins.int
-    HIDDEN_FIELD_NUMBER: _builtins.int
-    WORD_COUNTS_FIELD_NUMBER: _builtins.int
-    FEATURES_FIELD_NUMBER: _builtins.int
-    model_hash: _builtins.str
+    MODEL_HASH_FIELD_NUMBER: builtins.int
+    HIDDEN_FIELD_NUMBER: builtins.int
+    WORD_COUNTS_FIELD_NUMBER: builtins.int
+    FEATURES_FIELD_NUMBER: builtins.int
+    model_hash: builtins.str
     """The hash of the model that answered."""
-    hidden: _builtins.int
+    hidden: builtins.int
     """H, the number of features for a word."""
-    features: _builtins.bytes
+    features: builtins.bytes
     """Little-endian float32 [word][hidden], sentence after sentence."""
-    @_builtins.property
-    def word_counts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+    @property
+    def word_counts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """The number of words in each sentence."""
 
     def __init__(
         self,
         *,
-        model_hash: _builtins.str = ...,
-        hidden: _builtins.int = ...,
-        word_counts: _abc.Iterable[_builtins.int] | None = ...,
-        features: _builtins.bytes = ...,
+        model_hash: builtins.str = ...,
+        hidden: builtins.int = ...,
+        word_counts: collections.abc.Iterable[builtins.int] | None = ...,
+        features: builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["features", b"features", "hidden", b"hidden", "model_hash", b"model_hash", "word_counts", b"word_counts"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["features", b"features", "hidden", b"hidden", "model_hash", b"model_hash", "word_counts", b"word_counts"]) -> None: ...
 
-Global___GetHiddenFeaturesResponse: _TypeAlias = GetHiddenFeaturesResponse  # noqa: Y015
+global___GetHiddenFeaturesResponse = GetHiddenFeaturesResponse
 
-@_typing.final
-class PredictRequest(_message.Message):
+@typing.final
+class PredictRequest(google.protobuf.message.Message):
     """The start of a sentence."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_FIELD_NUMBER: _builtins.int
-    PREFIX_FIELD_NUMBER: _builtins.int
-    TOP_FIELD_NUMBER: _builtins.int
-    OMIT_BOS_FIELD_NUMBER: _builtins.int
-    prefix: _builtins.str
+    MODEL_FIELD_NUMBER: builtins.int
+    PREFIX_FIELD_NUMBER: builtins.int
+    TOP_FIELD_NUMBER: builtins.int
+    OMIT_BOS_FIELD_NUMBER: builtins.int
+    prefix: builtins.str
     """The words so far, read as for Score. It may be empty."""
-    top: _builtins.int
+    top: builtins.int
     """How many words are wanted; 0 means 10."""
-    omit_bos: _builtins.bool
+    omit_bos: builtins.bool
     """The prefix does not start the sentence: anything may stand before it."""
-    @_builtins.property
-    def model(self) -> Global___ModelSpec:
+    @property
+    def model(self) -> global___ModelSpec:
         """The model to use."""
 
     def __init__(
         self,
         *,
-        model: Global___ModelSpec | None = ...,
-        prefix: _builtins.str = ...,
-        top: _builtins.int = ...,
-        omit_bos: _builtins.bool = ...,
+        model: global___ModelSpec | None = ...,
+        prefix: builtins.str = ...,
+        top: builtins.int = ...,
+        omit_bos: builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "omit_bos", b"omit_bos", "prefix", b"prefix", "top", b"top"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def HasField(self, field_name: typing.Literal["model", b"model"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["model", b"model", "omit_bos", b"omit_bos", "prefix", b"prefix", "top", b"top"]) -> None: ...
 
-Global___PredictRequest: _TypeAlias = PredictRequest  # noqa: Y015
+global___PredictRequest = PredictRequest
 
-@_typing.final
-class PredictResponse(_message.Message):
+@typing.final
+class PredictResponse(google.protobuf.message.Message):
     """The likeliest next words, the best first."""
 
-    DESCRIPTOR: _descriptor.Descriptor
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    MODEL_HASH_FIELD_NUMBER: _builtins.int
-    WORDS_FIELD_NUMBER: _builtins.int
-    PROBABILITIES_FIELD_NUMBER: _builtins.int
-    model_hash: _builtins.str
+    MODEL_HASH_FIELD_NUMBER: builtins.int
+    WORDS_FIELD_NUMBER: builtins.int
+    PROBABILITIES_FIELD_NUMBER: builtins.int
+    model_hash: builtins.str
     """The hash of the model that answered."""
-    @_builtins.property
-    def words(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+    @property
+    def words(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The words. </s> ends the sentence; <unk> and <s> are never listed."""
 
-    @_builtins.property
-    def probabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+    @property
+    def probabilities(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """Their probabilities, normalised exactly over the whole vocabulary."""
 
     def __init__(
         self,
         *,
-        model_hash: _builtins.str = ...,
-        words: _abc.Iterable[_builtins.str] | None = ...,
-        probabilities: _abc.Iterable[_builtins.float] | None = ...,
+        model_hash: builtins.str = ...,
+        words: collections.abc.Iterable[builtins.str] | None = ...,
+        probabilities: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_hash", b"model_hash", "probabilities", b"probabilities", "words", b"words"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    def ClearField(self, field_name: typing.Literal["model_hash", b"model_hash", "probabilities", b"probabilities", "words", b"words"]) -> None: ...
 
-Global___PredictResponse: _TypeAlias = PredictResponse  # noqa: Y015
+global___PredictResponse = PredictResponse

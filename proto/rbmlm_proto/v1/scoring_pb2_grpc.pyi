@@ -3,28 +3,19 @@
 isort:skip_file
 The public contract of an rbmlm server. Fields and calls are added, never changed or removed."""
 
-from collections import abc as _abc
-from grpc import aio as _aio
-from rbmlm_proto.v1 import scoring_pb2 as _scoring_pb2
-import abc as _abc_1
-import grpc as _grpc
-import sys
-import typing as _typing
+import abc
+import collections.abc
+import grpc
+import grpc.aio
+import rbmlm_proto.v1.scoring_pb2
+import typing
 
-if sys.version_info >= (3, 11):
-    from typing import Self as _Self
-else:
-    from typing_extensions import Self as _Self
+_T = typing.TypeVar("_T")
 
-_T = _typing.TypeVar("_T")
+class _MaybeAsyncIterator(collections.abc.AsyncIterator[_T], collections.abc.Iterator[_T], metaclass=abc.ABCMeta): ...
 
-class _MaybeAsyncIterator(_abc.AsyncIterator[_T], _abc.Iterator[_T], metaclass=_abc_1.ABCMeta): ...
-
-class _ServicerContext(_grpc.ServicerContext, _aio.ServicerContext):  # type: ignore[misc, type-arg]
+class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type: ignore[misc, type-arg]
     ...
-
-GRPC_GENERATED_VERSION: str
-GRPC_VERSION: str
 
 class ScoringServiceStub:
     """Scores text with restricted Boltzmann machine language models.
@@ -57,25 +48,53 @@ class ScoringServiceStub:
     The server also offers grpc.health.v1 and server reflection.
     """
 
-    @_typing.overload
-    def __new__(cls, channel: _grpc.Channel) -> _Self: ...
-    @_typing.overload
-    def __new__(cls, channel: _aio.Channel) -> ScoringServiceAsyncStub: ...
-    Score: _grpc.UnaryUnaryMultiCallable[_scoring_pb2.ScoreRequest, _scoring_pb2.ScoreResponse]
+    def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
+    Score: grpc.UnaryUnaryMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.ScoreRequest,
+        rbmlm_proto.v1.scoring_pb2.ScoreResponse,
+    ]
     """Scores one batch of sentences."""
-    ScoreStream: _grpc.StreamStreamMultiCallable[_scoring_pb2.ScoreStreamRequest, _scoring_pb2.ScoreStreamResponse]
+
+    ScoreStream: grpc.StreamStreamMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.ScoreStreamRequest,
+        rbmlm_proto.v1.scoring_pb2.ScoreStreamResponse,
+    ]
     """Scores a stream of batches: one reply for each, in order. An error ends the stream."""
-    ScoreNgrams: _grpc.UnaryUnaryMultiCallable[_scoring_pb2.ScoreNgramsRequest, _scoring_pb2.ScoreNgramsResponse]
+
+    ScoreNgrams: grpc.UnaryUnaryMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.ScoreNgramsRequest,
+        rbmlm_proto.v1.scoring_pb2.ScoreNgramsResponse,
+    ]
     """Scores single n-grams, with no padding added."""
-    GetModelInfo: _grpc.UnaryUnaryMultiCallable[_scoring_pb2.GetModelInfoRequest, _scoring_pb2.GetModelInfoResponse]
+
+    GetModelInfo: grpc.UnaryUnaryMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.GetModelInfoRequest,
+        rbmlm_proto.v1.scoring_pb2.GetModelInfoResponse,
+    ]
     """Describes a model."""
-    GetVocabulary: _grpc.UnaryStreamMultiCallable[_scoring_pb2.GetVocabularyRequest, _scoring_pb2.GetVocabularyResponse]
+
+    GetVocabulary: grpc.UnaryStreamMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.GetVocabularyRequest,
+        rbmlm_proto.v1.scoring_pb2.GetVocabularyResponse,
+    ]
     """Lists a model's words, in the order of their ids, in as many replies as it takes."""
-    GetHiddenFeatures: _grpc.UnaryUnaryMultiCallable[_scoring_pb2.GetHiddenFeaturesRequest, _scoring_pb2.GetHiddenFeaturesResponse]
+
+    GetHiddenFeatures: grpc.UnaryUnaryMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.GetHiddenFeaturesRequest,
+        rbmlm_proto.v1.scoring_pb2.GetHiddenFeaturesResponse,
+    ]
     """Gives the hidden units' activations for each word, as features for a tagger."""
-    Predict: _grpc.UnaryUnaryMultiCallable[_scoring_pb2.PredictRequest, _scoring_pb2.PredictResponse]
+
+    Predict: grpc.UnaryUnaryMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.PredictRequest,
+        rbmlm_proto.v1.scoring_pb2.PredictResponse,
+    ]
     """Gives the likeliest next words. It needs a forward likelihood model."""
-    BeginSentence: _grpc.UnaryUnaryMultiCallable[_scoring_pb2.BeginSentenceRequest, _scoring_pb2.BeginSentenceResponse]
+
+    BeginSentence: grpc.UnaryUnaryMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.BeginSentenceRequest,
+        rbmlm_proto.v1.scoring_pb2.BeginSentenceResponse,
+    ]
     """The next four calls score a sentence as a decoder builds it. However the sentence is cut into
     phrases, the scores from Extend and EndSentence add up to its score. A backward model refuses
     them.
@@ -85,19 +104,34 @@ class ScoringServiceStub:
 
     Gives the state at the start of a sentence.
     """
-    Extend: _grpc.UnaryUnaryMultiCallable[_scoring_pb2.ExtendRequest, _scoring_pb2.ExtendResponse]
+
+    Extend: grpc.UnaryUnaryMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.ExtendRequest,
+        rbmlm_proto.v1.scoring_pb2.ExtendResponse,
+    ]
     """Extends many states, each by one phrase."""
-    EndSentence: _grpc.UnaryUnaryMultiCallable[_scoring_pb2.EndSentenceRequest, _scoring_pb2.EndSentenceResponse]
+
+    EndSentence: grpc.UnaryUnaryMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.EndSentenceRequest,
+        rbmlm_proto.v1.scoring_pb2.EndSentenceResponse,
+    ]
     """Scores the closing n-grams of many states."""
-    EstimatePhrases: _grpc.UnaryUnaryMultiCallable[_scoring_pb2.EstimatePhrasesRequest, _scoring_pb2.EstimatePhrasesResponse]
+
+    EstimatePhrases: grpc.UnaryUnaryMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.EstimatePhrasesRequest,
+        rbmlm_proto.v1.scoring_pb2.EstimatePhrasesResponse,
+    ]
     """Estimates what phrases add when their context is not known, for future costs."""
-    GetRows: _grpc.UnaryStreamMultiCallable[_scoring_pb2.GetRowsRequest, _scoring_pb2.GetRowsResponse]
+
+    GetRows: grpc.UnaryStreamMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.GetRowsRequest,
+        rbmlm_proto.v1.scoring_pb2.GetRowsResponse,
+    ]
     """Gives the cached rows, for a client that scores by itself. The first reply holds `header` and
     the others `rows`.
     """
 
-@_typing.type_check_only
-class ScoringServiceAsyncStub(ScoringServiceStub):
+class ScoringServiceAsyncStub:
     """Scores text with restricted Boltzmann machine language models.
 
     A model of order N gives each n-gram a free energy F. A sentence of L words is padded with N-1
@@ -128,22 +162,52 @@ class ScoringServiceAsyncStub(ScoringServiceStub):
     The server also offers grpc.health.v1 and server reflection.
     """
 
-    def __init__(self, channel: _aio.Channel) -> None: ...
-    Score: _aio.UnaryUnaryMultiCallable[_scoring_pb2.ScoreRequest, _scoring_pb2.ScoreResponse]  # type: ignore[assignment]
+    Score: grpc.aio.UnaryUnaryMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.ScoreRequest,
+        rbmlm_proto.v1.scoring_pb2.ScoreResponse,
+    ]
     """Scores one batch of sentences."""
-    ScoreStream: _aio.StreamStreamMultiCallable[_scoring_pb2.ScoreStreamRequest, _scoring_pb2.ScoreStreamResponse]  # type: ignore[assignment]
+
+    ScoreStream: grpc.aio.StreamStreamMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.ScoreStreamRequest,
+        rbmlm_proto.v1.scoring_pb2.ScoreStreamResponse,
+    ]
     """Scores a stream of batches: one reply for each, in order. An error ends the stream."""
-    ScoreNgrams: _aio.UnaryUnaryMultiCallable[_scoring_pb2.ScoreNgramsRequest, _scoring_pb2.ScoreNgramsResponse]  # type: ignore[assignment]
+
+    ScoreNgrams: grpc.aio.UnaryUnaryMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.ScoreNgramsRequest,
+        rbmlm_proto.v1.scoring_pb2.ScoreNgramsResponse,
+    ]
     """Scores single n-grams, with no padding added."""
-    GetModelInfo: _aio.UnaryUnaryMultiCallable[_scoring_pb2.GetModelInfoRequest, _scoring_pb2.GetModelInfoResponse]  # type: ignore[assignment]
+
+    GetModelInfo: grpc.aio.UnaryUnaryMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.GetModelInfoRequest,
+        rbmlm_proto.v1.scoring_pb2.GetModelInfoResponse,
+    ]
     """Describes a model."""
-    GetVocabulary: _aio.UnaryStreamMultiCallable[_scoring_pb2.GetVocabularyRequest, _scoring_pb2.GetVocabularyResponse]  # type: ignore[assignment]
+
+    GetVocabulary: grpc.aio.UnaryStreamMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.GetVocabularyRequest,
+        rbmlm_proto.v1.scoring_pb2.GetVocabularyResponse,
+    ]
     """Lists a model's words, in the order of their ids, in as many replies as it takes."""
-    GetHiddenFeatures: _aio.UnaryUnaryMultiCallable[_scoring_pb2.GetHiddenFeaturesRequest, _scoring_pb2.GetHiddenFeaturesResponse]  # type: ignore[assignment]
+
+    GetHiddenFeatures: grpc.aio.UnaryUnaryMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.GetHiddenFeaturesRequest,
+        rbmlm_proto.v1.scoring_pb2.GetHiddenFeaturesResponse,
+    ]
     """Gives the hidden units' activations for each word, as features for a tagger."""
-    Predict: _aio.UnaryUnaryMultiCallable[_scoring_pb2.PredictRequest, _scoring_pb2.PredictResponse]  # type: ignore[assignment]
+
+    Predict: grpc.aio.UnaryUnaryMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.PredictRequest,
+        rbmlm_proto.v1.scoring_pb2.PredictResponse,
+    ]
     """Gives the likeliest next words. It needs a forward likelihood model."""
-    BeginSentence: _aio.UnaryUnaryMultiCallable[_scoring_pb2.BeginSentenceRequest, _scoring_pb2.BeginSentenceResponse]  # type: ignore[assignment]
+
+    BeginSentence: grpc.aio.UnaryUnaryMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.BeginSentenceRequest,
+        rbmlm_proto.v1.scoring_pb2.BeginSentenceResponse,
+    ]
     """The next four calls score a sentence as a decoder builds it. However the sentence is cut into
     phrases, the scores from Extend and EndSentence add up to its score. A backward model refuses
     them.
@@ -153,18 +217,34 @@ class ScoringServiceAsyncStub(ScoringServiceStub):
 
     Gives the state at the start of a sentence.
     """
-    Extend: _aio.UnaryUnaryMultiCallable[_scoring_pb2.ExtendRequest, _scoring_pb2.ExtendResponse]  # type: ignore[assignment]
+
+    Extend: grpc.aio.UnaryUnaryMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.ExtendRequest,
+        rbmlm_proto.v1.scoring_pb2.ExtendResponse,
+    ]
     """Extends many states, each by one phrase."""
-    EndSentence: _aio.UnaryUnaryMultiCallable[_scoring_pb2.EndSentenceRequest, _scoring_pb2.EndSentenceResponse]  # type: ignore[assignment]
+
+    EndSentence: grpc.aio.UnaryUnaryMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.EndSentenceRequest,
+        rbmlm_proto.v1.scoring_pb2.EndSentenceResponse,
+    ]
     """Scores the closing n-grams of many states."""
-    EstimatePhrases: _aio.UnaryUnaryMultiCallable[_scoring_pb2.EstimatePhrasesRequest, _scoring_pb2.EstimatePhrasesResponse]  # type: ignore[assignment]
+
+    EstimatePhrases: grpc.aio.UnaryUnaryMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.EstimatePhrasesRequest,
+        rbmlm_proto.v1.scoring_pb2.EstimatePhrasesResponse,
+    ]
     """Estimates what phrases add when their context is not known, for future costs."""
-    GetRows: _aio.UnaryStreamMultiCallable[_scoring_pb2.GetRowsRequest, _scoring_pb2.GetRowsResponse]  # type: ignore[assignment]
+
+    GetRows: grpc.aio.UnaryStreamMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.GetRowsRequest,
+        rbmlm_proto.v1.scoring_pb2.GetRowsResponse,
+    ]
     """Gives the cached rows, for a client that scores by itself. The first reply holds `header` and
     the others `rows`.
     """
 
-class ScoringServiceServicer(metaclass=_abc_1.ABCMeta):
+class ScoringServiceServicer(metaclass=abc.ABCMeta):
     """Scores text with restricted Boltzmann machine language models.
 
     A model of order N gives each n-gram a free energy F. A sentence of L words is padded with N-1
@@ -195,68 +275,68 @@ class ScoringServiceServicer(metaclass=_abc_1.ABCMeta):
     The server also offers grpc.health.v1 and server reflection.
     """
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def Score(
         self,
-        request: _scoring_pb2.ScoreRequest,
+        request: rbmlm_proto.v1.scoring_pb2.ScoreRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_scoring_pb2.ScoreResponse, _abc.Awaitable[_scoring_pb2.ScoreResponse]]:
+    ) -> typing.Union[rbmlm_proto.v1.scoring_pb2.ScoreResponse, collections.abc.Awaitable[rbmlm_proto.v1.scoring_pb2.ScoreResponse]]:
         """Scores one batch of sentences."""
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def ScoreStream(
         self,
-        request_iterator: _MaybeAsyncIterator[_scoring_pb2.ScoreStreamRequest],
+        request_iterator: _MaybeAsyncIterator[rbmlm_proto.v1.scoring_pb2.ScoreStreamRequest],
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_scoring_pb2.ScoreStreamResponse], _abc.AsyncIterator[_scoring_pb2.ScoreStreamResponse]]:
+    ) -> typing.Union[collections.abc.Iterator[rbmlm_proto.v1.scoring_pb2.ScoreStreamResponse], collections.abc.AsyncIterator[rbmlm_proto.v1.scoring_pb2.ScoreStreamResponse]]:
         """Scores a stream of batches: one reply for each, in order. An error ends the stream."""
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def ScoreNgrams(
         self,
-        request: _scoring_pb2.ScoreNgramsRequest,
+        request: rbmlm_proto.v1.scoring_pb2.ScoreNgramsRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_scoring_pb2.ScoreNgramsResponse, _abc.Awaitable[_scoring_pb2.ScoreNgramsResponse]]:
+    ) -> typing.Union[rbmlm_proto.v1.scoring_pb2.ScoreNgramsResponse, collections.abc.Awaitable[rbmlm_proto.v1.scoring_pb2.ScoreNgramsResponse]]:
         """Scores single n-grams, with no padding added."""
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def GetModelInfo(
         self,
-        request: _scoring_pb2.GetModelInfoRequest,
+        request: rbmlm_proto.v1.scoring_pb2.GetModelInfoRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_scoring_pb2.GetModelInfoResponse, _abc.Awaitable[_scoring_pb2.GetModelInfoResponse]]:
+    ) -> typing.Union[rbmlm_proto.v1.scoring_pb2.GetModelInfoResponse, collections.abc.Awaitable[rbmlm_proto.v1.scoring_pb2.GetModelInfoResponse]]:
         """Describes a model."""
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def GetVocabulary(
         self,
-        request: _scoring_pb2.GetVocabularyRequest,
+        request: rbmlm_proto.v1.scoring_pb2.GetVocabularyRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_scoring_pb2.GetVocabularyResponse], _abc.AsyncIterator[_scoring_pb2.GetVocabularyResponse]]:
+    ) -> typing.Union[collections.abc.Iterator[rbmlm_proto.v1.scoring_pb2.GetVocabularyResponse], collections.abc.AsyncIterator[rbmlm_proto.v1.scoring_pb2.GetVocabularyResponse]]:
         """Lists a model's words, in the order of their ids, in as many replies as it takes."""
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def GetHiddenFeatures(
         self,
-        request: _scoring_pb2.GetHiddenFeaturesRequest,
+        request: rbmlm_proto.v1.scoring_pb2.GetHiddenFeaturesRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_scoring_pb2.GetHiddenFeaturesResponse, _abc.Awaitable[_scoring_pb2.GetHiddenFeaturesResponse]]:
+    ) -> typing.Union[rbmlm_proto.v1.scoring_pb2.GetHiddenFeaturesResponse, collections.abc.Awaitable[rbmlm_proto.v1.scoring_pb2.GetHiddenFeaturesResponse]]:
         """Gives the hidden units' activations for each word, as features for a tagger."""
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def Predict(
         self,
-        request: _scoring_pb2.PredictRequest,
+        request: rbmlm_proto.v1.scoring_pb2.PredictRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_scoring_pb2.PredictResponse, _abc.Awaitable[_scoring_pb2.PredictResponse]]:
+    ) -> typing.Union[rbmlm_proto.v1.scoring_pb2.PredictResponse, collections.abc.Awaitable[rbmlm_proto.v1.scoring_pb2.PredictResponse]]:
         """Gives the likeliest next words. It needs a forward likelihood model."""
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def BeginSentence(
         self,
-        request: _scoring_pb2.BeginSentenceRequest,
+        request: rbmlm_proto.v1.scoring_pb2.BeginSentenceRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_scoring_pb2.BeginSentenceResponse, _abc.Awaitable[_scoring_pb2.BeginSentenceResponse]]:
+    ) -> typing.Union[rbmlm_proto.v1.scoring_pb2.BeginSentenceResponse, collections.abc.Awaitable[rbmlm_proto.v1.scoring_pb2.BeginSentenceResponse]]:
         """The next four calls score a sentence as a decoder builds it. However the sentence is cut into
         phrases, the scores from Extend and EndSentence add up to its score. A backward model refuses
         them.
@@ -267,38 +347,38 @@ class ScoringServiceServicer(metaclass=_abc_1.ABCMeta):
         Gives the state at the start of a sentence.
         """
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def Extend(
         self,
-        request: _scoring_pb2.ExtendRequest,
+        request: rbmlm_proto.v1.scoring_pb2.ExtendRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_scoring_pb2.ExtendResponse, _abc.Awaitable[_scoring_pb2.ExtendResponse]]:
+    ) -> typing.Union[rbmlm_proto.v1.scoring_pb2.ExtendResponse, collections.abc.Awaitable[rbmlm_proto.v1.scoring_pb2.ExtendResponse]]:
         """Extends many states, each by one phrase."""
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def EndSentence(
         self,
-        request: _scoring_pb2.EndSentenceRequest,
+        request: rbmlm_proto.v1.scoring_pb2.EndSentenceRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_scoring_pb2.EndSentenceResponse, _abc.Awaitable[_scoring_pb2.EndSentenceResponse]]:
+    ) -> typing.Union[rbmlm_proto.v1.scoring_pb2.EndSentenceResponse, collections.abc.Awaitable[rbmlm_proto.v1.scoring_pb2.EndSentenceResponse]]:
         """Scores the closing n-grams of many states."""
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def EstimatePhrases(
         self,
-        request: _scoring_pb2.EstimatePhrasesRequest,
+        request: rbmlm_proto.v1.scoring_pb2.EstimatePhrasesRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_scoring_pb2.EstimatePhrasesResponse, _abc.Awaitable[_scoring_pb2.EstimatePhrasesResponse]]:
+    ) -> typing.Union[rbmlm_proto.v1.scoring_pb2.EstimatePhrasesResponse, collections.abc.Awaitable[rbmlm_proto.v1.scoring_pb2.EstimatePhrasesResponse]]:
         """Estimates what phrases add when their context is not known, for future costs."""
 
-    @_abc_1.abstractmethod
+    @abc.abstractmethod
     def GetRows(
         self,
-        request: _scoring_pb2.GetRowsRequest,
+        request: rbmlm_proto.v1.scoring_pb2.GetRowsRequest,
         context: _ServicerContext,
-    ) -> _typing.Union[_abc.Iterator[_scoring_pb2.GetRowsResponse], _abc.AsyncIterator[_scoring_pb2.GetRowsResponse]]:
+    ) -> typing.Union[collections.abc.Iterator[rbmlm_proto.v1.scoring_pb2.GetRowsResponse], collections.abc.AsyncIterator[rbmlm_proto.v1.scoring_pb2.GetRowsResponse]]:
         """Gives the cached rows, for a client that scores by itself. The first reply holds `header` and
         the others `rows`.
         """
 
-def add_ScoringServiceServicer_to_server(servicer: ScoringServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
+def add_ScoringServiceServicer_to_server(servicer: ScoringServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
