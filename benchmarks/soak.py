@@ -14,7 +14,6 @@ import random
 import secrets
 import shutil
 import signal
-import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -22,13 +21,13 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import rbmlm
 from harness import print_table, private_megabytes, scratch, serving
+from name_server import name_server
 from rbmlm_client import Client
 from rbmlm_proto.limits import MAX_MESSAGE_BYTES, SERVICE_NAME
 from rbmlm_proto.v1 import scoring_pb2 as pb
@@ -37,7 +36,6 @@ from serving import random_model, sentences
 CLIENTS, IDLE_CALLS, SERVERS, VERSIONS, WORDS = 64, 1000, 3, 4, 10_000
 HEALTH_SECONDS, SPARE_MEGABYTES = 1.0, 200  # the targets
 PAUSE_SECONDS = 2.0  # before an idle call that was ended is opened again
-NAME = "servers.test"
 _OPTIONS = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.use_local_subchannel_pool", 1),
@@ -243,19 +241,10 @@ def failures(
 
 def rolling(model: Path, jobs: Jobs, seconds: float) -> list[str]:
     """Stop each server behind a name, and start another at a new address, as pods are replaced."""
-    ips, real, done = (f"127.0.0.{n}" for n in itertools.count(2)), socket.getaddrinfo, False
+    ips, done = (f"127.0.0.{n}" for n in itertools.count(2)), False
     listed: dict[str, Watched] = {}
     port = "0"
-
-    def look_up(host: str, *arguments: Any, **options: Any) -> list[Any]:
-        hosts = list(listed) if host == NAME else [host]
-        return [entry for each in hosts for entry in real(each, *arguments, **options)]
-
-    with (
-        contextlib.ExitStack() as held,
-        mock.patch("socket.getaddrinfo", look_up),
-        ThreadPoolExecutor(1) as pool,
-    ):
+    with contextlib.ExitStack() as held, name_server(listed) as name, ThreadPoolExecutor(1) as pool:
 
         def start() -> str:
             ip = next(ips)
@@ -265,7 +254,7 @@ def rolling(model: Path, jobs: Jobs, seconds: float) -> list[str]:
         for _ in range(SERVERS):
             port = start()
         going = Until(time.monotonic() + seconds)
-        honest = pool.submit(jobs.run, f"{NAME}:{port}", lambda: going() or not done)
+        honest = pool.submit(jobs.run, f"{name}:{port}", lambda: going() or not done)
         try:
             for _ in turns(SERVERS, going):
                 oldest = next(iter(listed))

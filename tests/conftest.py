@@ -42,14 +42,6 @@ def _default_log_level():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _constant_server_memory():
-    """A server in this process would count the tests' own memory against its budget."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("rbmlm_server.arrivals.private_memory", lambda: 0)
-        yield
-
-
-@pytest.fixture(scope="session", autouse=True)
 def _private_caches(tmp_path_factory):
     os.environ["RBMLM_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
     # Kept between runs, because compiling is most of a first run.
@@ -106,7 +98,7 @@ def server(model_path):
     unwatched = SimpleNamespace(note_text=lambda *_: None)
     with pytest.MonkeyPatch.context() as patch:
         # Many tests share it, and its warning about one test's text would be in another's log.
-        patch.setattr("rbmlm_server.service.TextWatch", lambda _: unwatched)
+        patch.setattr("rbmlm_server.handlers.work.TextWatch", lambda _: unwatched)
         running = Server(model_path, "127.0.0.1:0")
     with running:
         yield running

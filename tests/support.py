@@ -361,14 +361,19 @@ def needs(present, reason):
 
 
 def build_cpp(grpc):
-    """Build the C++ client alone, and return its command-line program."""
+    """Build the C++ client alone, and return its command-line program.
+
+    With gRPC, whose headers take most of the time, it is one unoptimised translation unit.
+    """
     folder = ROOT / ".pytest_cache" / f"cpp-grpc-{grpc}"
     needs(shutil.which("cmake"), "CMake")
     folder.mkdir(parents=True, exist_ok=True)
     with open(folder / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # other test processes share the build
         options = [f"-DRBMLM_WITH_GRPC={int(grpc)}", "-S", ROOT / "client/moses", "-B", folder]
+        options += ["-DCMAKE_UNITY_BUILD=ON", "-DCMAKE_UNITY_BUILD_BATCH_SIZE=0"]
+        options += ["-DCMAKE_BUILD_TYPE=None"] if grpc else []
         configured = subprocess.run(["cmake", *options], capture_output=True)
         needs(configured.returncode == 0, "the C++ client's libraries: see docs/moses.md")
-        subprocess.run(["cmake", "--build", folder, "--parallel", "2"], check=True)
+        subprocess.run(["cmake", "--build", folder], check=True)
     return folder / "rbmlm-query"

@@ -37,7 +37,7 @@ def messages(descriptor):
             Field.TYPE_STRING: text,
             Field.TYPE_BOOL: st.booleans(),
         }.get(field.type, numbers)
-        return st.lists(one, max_size=3) if field.is_repeated else one
+        return st.lists(one, max_size=3) if field.default_value == [] else one
 
     fields = {field.name: values(field) for field in descriptor.fields if field.name != "model"}
     return st.fixed_dictionaries({}, optional=fields)

@@ -31,7 +31,7 @@ if(RBMLM_WITH_GRPC)
     COMMAND ${PROTOC} -I ${contract} --cpp_out=. --grpc_out=.
             --plugin=protoc-gen-grpc=${GRPC_PLUGIN} ${contract}/scoring.proto
     DEPENDS ${contract}/scoring.proto)
-  target_sources(rbmlm_client PRIVATE src/client.cpp src/servers.cpp scoring.pb.cc scoring.grpc.pb.cc)
+  target_sources(rbmlm_client PRIVATE src/client.cpp scoring.pb.cc scoring.grpc.pb.cc)
   target_include_directories(rbmlm_client SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
   target_link_libraries(rbmlm_client PRIVATE PkgConfig::GRPC Threads::Threads)
 else()

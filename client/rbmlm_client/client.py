@@ -12,22 +12,21 @@ import numpy as np
 from grpc_health.v1 import health_pb2
 from numpy.typing import ArrayLike
 
-from rbmlm.api.batches import BATCH_BYTES, split_lines
+from rbmlm.api.batches import split_lines
 from rbmlm.api.decoder import Decoder
 from rbmlm.api.scorer import Scorer
 from rbmlm.api.sources import Sources, given_sources
 from rbmlm.api.values import Guess, ModelInfo, NgramScore, Scores
 from rbmlm.arrays import Floats, Ints
 from rbmlm.errors import InputError
-from rbmlm.text.lines import batch_lines
+from rbmlm.text.lines import batch_lines, join_lines
 from rbmlm_client import messages
-from rbmlm_client.attempts import Attempts
+from rbmlm_client.channels import Attempts, Channels
 from rbmlm_client.connection import Connection
 from rbmlm_client.decoder import RemoteDecoder
-from rbmlm_client.failures import MAX_RESTARTS, ServerError, lost_model
+from rbmlm_client.failures import MAX_RESTARTS, ServerError, explain, lost_model
 from rbmlm_client.hidden_features import fetch_features
 from rbmlm_client.pipeline import map_in_flight
-from rbmlm_client.pool import Pool
 from rbmlm_proto.limits import DEFAULT_ADDRESS
 from rbmlm_proto.v1 import scoring_pb2 as pb
 
@@ -38,15 +37,27 @@ _WRONG_MODEL = grpc.StatusCode.FAILED_PRECONDITION
 
 
 class Client(Scorer):
-    """Scores through servers, with the methods of a local model. Thread-safe.
+    """A `Scorer` that scores through servers. It is thread-safe, and a context manager.
 
-    `options` are the fields of `Connection`. One call of a method never mixes two models.
+    Input of any size is cut into batches, and one call of a method never mixes two models.
+    `score_ids` keeps to the model that the last `vocabulary` came from. Besides a local model's
+    errors, every method raises `ServerError` if no server can answer it.
+
+    Args:
+        address: `HOST:PORT` or `unix:PATH`; or several, separated by commas.
+        **options: The other fields of `Connection`, such as `timeout` or `token_file`.
+
+    Attributes:
+        connection: The options in force, with the hash that `pin` has set.
+
+    Raises:
+        InputError: An address, an option, or a TLS or token file is invalid.
     """
 
     def __init__(self, address: str = DEFAULT_ADDRESS, **options: Any) -> None:
         super().__init__()
         self.connection = Connection(address, **options)
-        self._pool = Pool(self.connection)
+        self._channels = Channels(self.connection)
         self._info: ModelInfo | None = None
         self._info_expires = 0.0
         self._vocabulary_hash = ""  # of the model whose ids the caller holds
@@ -59,7 +70,7 @@ class Client(Scorer):
 
     def close(self) -> None:
         """Close the connections."""
-        self._pool.close()
+        self._channels.close()
 
     def __enter__(self) -> Self:
         return self
@@ -67,21 +78,19 @@ class Client(Scorer):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _send(self, request: Any, send: Callable[[Attempts], Result]) -> Result:
-        for step in Attempts(self._pool, self.connection, request):
-            if isinstance(step, float):
-                time.sleep(step)
-                continue
-            with step:
-                return send(step)
-        raise AssertionError("the attempts end by raising")
-
-    def _call(self, method: str, request: Any) -> Any:
-        reply = self._send(
-            request, lambda step: getattr(step.peer.scoring, method)(request, **step.keywords)
-        )
-        self._note_model(reply.model_hash)
-        return reply
+    def _call(self, method: str, request: Any, *, is_stream: bool = False) -> Any:
+        attempts = Attempts(self._channels, self.connection)
+        while True:
+            send, keywords = attempts.next(method)
+            try:
+                reply: Any = (
+                    list(send(request, **keywords)) if is_stream else send(request, **keywords)
+                )
+            except grpc.RpcError as error:
+                time.sleep(attempts.pause_after(error, request))
+            else:
+                self._note_model((reply[0] if is_stream else reply).model_hash)
+                return reply
 
     def _note_model(self, model_hash: str) -> None:
         if self._expected_hash not in ("", model_hash):
@@ -131,21 +140,29 @@ class Client(Scorer):
         return self._restarting(pinned_job)
 
     def is_serving(self) -> bool:
-        """Say whether a server is serving, by the standard health service."""
-        request, answered = health_pb2.HealthCheckRequest(), False
-        once = dataclasses.replace(self.connection, retries=0)
-        try:
-            for step in Attempts(self._pool, once, request):
-                if isinstance(step, float):
-                    time.sleep(step)
-                    continue
-                with step:
-                    reply, answered = step.peer.health_service.Check(request, **step.keywords), True
-                    if reply.status == reply.SERVING:
-                        return True
-        except ServerError:
-            if not answered:
-                raise
+        """Ask the standard health service at each address, without retries.
+
+        Returns:
+            Whether any of them reports SERVING.
+
+        Raises:
+            ServerError: None of them answered.
+        """
+        self._channels.check_usable()
+        errors, stubs = [], self._channels.health_stubs
+        keywords = {
+            "timeout": self.connection.timeout / len(stubs),
+            "metadata": self._channels.metadata,
+        }
+        for stub in stubs:
+            try:
+                reply = stub.Check(health_pb2.HealthCheckRequest(), **keywords)
+                if reply.status == reply.SERVING:
+                    return True
+            except grpc.RpcError as error:
+                errors.append(error)
+        if len(errors) == len(stubs):
+            raise explain(errors[0], self.connection)
         return False
 
     def _fetch_info(self) -> ModelInfo:
@@ -162,58 +179,78 @@ class Client(Scorer):
         return self._fetch_info()
 
     def pin(self) -> str:
-        """From now on, accept only the model that the server has now. Return its hash."""
+        """From now on, accept only the model that the server has now.
+
+        Returns:
+            That model's hash.
+
+        Raises:
+            ServerError: No server has the model, or none could be reached.
+        """
         model_hash = self._fetch_info().hash
         self.connection = dataclasses.replace(self.connection, model_hash=model_hash)
         return model_hash
 
     def pinned(self) -> Self:
-        """Return a pinned client, and leave this one as it is. They share their connections."""
+        """Like `pin`, but this client stays free to follow a new model.
+
+        Returns:
+            A pinned client. The two share their connections, so closing one closes both.
+
+        Raises:
+            ServerError: No server has the model, or none could be reached.
+        """
         view = self._view()
         if not view.connection.model_hash:
             view.pin()
         return view
 
     def members(self, *, pinned: bool = False) -> dict[str, "Client"]:
-        """Return a new client for each member of an ensemble, by name. A single model has none.
+        """Open a client for each member of an ensemble.
 
-        If `pinned`, they keep to the members that one server has now.
+        Args:
+            pinned: Pin each to the version that one server has now.
+
+        Returns:
+            The new clients, by the members' names. A single model has none.
+
+        Raises:
+            ServerError: No server has the model, or none could be reached.
         """
-        request = pb.GetModelInfoRequest(model=self._spec())
-
-        def ask_one_server(step: Attempts) -> dict[str, str]:
-            ask = functools.partial(step.peer.scoring.GetModelInfo, **step.keywords)
-            whole = ask(request)
-            if not pinned:
-                return dict.fromkeys(whole.members, "")
-            # The first member comes last, to show a swap since the ensemble was described.
-            hashes = {
-                name: ask(pb.GetModelInfoRequest(model=pb.ModelSpec(name=name))).model_hash
-                for name in reversed(whole.members)
-            }
-            if hashes and hashes[whole.members[0]] != whole.model_hash:
-                message = f"{self.connection.address}: the ensemble was replaced"
-                raise ServerError(message, _WRONG_MODEL)
-            return {name: hashes[name] for name in whole.members}
-
-        hashes = self._restarting(lambda: self._send(request, ask_one_server))
-        options = dataclasses.asdict(self.connection)
-        return {
-            name.rpartition(".")[2]: Client(**options | {"model": name, "model_hash": model_hash})
-            for name, model_hash in hashes.items()
-        }
+        reply = self._call("GetModelInfo", pb.GetModelInfoRequest(model=self._spec()))
+        options, clients = dataclasses.asdict(self.connection), {}
+        hashes = reply.member_hashes if pinned else ()  # older servers send none
+        for name, model_hash in itertools.zip_longest(reply.members, hashes, fillvalue=""):
+            member = Client(**options | {"model": name, "model_hash": model_hash})
+            clients[name.rpartition(".")[2]] = member.pinned() if pinned else member
+        return clients
 
     def vocabulary(self, factor: int = 0) -> list[str]:
-        """Return the words, in the order of their ids. `score_ids` then keeps to their model."""
         if factor < 0:
             raise InputError(f"no factor {factor}")
         request = pb.GetVocabularyRequest(model=self._spec(), factor=factor)
-        replies = self._send(
-            request, lambda step: list(step.peer.scoring.GetVocabulary(request, **step.keywords))
-        )
+        replies = self._call("GetVocabulary", request, is_stream=True)
         self._vocabulary_hash = replies[0].model_hash
-        self._note_model(replies[0].model_hash)
         return [word for reply in replies for word in reply.words]
+
+    def score(
+        self,
+        sentence: str,
+        bos: bool = True,
+        eos: bool = True,
+        *,
+        source: str | None = None,
+        alignment: str | None = None,
+    ) -> float:
+        if source is not None or alignment is not None:
+            return super().score(sentence, bos, eos, source=source, alignment=alignment)
+        line = join_lines([sentence])  # from here on, no numpy array is made
+        reply = self._call(
+            "Score", messages.score_request(self._spec(), bos, eos, False, lines=line)
+        )
+        if self._watch.is_due(line, reply.word_counts[0], reply.unknown_counts[0]):
+            self.check_text()
+        return float(reply.scores[0])
 
     def _score_each(
         self, blocks: Iterable[bytes], bos: bool, eos: bool, details: bool
@@ -239,12 +276,6 @@ class Client(Scorer):
     def score_lines(
         self, lines: bytes, *, bos: bool = True, eos: bool = True, details: bool = False
     ) -> Scores:
-        if len(lines) <= BATCH_BYTES:
-            return messages.read_scores(
-                self._call(
-                    "Score", messages.score_request(self._spec(), bos, eos, details, lines=lines)
-                )
-            )
         return self._restarting(
             lambda: Scores.join(part for _, part in self._score_each([lines], bos, eos, details))
         )

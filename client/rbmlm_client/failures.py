@@ -6,13 +6,21 @@ from typing import Any
 import grpc
 
 from rbmlm.errors import InputError, LimitError, RbmlmError
-from rbmlm_client.retired import broke_off as broke_off
+from rbmlm_client.connection import Connection
 
 MAX_RESTARTS = 3  # of a job that is not pinned, when its model goes away under it
 
 
 class ServerError(RbmlmError):
-    """A call that failed for another reason than its input. `code` is the gRPC status."""
+    """A call failed for another reason than its input.
+
+    Args:
+        message: The cause, and what to do about it.
+        code: The call's gRPC status.
+
+    Attributes:
+        code: The call's gRPC status.
+    """
 
     def __init__(self, message: str, code: grpc.StatusCode = grpc.StatusCode.UNKNOWN) -> None:
         super().__init__(message)
@@ -29,8 +37,7 @@ class Failure(enum.IntEnum):
 
 
 _FAILURES = {
-    # With no pushback, this is an older server that is busy, or gRPC's refusal of a message's size.
-    # The caller tells those apart by the size.
+    # With no pushback, this may also be gRPC's refusal of a message's size.
     grpc.StatusCode.RESOURCE_EXHAUSTED: Failure.BUSY,
     grpc.StatusCode.FAILED_PRECONDITION: Failure.ELSEWHERE,
     grpc.StatusCode.NOT_FOUND: Failure.ELSEWHERE,
@@ -57,22 +64,18 @@ def classify(error: grpc.RpcError) -> Failure:
     return _FAILURES.get(error.code(), Failure.FINAL)
 
 
-def too_late(address: str, timeout: float) -> ServerError:
-    """Return the error of a call whose time is up."""
-    message = f"{address} did not answer within {timeout:g} s"
-    return ServerError(message, grpc.StatusCode.DEADLINE_EXCEEDED)
-
-
-def explain(error: grpc.RpcError, address: str, timeout: float) -> RbmlmError:
+def explain(error: grpc.RpcError, connection: Connection) -> RbmlmError:
     """Return the error to raise for a failed call."""
-    code, details = error.code(), error.details() or ""
+    code, details, address = error.code(), error.details() or "", connection.address
     if code == grpc.StatusCode.INVALID_ARGUMENT:
         return InputError(details)
     if code == grpc.StatusCode.RESOURCE_EXHAUSTED and classify(error) is Failure.FINAL:
         return LimitError(details)
     if code == grpc.StatusCode.DEADLINE_EXCEEDED:
-        return too_late(address, timeout)
-    if code == grpc.StatusCode.UNAVAILABLE and ("refused" in details or "No such file" in details):
+        message = f"{address} did not answer within {connection.timeout:g} s"
+    elif code == grpc.StatusCode.UNAVAILABLE and (
+        "refused" in details or "No such file" in details
+    ):
         message = f"nobody is listening at {address}; start a server with `rbmlm serve MODEL`"
     elif code == grpc.StatusCode.UNAVAILABLE:
         message = f"cannot reach an rbmlm server at {address}: {details}"

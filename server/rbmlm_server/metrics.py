@@ -1,82 +1,63 @@
 """Prometheus metrics. docs/serving.md lists them."""
 
-import functools
+import bisect
+import collections
+import itertools
 from collections.abc import Iterator
-from typing import Any
 
-import grpc
-import prometheus_client as prometheus
-from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client import metrics_core as families
 from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
 
-from rbmlm_server.admission import Gate
-from rbmlm_server.budget import Budget
-from rbmlm_server.registry import Registry
-from rbmlm_server.work import Work
+from rbmlm_server.errors import Status
+from rbmlm_server.limits import Budget
+from rbmlm_server.models import Models
 
-_LATENCY_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1, 5, 30)
+_BUCKETS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1, 5, 30, float("inf"))
 
 
 class Metrics(Collector):
-    """One server's counters, in a Prometheus registry of its own."""
+    """Plain counters that only the event loop writes. Prometheus' own take a lock at each step."""
 
-    def __init__(self, models: Registry, gate: Gate, budget: Budget | None = None) -> None:
-        self._models, self._gate, self._budget = models, gate, budget
-        self.registry = registry = prometheus.CollectorRegistry()
-        prometheus.ProcessCollector(registry=registry)
-        registry.register(self)
-        calls = prometheus.Counter(
-            "rbmlm_calls", "Calls ended", ["method", "code"], registry=registry
+    def __init__(self, models: Models, budget: Budget) -> None:
+        self._models, self._budget = models, budget
+        self.in_flight = 0
+        self.ngrams, self.words, self.unknown_words = (
+            dict.fromkeys(models.hashes(), 0) for _ in range(3)
         )
-        latency = prometheus.Histogram(
-            "rbmlm_call_seconds",
-            "Time in the handler",
-            ["method"],
-            buckets=_LATENCY_BUCKETS,
-            registry=registry,
-        )
-        amounts = [
-            prometheus.Counter(f"rbmlm_{name}", about, ["model"], registry=registry)
-            for name, about in (
-                ("ngrams", "N-grams scored"),
-                ("words", "Words read"),
-                ("unknown_words", "Words scored as <unk>"),
-            )
-        ]
-        # Looking up labels would be a large part of a small call.
-        self._of_call: Any = functools.cache(
-            lambda method, status: (calls.labels(method, status.name), latency.labels(method))
-        )
-        self._of_model = {
-            name: [each.labels(name) for each in amounts] for name, _, _ in models.describe()
-        }
+        self._calls: dict[tuple[str, Status], int] = collections.defaultdict(int)
+        self._seconds: dict[str, float] = collections.defaultdict(float)
+        self._buckets: dict[str, list[int]] = collections.defaultdict(lambda: [0] * len(_BUCKETS))
 
-    def count_call(self, method: str, status: grpc.StatusCode, seconds: float) -> None:
+    def count_call(self, method: str, status: Status, seconds: float) -> None:
         """Note a call's end."""
-        calls, latency = self._of_call(method, status)
-        calls.inc()
-        latency.observe(seconds)
+        self._calls[method, status] += 1
+        self._seconds[method] += seconds
+        self._buckets[method][bisect.bisect_left(_BUCKETS, seconds)] += 1
 
-    def count_work(self, work: Work) -> None:
-        """Note what a request scored."""
-        ngrams, words, unknown_words = self._of_model[work.name]
-        ngrams.inc(work.ngrams)
-        words.inc(work.words)
-        if work.unknown_words:
-            unknown_words.inc(work.unknown_words)
-
-    def collect(self) -> Iterator[Metric]:
-        """Yield what is read, rather than counted."""
-        yield GaugeMetricFamily("rbmlm_calls_in_flight", "Calls in flight", self._gate.in_flight)
-        if self._budget:
-            yield GaugeMetricFamily("rbmlm_claimed_bytes", "Of the budget", self._budget.used)
-        hashes = GaugeMetricFamily(
-            "rbmlm_model_info", "Each model's current hash", labels=["model", "hash"]
-        )
-        failed = CounterMetricFamily(
-            "rbmlm_reload_failures", "Model files refused", labels=["model"]
-        )
-        for name, model_hash, failures in self._models.describe():
-            hashes.add_metric([name, model_hash], 1)
-            failed.add_metric([name], failures)
-        yield from (hashes, failed)
+    def collect(self) -> Iterator[families.Metric]:
+        """Yield every metric. This runs in the exporter's thread."""
+        counter, gauge = families.CounterMetricFamily, families.GaugeMetricFamily
+        yield gauge("rbmlm_calls_in_flight", "Calls in flight", self.in_flight)
+        yield gauge("rbmlm_claimed_bytes", "The memory budget in use", self._budget.used)
+        calls = counter("rbmlm_calls", "Calls ended", labels=["method", "code"])
+        for (method, status), count in self._calls.copy().items():
+            calls.add_metric([method, status.name], count)
+        latency = families.HistogramMetricFamily("rbmlm_call_seconds", "Latency", labels=["method"])
+        for method, counts in self._buckets.copy().items():
+            buckets = zip(map(floatToGoString, _BUCKETS), itertools.accumulate(counts), strict=True)
+            latency.add_metric([method], list(buckets), self._seconds[method])
+        hashes = gauge("rbmlm_model_info", "Each model's current hash", labels=["model", "hash"])
+        for labels in self._models.hashes().items():
+            hashes.add_metric(labels, 1)
+        yield from (calls, latency, hashes)
+        for name, about, by_model in (
+            ("rbmlm_ngrams", "N-grams scored", self.ngrams),
+            ("rbmlm_words", "Words read", self.words),
+            ("rbmlm_unknown_words", "Words scored as <unk>", self.unknown_words),
+            ("rbmlm_reload_failures", "Model files refused", self._models.failures),
+        ):
+            family = counter(name, about, labels=["model"])
+            for model, count in by_model.items():
+                family.add_metric([model], count)
+            yield family

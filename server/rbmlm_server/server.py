@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Coroutine, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import grpc
 import prometheus_client
@@ -26,49 +26,71 @@ from rbmlm_proto.limits import (
     DEFAULT_MEMORY_BUDGET_MB,
     MIN_MEMORY_BUDGET_MB,
 )
-from rbmlm_server.admission import Gate
-from rbmlm_server.arrivals import Arrivals
-from rbmlm_server.budget import Budget
-from rbmlm_server.calls import Calls
-from rbmlm_server.credentials import Credentials
-from rbmlm_server.listening import claim, is_local, with_port
+from rbmlm_server.handlers.work import Shared
+from rbmlm_server.limits import Budget
 from rbmlm_server.metrics import Metrics
-from rbmlm_server.open_services import OpenServices
-from rbmlm_server.registry import Registry
-from rbmlm_server.service import ScoringService
-from rbmlm_server.work import Cores
-
-if TYPE_CHECKING:
-    from rbmlm_server.web import Web
+from rbmlm_server.models import Models
+from rbmlm_server.transport.calls import Service
+from rbmlm_server.transport.credentials import Credentials
+from rbmlm_server.transport.health import OpenServices
+from rbmlm_server.transport.listening import is_local, reserve, with_port
+from rbmlm_server.transport.rpc import scoring_handler
 
 Result = TypeVar("Result")
 
-_LAST_WORDS_SECONDS = 0.3  # for NOT_SERVING to reach health watchers, whose calls never end
+_FLUSH_SECONDS = 0.3  # for NOT_SERVING to reach health watchers, whose calls never end
 _NEVER = 2**31 - 1
 _OPTIONS = {
     "grpc.so_reuseport": 0,
-    # With the probe, gRPC takes in whole requests that nobody has asked for, token or no token.
+    # With this probe on, gRPC buffers whole requests before their token has been checked.
     "grpc.http2.bdp_probe": 0,
     # Beyond its default of 1,000, gRPC would cancel the calls of a burst at random.
     "grpc.server.max_pending_requests": 20_000,
     "grpc.server.max_pending_requests_hard_limit": 20_000,
     "grpc.server_handshake_timeout_ms": 20_000,
-    # Our pings free the calls of callers that froze or vanished.
+    # The server's pings end the calls of clients that froze or vanished.
     "grpc.keepalive_time_ms": 60_000,
-    # Theirs tell them that we did.
+    # Clients may ping often, to find out whether the server has.
     "grpc.keepalive_permit_without_calls": 1,
     "grpc.http2.min_ping_interval_without_data_ms": 500,
 }
 
 
 class Server:
-    """Serves from when it is made until `stop`. The arguments are those of `rbmlm serve`.
+    """A gRPC server that runs in background threads, from its creation until `stop`.
 
-    `models` is one file or ensemble's folder, named after its stem, or names with their paths. The
-    first is the default.
+    It is also a context manager. The arguments are the options of `rbmlm serve`.
 
-    Raises InputError for an address beyond loopback, unless there is a `token_file`, a
-    `tls_client_ca` or `no_auth`.
+    Args:
+        models: A model file or an ensemble's folder, which is named after its stem; or names with
+            their paths, of which the first is the default model.
+        listen: `HOST:PORT` or `unix:PATH`. Port 0 takes a free port.
+        threads: How many threads share large requests. By default, one for each core.
+        cache_dir: The folder for the models' caches. By default, the user's cache folder.
+        max_calls: How many requests may be queued or worked on. Further ones are told to retry.
+        poll: Seconds between checks for changed model files. With 0, only `reload` reads them.
+        grace: Seconds for which a replaced model still answers calls that pin its hash.
+        tls_cert: A PEM certificate chain, which turns TLS on.
+        tls_key: The PEM key of that certificate.
+        tls_client_ca: A PEM authority, whose certificate every client must then present.
+        token_file: A file of bearer tokens, one on a line. Every scoring call then needs one.
+        metrics_listen: `HOST:PORT` at which to serve Prometheus metrics.
+        memory_budget: Megabytes for all requests and replies. One may take an eighth, up to 64.
+        idle_timeout: Seconds to wait for a call's next request. 0 waits for ever.
+        connection_age: Seconds after which a client is asked to connect anew. 0 never asks.
+        http_listen: An address at which to also score JSON over HTTP. It needs aiohttp.
+        no_auth: Allow an address beyond loopback with no `token_file` or `tls_client_ca`.
+
+    Attributes:
+        address: Where gRPC is served, with the port that was really taken.
+        http_address: The same for HTTP, or None.
+        metrics_address: The same for the metrics, or None.
+
+    Raises:
+        InputError: An option or a TLS or token file is invalid, or an address is beyond loopback
+            and has no `token_file`, `tls_client_ca` or `no_auth`.
+        ModelError: A model cannot be read.
+        RbmlmError: An address is in use.
     """
 
     def __init__(
@@ -98,29 +120,30 @@ class Server:
             raise InputError("there is no model to serve")
         if memory_budget < MIN_MEMORY_BUDGET_MB:
             raise InputError(f"the memory budget must be at least {MIN_MEMORY_BUDGET_MB} MB")
-        self._gate, budget = Gate(max_calls, None), Budget(memory_budget << 20)
-        self._credentials = Credentials(tls_cert, tls_key, tls_client_ca, token_file)
-        self._credentials.load(self._gate)
-        threads, web_class = threads or usable_cores(), _web_class() if http_listen else None
+        if http_listen and not importlib.util.find_spec("aiohttp"):
+            raise RbmlmError(
+                '--http-listen needs aiohttp: pip install aiohttp, or the extra "http"'
+            )
+        budget = Budget(memory_budget << 20)
+        credentials = Credentials(tls_cert, tls_key, tls_client_ca, token_file)
+        credentials.load()
         with contextlib.ExitStack() as held:
             for address in [listen, http_listen] if http_listen else [listen]:
-                claim(address, held)
+                reserve(address, held)
                 if not is_local(address):
-                    self._credentials.check_exposed(address, no_auth)
-            self._models = Registry(models, cache_dir, grace, poll)
+                    credentials.check_exposed(address, no_auth)
+            self._models = Models(models, cache_dir, grace, poll)
             held.callback(self._models.close)
-            metrics, cores = Metrics(self._models, self._gate, budget), Cores(threads)
-            held.enter_context(cores.pool)
+            shared = Shared(self._models, threads or usable_cores(), budget.largest_message)
+            self._service = service = Service(shared, budget, credentials, max_calls)
+            for pool in (shared.pool, service.small_pool, service.large_pool):
+                held.enter_context(pool)
             self.metrics_address = (
-                _serve_metrics(metrics, metrics_listen, held) if metrics_listen else None
+                _serve_metrics(service.metrics, metrics_listen, held) if metrics_listen else None
             )
             self._loop = _start_loop(held)
-            arrivals = Arrivals(budget, idle_timeout, lambda: self._models.loading_bytes)
-            service = ScoringService(self._models, self._gate, cores, metrics)
-            calls = Calls(service, budget, arrivals, threads)
-            held.callback(calls.close)
-            self._open_services = OpenServices(arrivals)
-            handlers = [calls.handler(), *self._open_services.handlers()]
+            self._health = OpenServices(service.errors, idle_timeout)
+            handlers = [scoring_handler(service, idle_timeout), *self._health.handlers()]
             options = _OPTIONS | {
                 "grpc.max_receive_message_length": budget.largest_message,
                 "grpc.max_send_message_length": budget.largest_message,
@@ -128,9 +151,11 @@ class Server:
                 "grpc.max_connection_age_ms": min(int(1000 * connection_age) or _NEVER, _NEVER),
             }
             self.http_address = None
-            if http_listen and web_class:
-                web = web_class(calls, idle_timeout, self._open_services.is_serving)
-                self.http_address = self._wait_for(web.start(http_listen, self._credentials))
+            if http_listen:
+                from rbmlm_server.transport.web import Web
+
+                web = Web(service, idle_timeout, self._health.stopping)
+                self.http_address = self._wait_for(web.start(http_listen))
                 held.callback(lambda: self._wait_for(web.stop()))
             self.address = self._wait_for(self._listen(listen, handlers, options))
             self._held = held.pop_all()
@@ -145,7 +170,7 @@ class Server:
         try:
             port = (
                 self._grpc.add_secure_port(address, tls)
-                if (tls := self._credentials.for_grpc())
+                if (tls := self._service.credentials.for_grpc())
                 else self._grpc.add_insecure_port(address)
             )
         except RuntimeError:
@@ -156,36 +181,42 @@ class Server:
     @property
     def hashes(self) -> dict[str, str]:
         """Each model's current hash, by name."""
-        return {name: model_hash for name, model_hash, _ in self._models.describe()}
+        return self._models.hashes()
 
     def reload(self) -> None:
-        """Read the certificates and tokens again, and in the background the model files."""
-        self._credentials.reload(self._gate)
+        """Read the certificates and tokens again, and in the background the model files.
+
+        A file that cannot be used is logged, and what it would replace stays in force.
+        """
+        self._service.credentials.reload()
         self._models.reload()
 
     def stop(self, timeout: float = 30.0, drain: float = 0.0) -> None:
-        """Report NOT_SERVING, take calls for `drain` more seconds, and finish those in flight."""
-        if self._loop.is_closed():
-            return
-        self._loop.call_soon_threadsafe(self._open_services.report_stopping)
-        time.sleep(drain)
-        self._gate.close(timeout)
-        self._wait_for(self._grpc.stop(_LAST_WORDS_SECONDS))
-        self._held.close()
+        """Report NOT_SERVING, finish the calls in flight, and close. A second call does nothing.
+
+        Args:
+            timeout: Seconds to wait for calls in flight, before they are cancelled.
+            drain: Seconds for which new calls are still taken, before that wait begins.
+        """
+        if not self._loop.is_closed():
+            self._wait_for(self._stop(timeout, drain))
+            self._held.close()
+
+    async def _stop(self, timeout: float, drain: float) -> None:
+        self._health.stopping.set()
+        await asyncio.sleep(drain)
+        self._service.is_open, deadline = False, time.monotonic() + timeout
+        # This sends clients elsewhere. Alone, it would also wait for health watchers.
+        closing = asyncio.create_task(self._grpc.stop(timeout + _FLUSH_SECONDS))
+        while self._service.metrics.in_flight and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+        await asyncio.gather(closing, self._grpc.stop(_FLUSH_SECONDS))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.stop()
-
-
-def _web_class() -> "type[Web]":
-    if not importlib.util.find_spec("aiohttp"):
-        raise RbmlmError('--http-listen needs aiohttp: pip install aiohttp, or the extra "http"')
-    from rbmlm_server.web import Web
-
-    return Web
 
 
 def _start_loop(held: contextlib.ExitStack) -> asyncio.AbstractEventLoop:
@@ -206,9 +237,12 @@ def _start_loop(held: contextlib.ExitStack) -> asyncio.AbstractEventLoop:
 def _serve_metrics(metrics: Metrics, address: str, held: contextlib.ExitStack) -> str:
     if unix_path(address) is not None:
         raise InputError("--metrics-listen takes HOST:PORT")
-    claim(address, held)
+    reserve(address, held)
     host, port = split_address(address)
-    server, _ = prometheus_client.start_http_server(port, host, metrics.registry)
+    registry = prometheus_client.CollectorRegistry()
+    prometheus_client.ProcessCollector(registry=registry)
+    registry.register(metrics)
+    server, _ = prometheus_client.start_http_server(port, host, registry)
     held.callback(server.server_close)
     held.callback(server.shutdown)
     return with_port(address, server.server_port)

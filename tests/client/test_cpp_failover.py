@@ -1,19 +1,18 @@
 """The C++ client among servers that are frozen, slow, busy, gone or on another model."""
 
 import contextlib
-import os
 import socket
 import subprocess
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import grpc
 import pytest
 import trustme
 
+from name_server import NAME, name_server
 from rbmlm_proto.limits import SERVICE_NAME
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_server import Server
@@ -90,7 +89,7 @@ WRONG_HASH = refuse(Status.FAILED_PRECONDITION)
 
 def test_the_next_address_is_tried(ask, server, scorer):
     def score_after(behaviour, *keys):
-        with mock(behaviour) as first:
+        with mock(*[behaviour] * 5) as first:  # as many as gRPC's attempts
             return ask(f"address={first},{server.address}", "remote=1", "wait=0", *keys)
 
     for behaviour in (BUSY, WRONG_HASH, refuse(Status.UNAVAILABLE)):
@@ -109,7 +108,7 @@ def test_what_no_retry_helps(ask, server):
     for behaviour in (limit, refuse(Status.UNAUTHENTICATED), refuse(Status.INVALID_ARGUMENT)):
         with mock(behaviour) as first:
             assert first in ask(f"address={first},{server.address}", "remote=1")
-    with mock(WRONG_HASH) as first, mock(WRONG_HASH) as second:
+    with mock(*[WRONG_HASH] * 5) as first, mock(*[WRONG_HASH] * 5) as second:
         assert f"{first}: no; {second}: no" in ask(f"address={first},{second}", "remote=1")
 
 
@@ -121,14 +120,11 @@ def test_a_server_that_never_greets_is_given_up(ask):
 
 
 def test_pings_tell_a_frozen_server_from_a_slow_one(ask):
-    """The slow one, like a released server, has gRPC's defaults, which bear only three pings.
-
-    A busy machine can make either miss a ping or the time-out. A faulty client fails every time.
-    """
-    keys = "remote=1", "wait=0", "timeout=10"
+    """A busy machine can make either miss a ping or the time-out. A faulty client always fails."""
+    keys = "remote=1", "wait=0", "timeout=4"
 
     def waits_for_a_slow_one():
-        with mock(lambda _: time.sleep(5.5)) as slow:
+        with mock(lambda _: time.sleep(2.5)) as slow:
             return ask(f"address={slow}", *keys) == MOCK_SCORE
 
     def gives_up_a_frozen_one():
@@ -144,9 +140,7 @@ def test_pings_tell_a_frozen_server_from_a_slow_one(ask):
 
 
 def test_each_address_of_a_name_is_tried_under_that_name(ask, model_path, scorer, tmp_path):
-    resolver, authority = tmp_path / "resolver.so", trustme.CA()
-    source = Path(__file__).with_name("mock_resolver.cpp")
-    subprocess.run(["c++", "-shared", "-fPIC", "-o", resolver, source, "-ldl"], check=True)
+    authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca")
 
     def pod(model, address, name):
@@ -154,15 +148,17 @@ def test_each_address_of_a_name_is_tried_under_that_name(ask, model_path, scorer
         authority.issue_cert(name).private_key_and_cert_chain_pem.write_to_path(pem)
         return Server(model, address, tls_cert=pem, tls_key=pem)
 
-    with pod(saved(random_model(), tmp_path / "m"), "127.0.0.1:0", "pods.test") as outdated:
+    with (
+        name_server(["127.0.0.1", "127.0.0.2"]) as name,
+        pod(saved(random_model(), tmp_path / "m"), "127.0.0.1:0", NAME) as outdated,
+    ):
         port = outdated.address.split(":")[1]
-        keys = f"address=pods.test:{port}", f"tls-ca={tmp_path}/ca", "wait=0"
+        keys = f"address={name}:{port}", f"tls-ca={tmp_path}/ca", "wait=0"
         keys += (f"model-hash={scorer.info.hash}",)
-        mocked = os.environ | {"LD_PRELOAD": str(resolver), "PODS": "127.0.0.1 127.0.0.2"}
-        with pod(model_path, f"127.0.0.2:{port}", "pods.test"):
-            assert ask(*keys, env=mocked) == scorer.score("a man")
+        with pod(model_path, f"127.0.0.2:{port}", NAME):
+            wait_until(lambda: ask(*keys) == scorer.score("a man"))  # a handshake may be slow
         with pod(model_path, f"127.0.0.2:{port}", "127.0.0.2"):
-            assert "not the pinned" in ask(*keys, env=mocked)
+            assert "not the pinned" in ask(*keys)
 
 
 def test_a_blank_token_and_an_oversized_call(ask, server, tmp_path):

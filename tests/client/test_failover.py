@@ -8,6 +8,7 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import grpc
 import pytest
@@ -15,21 +16,14 @@ import trustme
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 import rbmlm
-from rbmlm_client import AsyncClient, Client, Connection, ServerError, pool
+from name_server import NAME, name_server
+from rbmlm_client import AsyncClient, Client, ServerError, channels
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_proto.v1 import scoring_pb2_grpc
 from support import serving, silent_address, wait_until
 
 Status = grpc.StatusCode
-NAME = "servers.test"
-
-
-class CountingHealth(health.HealthServicer):
-    checks = 0
-
-    def Check(self, request, context):
-        self.checks += 1
-        return super().Check(request, context)
+PINGS = [("grpc.http2.min_ping_interval_without_data_ms", 500)]  # as a real server allows
 
 
 class Scripted(scoring_pb2_grpc.ScoringServiceServicer):
@@ -38,9 +32,9 @@ class Scripted(scoring_pb2_grpc.ScoringServiceServicer):
     def __init__(self, listen, refusals, model_hash, credentials):
         self.refusals, self.model_hash, self.calls = list(refusals), model_hash, []
         self.before_answering = lambda: None
-        self.health = CountingHealth()
+        self.health = health.HealthServicer()
         self.server = grpc.server(
-            ThreadPoolExecutor(8), options=[("grpc.max_receive_message_length", -1)]
+            ThreadPoolExecutor(8), options=[("grpc.max_receive_message_length", -1), *PINGS]
         )
         scoring_pb2_grpc.add_ScoringServiceServicer_to_server(self, self.server)
         health_pb2_grpc.add_HealthServicer_to_server(self.health, self.server)
@@ -62,14 +56,9 @@ class Scripted(scoring_pb2_grpc.ScoringServiceServicer):
             if pushback is not None:
                 context.set_trailing_metadata([("grpc-retry-pushback-ms", str(pushback))])
             context.abort(code, "".join(message) or "no")
-        return pb.ScoreResponse(model_hash=self.model_hash, scores=[1], word_counts=[1])
-
-
-@pytest.fixture(autouse=True)
-def _frequent_and_patient_checks(monkeypatch):
-    """Check health often, but never take a server on a busy machine for a frozen one."""
-    monkeypatch.setattr(pool, "_PATIENCE_SECONDS", 15)
-    monkeypatch.setattr(pool, "_CHECKS_PER_PATIENCE", 300)
+        return pb.ScoreResponse(
+            model_hash=self.model_hash, scores=[1], word_counts=[1], unknown_counts=[0]
+        )
 
 
 @pytest.fixture
@@ -102,23 +91,22 @@ def connect(request):
 
 
 @pytest.fixture
-def resolver(monkeypatch):
-    """The list of NAME's addresses. No other name resolves."""
-    ips, real = [], socket.getaddrinfo
-
-    def look_up(host, *arguments, **options):
-        if host != NAME or not ips:
-            raise socket.gaierror(socket.EAI_NONAME, "unknown")
-        return [entry for ip in ips for entry in real(ip, *arguments, **options)]
-
-    monkeypatch.setattr(socket, "getaddrinfo", look_up)
-    return ips
+def dns():
+    """A name, whose addresses are those in the list."""
+    with name_server(ips := []) as name:
+        yield SimpleNamespace(name=name, ips=ips)
 
 
-def behind_one_name(scripted, resolver, **second):
+def behind_one_name(scripted, dns, **second):
     first = scripted()
-    resolver += ["127.0.0.1", "127.0.0.2"]
-    return f"{NAME}:{first.port}", first, scripted(listen=f"127.0.0.2:{first.port}", **second)
+    dns.ips += ["127.0.0.1", "127.0.0.2"]
+    return f"{dns.name}:{first.port}", first, scripted(listen=f"127.0.0.2:{first.port}", **second)
+
+
+def is_answered(score):
+    """On a busy machine, connecting may outlast the retries of one call."""
+    with contextlib.suppress(ServerError):
+        return score("a") == 1
 
 
 def use_until(score, condition):
@@ -126,7 +114,7 @@ def use_until(score, condition):
 
 
 @pytest.mark.quick
-@pytest.mark.parametrize("pushback", [1, None], ids=["with pushback", "released"])
+@pytest.mark.parametrize("pushback", [1, None], ids=["with pushback", "without"])
 def test_a_busy_server_is_waited_for_beyond_the_retries(connect, scripted, pushback):
     server = scripted(*[(Status.RESOURCE_EXHAUSTED, pushback)] * 6)
     assert connect(server.address, retries=1)("a") == 1
@@ -167,7 +155,7 @@ def test_grpcs_own_refusal_of_a_size_is_a_limit(client):
 
 @pytest.mark.parametrize("code", [Status.UNAVAILABLE, Status.CANCELLED, Status.DEADLINE_EXCEEDED])
 def test_a_call_that_the_server_ends_is_retried_so_often(connect, scripted, monkeypatch, code):
-    monkeypatch.setattr("rbmlm_client.attempts._FIRST_RETRY_SECONDS", 0.001)
+    monkeypatch.setattr("rbmlm_client.channels._FIRST_RETRY_SECONDS", 0.001)
     server = scripted(*[(code, None, "connect to all")] * 5)
     score = connect(server.address, retries=2)
     with pytest.raises(ServerError):
@@ -176,94 +164,61 @@ def test_a_call_that_the_server_ends_is_retried_so_often(connect, scripted, monk
     assert score("a") == 1
 
 
-def test_a_pinned_call_finds_its_model_behind_one_name_with_no_retry(connect, scripted, resolver):
-    address, old, new = behind_one_name(scripted, resolver, model_hash="new")
-    use_until(connect(address, model_hash="new", retries=0), lambda: len(old.calls) > 3)
-    old.calls, new.calls = [], []
+def test_a_pinned_call_finds_its_model_behind_one_name(connect, scripted, dns):
+    address, old, _ = behind_one_name(scripted, dns, model_hash="new")
+    score = connect(address, model_hash="new", retries=0)
+    wait_until(lambda: is_answered(score))
+    before = len(old.calls)
+    use_until(score, lambda: len(old.calls) > before + 3)
     with pytest.raises(ServerError, match="another model"):
         connect(address, model_hash="neither")("a")
-    assert len(old.calls) == len(new.calls) == 1
 
 
-def test_a_stopping_server_behind_one_name_is_left_until_it_is_the_last(
-    connect, scripted, resolver
-):
-    address, stopping, other = behind_one_name(scripted, resolver)
+def test_a_server_that_stops_behind_a_name_is_left(connect, scripted, dns):
+    address, stopping, other = behind_one_name(scripted, dns)
     score = connect(address)
     use_until(score, lambda: stopping.calls and other.calls)
-    stopping.health.set("", health_pb2.HealthCheckResponse.NOT_SERVING)
-    use_until(score, lambda: len(other.calls) > 5 and other.calls[-5] > stopping.calls[-1])
-    with Client(address) as client:
-        assert client.is_serving()
-    other.server.stop(0).wait()
-    assert score("a") == 1
-    with Client(address) as client:
-        assert not client.is_serving()
+    stopping.server.stop(0).wait()
+    assert [score("a") for _ in range(6)] == [1] * 6
 
 
-def test_servers_that_come_and_go_behind_a_name(connect, scripted, resolver, monkeypatch):
-    monkeypatch.setattr(pool, "_LOOK_UP_SECONDS", 0)
-    address, first, second = behind_one_name(scripted, resolver)
-    resolver[:] = ["127.0.0.1"]
+@pytest.mark.quick
+def test_a_lost_connection_has_the_name_looked_up_again(connect, scripted, dns):
+    address, first, second = behind_one_name(scripted, dns)
+    dns.ips[:] = ["127.0.0.1"]
     score = connect(address)
     assert score("a") == 1
     assert not second.calls
-    resolver[:] = ["127.0.0.2"]
-    use_until(score, lambda: second.calls)
-    resolver.clear()  # the resolver fails, and the last answer stands
-    before, look_up, failed = len(first.calls), socket.getaddrinfo, []
-    monkeypatch.setattr(socket, "getaddrinfo", lambda *a, **k: failed.append(a) or look_up(*a, **k))
-    use_until(score, lambda: len(failed) > 2)
-    assert len(first.calls) == before
-
-
-def test_a_failure_has_the_name_looked_up_again(connect, scripted, resolver, monkeypatch):
-    monkeypatch.setattr(pool, "_LOOK_UP_SECONDS", 3600)
-    monkeypatch.setattr(pool, "_LOOK_UP_SECONDS_AFTER_FAILURE", 0)
-    address, first, second = behind_one_name(scripted, resolver)
-    resolver[:] = ["127.0.0.1"]
-    score = connect(address)
-    score("a")
-    resolver[:] = ["127.0.0.2"]
+    dns.ips[:] = ["127.0.0.2"]
     first.server.stop(0).wait()
-
-    def is_answered():
-        with contextlib.suppress(ServerError):  # the look-up may outlast the retries of one call
-            return score("a") == 1
-
-    wait_until(is_answered)
+    wait_until(lambda: is_answered(score))
     assert second.calls
 
 
-def test_a_name_that_does_not_resolve(connect, scripted, resolver):
-    with pytest.raises(ServerError, match="does not resolve"):
-        connect(f"{NAME}:1", retries=0)("a")
-    assert connect(f"{NAME}:1,{scripted().address}", retries=0)("a") == 1
+def test_any_serving_server_of_a_list_counts(scripted):
+    stopping = scripted()
+    stopping.health.set("", health_pb2.HealthCheckResponse.NOT_SERVING)
+    with silent_address() as dead:
+        for last, expected in ((dead, False), (scripted().address, True)):
+            with Client(f"{dead},{stopping.address},{last}") as client:
+                assert client.is_serving() is expected
 
 
-def test_a_slow_resolver_does_not_block_the_event_loop(scripted, resolver, monkeypatch):
-    address, *_ = behind_one_name(scripted, resolver)
-    look_up, loop_ran = socket.getaddrinfo, threading.Event()
-    monkeypatch.setattr(
-        socket, "getaddrinfo", lambda *a, **k: look_up(*a, **k) if loop_ran.wait(50) else []
-    )
-
-    async def use():
-        async with AsyncClient(address, retries=0) as client:
-            asyncio.get_running_loop().call_later(0.05, loop_ran.set)
-            return await client.score("a")
-
-    assert asyncio.run(use()) == 1
+def test_a_name_that_does_not_resolve(connect, scripted, dns):
+    with pytest.raises(ServerError, match=f"cannot reach .*{NAME}"):
+        connect(f"{dns.name}:1", retries=0)("a")
+    score = connect(f"{dns.name}:1,{scripted().address}", retries=0)
+    assert [score("a"), score("a")] == [1, 1]
 
 
-def test_the_certificate_is_checked_against_the_name(connect, scripted, resolver, tmp_path):
+def test_the_certificate_is_checked_against_the_name(connect, scripted, dns, tmp_path):
     authority = trustme.CA()
     authority.cert_pem.write_to_path(tmp_path / "ca")
     issued = authority.issue_cert(NAME)
     pair = issued.private_key_pem.bytes(), issued.cert_chain_pems[0].bytes()
     server = scripted(credentials=grpc.ssl_server_credentials([pair]))
-    resolver.append("127.0.0.1")
-    assert connect(f"{NAME}:{server.port}", tls_ca=tmp_path / "ca")("a") == 1
+    dns.ips.append("127.0.0.1")
+    assert connect(f"{dns.name}:{server.port}", tls_ca=tmp_path / "ca")("a") == 1
     with pytest.raises(ServerError, match="cannot reach"):
         connect(server.address, tls_ca=tmp_path / "ca", retries=0)("a")
 
@@ -274,40 +229,48 @@ def process(model_path):
         yield running
 
 
+@pytest.fixture
+def frequent_pings(monkeypatch):
+    monkeypatch.setattr(channels, "_PING_SECONDS", 1)
+
+
 @pytest.mark.parametrize("size", [1, 12 << 20], ids=["small", "over the socket's buffer"])
-def test_a_frozen_server_is_left_until_it_thaws(connect, scripted, process, size, monkeypatch):
-    def check(peer, patience):
-        real_check(peer, 0.3 if peer.address == process.address else patience)
-
-    other, real_check = scripted(), pool.Peer.check
-    monkeypatch.setattr(pool.Peer, "check", check)
-    score = connect(f"{process.address},{other.address}")
-    wait_until(lambda: score("a") != 1 and score("a") == 1)  # so the real one is next
-    process.send_signal(signal.SIGSTOP)
-    os.waitpid(process.pid, os.WUNTRACED)  # its threads run on for a moment after the signal
-    try:
-        assert [score("a" * size), *map(score, "a" * 20)] == [1] * 21
-    finally:
-        process.send_signal(signal.SIGCONT)
-    wait_until(lambda: score("a") != 1)
+def test_a_frozen_server_is_left_until_it_thaws(scripted, process, size, frequent_pings):
+    with Client(f"{process.address},{scripted().address}", timeout=300) as client:
+        score = client.score
+        wait_until(lambda: score("a") != 1 and score("a") == 1)  # so the real one is next
+        process.send_signal(signal.SIGSTOP)
+        os.waitpid(process.pid, os.WUNTRACED)  # its threads run on for a moment after the signal
+        try:
+            assert [score("a" * size), *map(score, "a" * 20)] == [1] * 21
+        finally:
+            process.send_signal(signal.SIGCONT)
+        wait_until(lambda: score("a") != 1)
 
 
-def test_a_server_that_never_answers_is_never_chosen(connect, scripted):
+def test_a_server_that_never_answers_is_passed_over(scripted, frequent_pings):
     with socket.create_server(("127.0.0.1", 0)) as mute, silent_address() as dead:
-        score = connect(f"127.0.0.1:{mute.getsockname()[1]},{dead},{scripted().address}", retries=0)
-        assert [score("a") for _ in range(6)] == [1] * 6
+        addresses = f"127.0.0.1:{mute.getsockname()[1]},{dead},{scripted().address}"
+        with Client(addresses) as client:
+            assert [client.score("a") for _ in range(6)] == [1] * 6
 
 
-def test_a_long_call_is_not_moved(connect, scripted):
+def test_a_call_that_outlasts_pings_is_not_moved(scripted, frequent_pings):
+    """A busy machine can make a server miss a ping. A faulty client fails every time."""
     servers = scripted(), scripted()
     for each in servers:
-        each.before_answering = lambda own=each.health: wait_until(lambda: own.checks > 8)
-    assert connect(",".join(each.address for each in servers))("a") == 1
-    assert sum(len(each.calls) for each in servers) == 1
+        each.before_answering = lambda: time.sleep(2.5)
+
+    def is_sent_once():
+        before = sum(len(each.calls) for each in servers)
+        with Client(",".join(each.address for each in servers)) as client:
+            return is_answered(client.score) and sum(len(s.calls) for s in servers) == before + 1
+
+    wait_until(is_sent_once)
 
 
-def test_closing_ends_calls_and_the_watching_thread(scripted):
-    slow, before = scripted(), set(threading.enumerate())
+def test_closing_ends_calls(scripted):
+    slow = scripted()
     slow.before_answering = (closed := threading.Event()).wait
     with silent_address() as dead, ThreadPoolExecutor(1) as thread, contextlib.ExitStack() as held:
         held.callback(closed.set)
@@ -316,14 +279,6 @@ def test_closing_ends_calls_and_the_watching_thread(scripted):
             wait_until(lambda: slow.calls)
         with pytest.raises(ValueError, match="closed"):
             call.result()
-    wait_until(lambda: not any("_watch" in t.name for t in set(threading.enumerate()) - before))
-
-
-def test_a_connection_still_opens_a_plain_channel(server, scorer):
-    channel, keywords = Connection(f"{server.address},{server.address}").open(grpc)
-    with channel:
-        stub = scoring_pb2_grpc.ScoringServiceStub(channel)
-        assert stub.Score(pb.ScoreRequest(lines=b"a"), **keywords).scores == [scorer.score("a")]
 
 
 @pytest.mark.parametrize("kind", [Client, AsyncClient])

@@ -7,6 +7,7 @@ import os
 import queue
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
@@ -16,8 +17,8 @@ from rbmlm_client import AsyncClient, Client, ServerError
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_proto.v1.scoring_pb2_grpc import ScoringServiceStub
 from rbmlm_server import Server
-from rbmlm_server.work import Cores
-from server.peers import metrics_of, plain_channel
+from rbmlm_server.handlers.work import Work
+from server.peers import metrics_of, plain_channel, skip_time
 from support import (
     ngram_scores,
     random_model,
@@ -78,7 +79,7 @@ def test_a_changed_file_is_swapped_in_and_pinned_jobs_finish_on_the_old(tmp_path
 
 @pytest.mark.quick
 def test_the_grace_period_ends_and_the_old_cache_goes(cli, tmp_path, monkeypatch):
-    monkeypatch.setattr("rbmlm_server.registry._TIDY_SECONDS", 0)
+    monkeypatch.setattr("rbmlm_server.models._TIDY_SECONDS", 0)
     path, cache = saved(OLD, tmp_path / "m"), tmp_path / "cache"
     with (
         Server(path, LOOPBACK, poll=0.02, grace=0, cache_dir=cache) as server,
@@ -154,25 +155,38 @@ def test_sigterm_turns_health_finishes_calls_and_exits_0(cli, tmp_path):
             stream()
             process.terminate()
             assert next(watch).status == health_pb2.HealthCheckResponse.NOT_SERVING
-            assert "NOT_SERVING" in cli("health", "--server", process.address, status=1).err
+            cli("health", "--server", process.address, status=1)
             time.sleep(0.5)  # a server that did not wait would be gone by now
             assert stream() == score_of(OLD)
         assert process.wait() == 0
 
 
+def test_a_draining_server_reports_not_serving_and_still_scores(cli, model_path, scorer):
+    server = Server(model_path, LOOPBACK)
+    with ThreadPoolExecutor(1) as thread, Client(server.address, retries=0) as client:
+        stopping = thread.submit(server.stop, drain=3600)
+        try:
+            wait_until(lambda: not client.is_serving())
+            assert "NOT_SERVING" in cli("health", "--server", server.address, status=1).err
+            assert client.score("a") == scorer.score("a")
+        finally:
+            skip_time(server, 3600)
+        stopping.result()
+
+
 @pytest.mark.parametrize("timeout", [None, 0.5], ids=["cancelled", "expired"])
 def test_an_abandoned_call_stops_and_small_calls_pass_it(model_path, monkeypatch, timeout):
-    slices, real_map = [], Cores.map
+    slices, real_map = [], Work._in_threads
 
-    def held_map(cores, call, items, is_active):
+    def held_map(work, call, items):
         def until_abandoned(item):
             slices.append(item)
-            wait_until(lambda: not is_active())
+            wait_until(lambda: work.is_cancelled)
             return call(item)
 
-        return real_map(cores, until_abandoned, items, is_active)
+        return real_map(work, until_abandoned, items)
 
-    monkeypatch.setattr(Cores, "map", held_map)
+    monkeypatch.setattr(Work, "_in_threads", held_map)
     request = pb.ScoreRequest(lines=(b"a " * 1000 + b"\n") * 1000)  # many slices
     with (
         Server(model_path, LOOPBACK, threads=1) as server,

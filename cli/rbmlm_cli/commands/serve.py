@@ -1,8 +1,10 @@
 """`rbmlm serve` and `rbmlm health`."""
 
+import ctypes
 import gc
 import logging
 import os
+import platform
 import queue
 import re
 import signal
@@ -35,23 +37,7 @@ from rbmlm_proto.limits import (
 
 _logger = logging.getLogger("rbmlm")
 
-_SERVER_OPTIONS = (
-    "threads",
-    "cache_dir",
-    "max_calls",
-    "poll",
-    "grace",
-    "tls_cert",
-    "tls_key",
-    "tls_client_ca",
-    "token_file",
-    "no_auth",
-    "metrics_listen",
-    "http_listen",
-    "memory_budget",
-    "idle_timeout",
-    "connection_age",
-)
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def register(commands: Commands) -> None:
@@ -134,6 +120,20 @@ def _named_models(arguments: Arguments) -> dict[str, str]:
     return models
 
 
+def _log(event: str, message: str, **details: str) -> None:
+    _logger.info("%s", message, extra={"event": event, **details})
+
+
+def _tune_process() -> None:
+    """Change process-wide settings, which a `Server` inside another program must leave alone."""
+    if platform.libc_ver()[0] == "glibc":  # it would keep up to 64 MB of free memory per thread
+        for setting in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+            ctypes.CDLL(None).mallopt(setting, 4 << 20)
+    sys.setswitchinterval(0.001)  # the event loop asks for the GIL many times in each call
+    gc.freeze()
+    gc.set_threshold(2000)  # a replaced model must not wait long for the collector
+
+
 def serve(arguments: Arguments) -> None:
     """Serve models over gRPC.
 
@@ -144,39 +144,19 @@ def serve(arguments: Arguments) -> None:
     for number in (signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, lambda number, _: signals.put(number))
     from rbmlm_server import Server
-    from rbmlm_server.memory import keep_little_free_memory
 
-    server = Server(
-        models, arguments.listen, **{name: getattr(arguments, name) for name in _SERVER_OPTIONS}
-    )
+    options = {name: getattr(arguments, name) for name in Server.__init__.__kwdefaults__ or ()}
+    server = Server(models, arguments.listen, **options)
     signal.signal(signal.SIGINT, lambda number, _: signals.put(number))
-    keep_little_free_memory()
-    sys.setswitchinterval(0.001)  # the event loop asks for the GIL many times in each call
-    gc.freeze()
-    gc.set_threshold(2000)  # a replaced model must not wait long for the collector
+    _tune_process()
     for name, model_hash in server.hashes.items():
-        _logger.info(
-            "%s has hash %s",
-            name,
-            model_hash,
-            extra={"event": "loaded", "model": name, "hash": model_hash},
-        )
-    if server.http_address:
-        _logger.info(
-            "JSON at %s://%s/v1/score",
-            "https" if arguments.tls_cert else "http",
-            server.http_address,
-            extra={"event": "http", "address": server.http_address},
-        )
-    if server.metrics_address:
-        _logger.info(
-            "metrics at http://%s/metrics",
-            server.metrics_address,
-            extra={"event": "metrics", "address": server.metrics_address},
-        )
-    _logger.info(
-        "listening on %s", server.address, extra={"event": "listening", "address": server.address}
-    )
+        _log("loaded", f"{name} has hash {model_hash}", model=name, hash=model_hash)
+    if address := server.http_address:
+        scheme = "https" if arguments.tls_cert else "http"
+        _log("http", f"JSON at {scheme}://{address}/v1/score", address=address)
+    if address := server.metrics_address:
+        _log("metrics", f"metrics at http://{address}/metrics", address=address)
+    _log("listening", f"listening on {server.address}", address=server.address)
     while True:
         try:
             if signals.get(timeout=0.2) != signal.SIGHUP:
@@ -184,7 +164,7 @@ def serve(arguments: Arguments) -> None:
             server.reload()
         except queue.Empty:  # a signal that lands on another thread does not end a wait
             continue
-    _logger.info("shutting down", extra={"event": "stopping"})
+    _log("stopping", "shutting down")
     server.stop(arguments.stop_timeout, arguments.drain)
 
 

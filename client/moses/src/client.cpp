@@ -1,13 +1,75 @@
 #include "rbmlm/client.h"
 
-#include <algorithm>
-#include <numeric>
+#include <grpcpp/grpcpp.h>
 
-#include "servers.h"
+#include <algorithm>
+#include <atomic>
+#include <fstream>
+#include <numeric>
+#include <sstream>
+#include <thread>
+
+#include "scoring.grpc.pb.h"
 #include "tables.h"
 
 namespace rbmlm {
 namespace {
+
+using Stub = v1::ScoringService::Stub;
+using Code = grpc::StatusCode;
+
+constexpr int kMaxMessageBytes = 64 << 20;
+// gRPC balances over a name's servers, and asks another if one lacks the pinned model.
+constexpr char kServiceConfig[] = R"({
+  "loadBalancingConfig": [{"round_robin": {}}],
+  "methodConfig": [{"name": [{}], "retryPolicy": {
+    "retryableStatusCodes": ["FAILED_PRECONDITION"], "maxAttempts": 5,
+    "initialBackoff": "0.05s", "backoffMultiplier": 2, "maxBackoff": "1s"}}]})";
+
+std::chrono::system_clock::time_point After(double seconds) {
+  return std::chrono::system_clock::now() + std::chrono::milliseconds(static_cast<long>(1000 * seconds));
+}
+
+std::string ReadFile(const std::string& path) {
+  if (path.empty()) return "";
+  std::ostringstream content;
+  if (!(content << std::ifstream(path).rdbuf())) throw Error(path + ": is missing or empty");
+  return content.str();
+}
+
+std::string ReadToken(const std::string& path) {
+  std::string token;
+  if (!(std::istringstream(ReadFile(path)) >> token) && !path.empty()) throw Error(path + ": holds no token");
+  for (const char byte : token)  // gRPC aborts on other bytes in a header
+    if (byte < '!' || byte > '~') throw Error(path + ": the token is not ASCII");
+  return token;
+}
+
+std::unique_ptr<Stub> Open(const std::string& address, const Connection& to) {
+  if (to.tls_cert.empty() != to.tls_key.empty()) throw Error("tls-cert and tls-key go together");
+  const auto credentials =
+      to.tls || !to.tls_ca.empty() || !to.tls_cert.empty()
+          ? grpc::SslCredentials({ReadFile(to.tls_ca), ReadFile(to.tls_key), ReadFile(to.tls_cert)})
+          : grpc::InsecureChannelCredentials();
+  grpc::ChannelArguments arguments;
+  arguments.SetServiceConfigJSON(kServiceConfig);
+  arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 1000);
+  arguments.SetInt(GRPC_ARG_DNS_MIN_TIME_BETWEEN_RESOLUTIONS_MS, 500);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  // A frozen server misses a ping, or the time allowed for connecting, which the last one sets.
+  for (const char* name : {GRPC_ARG_KEEPALIVE_TIME_MS, GRPC_ARG_KEEPALIVE_TIMEOUT_MS,
+                           GRPC_ARG_MIN_RECONNECT_BACKOFF_MS})
+    arguments.SetInt(name, static_cast<int>(1000 * std::clamp(to.timeout_seconds / 4, 1.0, 5.0)));
+  return v1::ScoringService::NewStub(grpc::CreateCustomChannel(address, credentials, arguments));
+}
+
+bool IsBusy(Code code, const grpc::ClientContext& context) {
+  const auto& trailers = context.GetServerTrailingMetadata();
+  const auto pushback = trailers.find("grpc-retry-pushback-ms");
+  return code == Code::RESOURCE_EXHAUSTED && (pushback == trailers.end() || !pushback->second.starts_with("-"));
+}
 
 void CheckSize(const Tables& tables, const v1::Rows& rows, std::size_t words) {
   const std::size_t cells = words * tables.order;
@@ -74,14 +136,53 @@ void AddRows(Tables& tables, const v1::Rows& rows) {
 }  // namespace
 
 struct Client::Channels {
-  explicit Channels(const Connection& to) : address(to.address), servers(to) {
+  explicit Channels(const Connection& connection) : to(connection), token(ReadToken(to.token_file)) {
     model.set_name(to.model);
     model.set_hash(to.model_hash);
+    std::istringstream addresses(to.address);
+    for (std::string address; std::getline(addresses, address, ',');)
+      if (!address.empty()) stubs.emplace_back(address, Open(address, to));
+    if (stubs.empty()) throw Error("no server address was given");
   }
 
-  std::string address;
-  Servers servers;
+  // Runs `call` on one address after another until it succeeds, or throws. gRPC cannot do this: a
+  // channel takes one name, gives up after five attempts, and never repeats a stream that has begun.
+  void Run(const std::function<grpc::Status(Stub&, grpc::ClientContext&)>& call) const {
+    for (const auto give_up = After(to.wait_seconds);; std::this_thread::sleep_until(After(0.2))) {
+      std::string reasons;
+      bool waiting_may_help = false, all_unavailable = true;
+      for (std::size_t first = last_good, turn = first; turn < first + stubs.size(); ++turn) {
+        const auto& [address, stub] = stubs[turn % stubs.size()];
+        grpc::ClientContext context;
+        context.set_deadline(After(to.timeout_seconds));
+        if (!token.empty()) context.AddMetadata("authorization", "Bearer " + token);
+        const grpc::Status status = call(*stub, context);
+        const Code code = status.error_code();
+        if (code == Code::OK) {
+          last_good = turn % stubs.size();
+          return;
+        }
+        reasons += (reasons.empty() ? "" : "; ") + address + ": " + status.error_message();
+        // This client cancels nothing, so CANCELLED is from a server that is stopping.
+        const bool unavailable = code == Code::UNAVAILABLE || code == Code::CANCELLED;
+        if (unavailable || IsBusy(code, context))
+          waiting_may_help = true;
+        else if (code != Code::DEADLINE_EXCEEDED && code != Code::FAILED_PRECONDITION)
+          throw Error(reasons);
+        all_unavailable &= unavailable;
+      }
+      if (waiting_may_help && After(0) < give_up) continue;
+      if (!all_unavailable) throw Error(reasons);
+      throw Error("cannot reach an rbmlm server at " + to.address + " (" + reasons +
+                  "); start one with `rbmlm serve MODEL`");
+    }
+  }
+
+  const Connection to;
+  const std::string token;
   v1::ModelSpec model;
+  std::vector<std::pair<std::string, std::unique_ptr<Stub>>> stubs;  // each with its address
+  mutable std::atomic<std::size_t> last_good{0};
 };
 
 Client::Client(const Connection& connection) : channels_(std::make_shared<Channels>(connection)) {}
@@ -91,7 +192,7 @@ Model Client::LoadModel() const {
   *request.mutable_model() = channels_->model;
   request.set_rows_version(kRowsVersion);
   std::shared_ptr<Tables> tables;
-  channels_->servers.Run([&](Servers::Stub& stub, grpc::ClientContext& context) {
+  channels_->Run([&](Stub& stub, grpc::ClientContext& context) {
     tables.reset();  // a stream that broke off starts again
     const auto stream = stub.GetRows(&context, request);
     for (v1::GetRowsResponse reply; stream->Read(&reply);) {
@@ -106,7 +207,7 @@ Model Client::LoadModel() const {
     }
     return stream->Finish();
   });
-  if (!tables) throw Error(channels_->address + ": the server sent no rows");
+  if (!tables) throw Error(channels_->to.address + ": the server sent no rows");
   return Model(tables);
 }
 
@@ -124,7 +225,7 @@ std::vector<double> Client::Score(const std::vector<std::string>& sentences,
   // The server's gRPC would refuse it with the status of a busy server.
   if (request.ByteSizeLong() > kMaxMessageBytes) throw Error("one call takes at most 64 MiB of text");
   v1::ScoreResponse reply;
-  channels_->servers.Run([&](Servers::Stub& stub, grpc::ClientContext& context) {
+  channels_->Run([&](Stub& stub, grpc::ClientContext& context) {
     return stub.Score(&context, request, &reply);
   });
   return {reply.scores().begin(), reply.scores().end()};

@@ -25,8 +25,8 @@ struct Connection {
   bool Set(const std::string& key, const std::string& value);
 };
 
-// A call goes to the server that last answered. If that is unreachable, frozen, busy or too slow, or
-// lacks the pinned model, it goes to each address in turn, and to each IP address of a name.
+// A call goes to the address that last answered. If that is unreachable, frozen, busy or too slow, or
+// lacks the pinned model, it goes to each other address in turn. The servers of a name take turns.
 class Client {
  public:
   explicit Client(const Connection& connection);

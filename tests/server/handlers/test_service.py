@@ -49,6 +49,7 @@ def test_free_energies_over_the_wire_equal_the_formula(tmp_path):
     np.testing.assert_allclose(actual, ngram_scores(model, line), rtol=0, atol=1e-4)
 
 
+@pytest.mark.quick
 def test_every_form_of_a_batch_gives_the_same_reply(stub, scorer):
     man = scorer.vocabulary().index("man")
     forms = [
@@ -70,6 +71,17 @@ def test_every_form_of_a_batch_gives_the_same_reply(stub, scorer):
     assert not stub.Score(pb.ScoreRequest()).scores
 
 
+@pytest.mark.parametrize("line", ["a man", "a man\n", "\n", " ", "<s> café zebra </s>\r\n", "a\0b"])
+@pytest.mark.parametrize(("omit_bos", "omit_eos"), [(0, 0), (0, 1), (1, 0), (1, 1)])
+def test_one_sentence_gets_what_it_would_in_a_batch(stub, line, omit_bos, omit_eos):
+    flags = {"omit_bos": omit_bos, "omit_eos": omit_eos, "want_counts": True}
+    alone, second = (
+        stub.Score(pb.ScoreRequest(lines=text.encode(), **flags)) for text in (line, f"a\n{line}")
+    )
+    for field in ("scores", "word_counts", "unknown_counts"):
+        assert getattr(alone, field)[:] == getattr(second, field)[1:]
+
+
 def test_a_stream_answers_each_batch_in_order(stub, scorer):
     sentences = toy_sentences(20)
     requests = (
@@ -88,6 +100,7 @@ def test_ngrams_by_id(stub, scorer):
 
 BAD_REQUESTS = {
     "sentence 2: is not valid UTF-8": (Status.INVALID_ARGUMENT, lambda: {"lines": b"a\n\xff"}),
+    "sentence 1: is not valid UTF-8": (Status.INVALID_ARGUMENT, lambda: {"lines": b"\xff"}),
     "only one": (Status.INVALID_ARGUMENT, lambda: {"lines": b"a", "sentences": ["a"]}),
     "id 999 is out of range": (
         Status.INVALID_ARGUMENT,

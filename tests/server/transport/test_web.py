@@ -42,6 +42,7 @@ def test_scores_are_the_scorers_and_count_in_the_metrics(web, scorer):
     wait_until(lambda: metrics_of(web).get(counter, 0) >= before + 2)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("body", "status", "cause"),
     [
@@ -73,6 +74,7 @@ def test_bad_requests_get_a_status_and_the_cause(web, body, status, cause):
     assert cause in answer[1]["error"]
 
 
+@pytest.mark.quick
 def test_the_url_chooses_the_model(model_path, scorer, tmp_path):
     other = rbmlm.load(saved(random_model(), tmp_path / "m"))
     models, body = {"toy": model_path, "other": other.path}, {"sentences": ["a cat"]}

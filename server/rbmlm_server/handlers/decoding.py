@@ -9,16 +9,16 @@ from rbmlm.errors import InputError
 from rbmlm.scoring.local_decoder import LocalDecoder
 from rbmlm.tables.folded_model import Encoded
 from rbmlm_proto.v1 import scoring_pb2 as pb
-from rbmlm_server.fields import check_batch_size, checked_ids, checked_lines
-from rbmlm_server.work import Work
+from rbmlm_server.handlers.fields import check_batch_size, checked_ids, checked_lines
+from rbmlm_server.handlers.work import Work
 
 
-def _phrases(work: Work, decoder: LocalDecoder, phrases: pb.Phrases) -> Encoded:
+def _phrases(work: Work, phrases: pb.Phrases) -> Encoded:
     lines = checked_lines(phrases.lines, phrases.texts)
     if not phrases.HasField("word_ids"):
         return work.encode(lines, work.scorer.engine.encode_phrases)
     ids, lengths, _ = checked_ids(work.scorer, phrases.word_ids, lines)
-    return work.scorer.engine.folded.as_phrases(ids, lengths)
+    return work.folded.as_phrases(ids, lengths)
 
 
 def _states(work: Work, decoder: LocalDecoder, states: bytes, prefixes: Sequence[str]) -> Ints:
@@ -26,14 +26,12 @@ def _states(work: Work, decoder: LocalDecoder, states: bytes, prefixes: Sequence
         return decoder.unpack(states)
     if states:
         raise InputError("set only one of states and prefixes")
-    work.claim.add_reply(len(decoder.begin()) * len(prefixes))
+    work.check_reply_size(len(decoder.begin()) * len(prefixes))
     words = work.encode(checked_lines(b"", prefixes), work.scorer.engine.encode_phrases)
     starts = decoder.unpack(decoder.begin() * len(prefixes))
     parts = work.map(
         words,
-        lambda part, at: work.scorer.engine.folded.extend(
-            starts[at], part.ids, part.lengths, False
-        )[1],
+        lambda part, at: work.folded.extend(starts[at], part.ids, part.lengths, False)[1],
         0,
     )
     return np.concatenate(parts)
@@ -48,14 +46,14 @@ def begin_reply(work: Work, _: object) -> pb.BeginSentenceResponse:
 
 def extend_reply(work: Work, request: pb.ExtendRequest) -> pb.ExtendResponse:
     """Extend states by phrases."""
-    folded, decoder = work.scorer.engine.folded, LocalDecoder(work.scorer.engine, request.lookahead)
-    phrases, packed = _phrases(work, decoder, request.phrases), request.states
+    folded, decoder = work.folded, LocalDecoder(work.scorer.engine, request.lookahead)
+    phrases, packed = _phrases(work, request.phrases), request.states
     if not (packed or request.prefixes):
         packed = decoder.begin() * len(request.phrases.texts)
     states = _states(work, decoder, packed, request.prefixes)
     if len(states) != len(phrases.lengths):
         raise InputError(f"there are {len(states)} states but {len(phrases.lengths)} phrases")
-    work.claim.add_reply(states.nbytes + 10 * len(states))
+    work.check_reply_size(states.nbytes + 10 * len(states))
     parts = work.map(
         phrases,
         lambda part, places: folded.extend(
@@ -74,7 +72,7 @@ def extend_reply(work: Work, request: pb.ExtendRequest) -> pb.ExtendResponse:
 
 def end_reply(work: Work, request: pb.EndSentenceRequest) -> pb.EndSentenceResponse:
     """Close sentences."""
-    folded, decoder = work.scorer.engine.folded, LocalDecoder(work.scorer.engine, request.lookahead)
+    folded, decoder = work.folded, LocalDecoder(work.scorer.engine, request.lookahead)
     states = _states(work, decoder, request.states, request.prefixes)
     check_batch_size(len(states), "states")
     zeros = np.zeros(len(states), np.int32)
@@ -90,10 +88,7 @@ def end_reply(work: Work, request: pb.EndSentenceRequest) -> pb.EndSentenceRespo
 
 def estimate_reply(work: Work, request: pb.EstimatePhrasesRequest) -> pb.EstimatePhrasesResponse:
     """Estimate phrases without context."""
-    folded, phrases = (
-        work.scorer.engine.folded,
-        _phrases(work, LocalDecoder(work.scorer.engine, True), request.phrases),
-    )
+    folded, phrases = work.folded, _phrases(work, request.phrases)
     parts = work.map(
         phrases, lambda part, _: folded.estimate(part.ids, part.lengths), folded.order - 1
     )

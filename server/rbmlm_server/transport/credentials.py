@@ -1,5 +1,6 @@
 """A server's certificate and tokens, which can be replaced while it runs."""
 
+import hmac
 import logging
 import ssl
 from dataclasses import dataclass, field, fields
@@ -9,23 +10,30 @@ import grpc
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 from rbmlm_proto import secrets
-from rbmlm_server.admission import Gate
+from rbmlm_server.errors import CallError, Status
 
 _logger = logging.getLogger("rbmlm")
 
 
+def _canonical(authorization: str) -> bytes:
+    """The scheme's case, and the number of spaces after it, mean nothing (RFC 9110, 11.1)."""
+    scheme, _, token = authorization.encode(errors="surrogatepass").partition(b" ")
+    return scheme.lower() + b" " + token.strip()
+
+
 @dataclass
 class Credentials:
-    """The files that were named. Each is None if its guard is off."""
+    """The files that were named. Each is None if its check is off."""
 
     tls_cert: PathLike | None
     tls_key: PathLike | None
     tls_client_ca: PathLike | None
     token_file: PathLike | None
+    _authorizations: list[bytes] = field(default_factory=list, init=False, repr=False)
     _tls: grpc.ServerCertificateConfiguration | None = field(default=None, init=False)
     _http_tls: ssl.SSLContext | None = field(default=None, init=False)
 
-    def load(self, gate: Gate) -> None:
+    def load(self) -> None:
         """Read the files, and apply them all or none."""
         for option in fields(self):
             if getattr(self, option.name) == "":
@@ -36,10 +44,18 @@ class Credentials:
         try:
             tls = self._read_tls()
             http_tls = self._read_http_tls() if tls else None
-            gate.accept(secrets.read_authorizations(self.token_file) if self.token_file else [])
+            headers = secrets.read_authorizations(self.token_file) if self.token_file else []
         except (ValueError, OSError) as error:
             raise InputError(str(error)) from None
         self._tls, self._http_tls = tls, http_tls
+        self._authorizations = list(map(_canonical, headers))
+
+    def check_token(self, authorization: str) -> None:
+        """Raise CallError if a token is required, and this header has none of the current ones."""
+        if accepted := self._authorizations:
+            given = _canonical(authorization)
+            if not any(hmac.compare_digest(given, each) for each in accepted):
+                raise CallError(Status.UNAUTHENTICATED, "the bearer token is missing or wrong")
 
     def check_exposed(self, address: str, no_auth: bool) -> None:
         """Raise InputError if anyone could call an address beyond loopback, unless `no_auth`."""
@@ -80,16 +96,13 @@ class Credentials:
         """Return a context that hands each new connection to the latest one."""
         return self._http_tls
 
-    def reload(self, gate: Gate) -> None:
+    def reload(self) -> None:
         """Read the files again. If one is bad, the old ones stay in force."""
         try:
-            self.load(gate)
+            self.load()
         except InputError as error:
-            _logger.error(
-                "keeping the old certificates and tokens: %s",
-                error,
-                extra={"event": "credentials_failed"},
-            )
+            details = {"event": "credentials_failed"}
+            _logger.error("keeping the old certificates and tokens: %s", error, extra=details)
             return
         if self._tls or self.token_file:
             _logger.info("read the certificates and tokens again", extra={"event": "credentials"})

@@ -1,17 +1,15 @@
 """Log when callers' text is prepared unlike the model's. The log gives a cause, never the text."""
 
-import functools
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 
 from rbmlm.scoring.local_scorer import LocalScorer
-from rbmlm.tables.folded_model import Encoded
-from rbmlm.tables.translations import encode_sources
 from rbmlm.text.lines import join_lines
 from rbmlm.text.mismatch import MismatchWatch
+from rbmlm.text.settings import TextSettings
 
 _PERIOD_SECONDS, _PERIOD_WORDS = 600.0, 1000  # a period lasts until it has had both
 # Sources are encoded a second time for the watch, so it takes only a sample of them.
@@ -32,20 +30,21 @@ class TextWatch:
             LocalScorer, dict[str, tuple[MismatchWatch, float]]
         ]()
 
-    def note_text(self, name: str, scorer: LocalScorer, lines: bytes, encoded: Encoded) -> None:
-        """Note lines that were sent to the model `name`, and what it made of them."""
+    def note_text(
+        self, name: str, scorer: LocalScorer, lines: bytes, words: int, unknown: int
+    ) -> None:
+        """Note lines that were sent to the model `name`, with their counts of words."""
         watch = self._watch_of(scorer, f"words sent to {name}")
-        unknown = sum(encoded.unknown_counts.tolist())
-        if watch.is_due(lines, len(encoded.ids) // scorer.engine.folded.factors, unknown):
-            self._check(watch, scorer, is_source=False)
+        if watch.is_due(lines, words, unknown):
+            self._check(watch, scorer.engine.count_words, scorer.info.text)
 
     def note_sources(self, name: str, scorer: LocalScorer, sources: Sequence[str]) -> None:
         """Note source sentences that were sent to the model `name`."""
         watch = self._watch_of(scorer, f"source words sent to {name}")
         if watch.words < _SOURCE_WORDS_PER_PERIOD:
             lines = join_lines([each[:_SOURCE_CHARACTERS] for each in sources[:_SOURCES_PER_CALL]])
-            if watch.is_due(lines, *_count(scorer, True, lines)):
-                self._check(watch, scorer, is_source=True)
+            if watch.is_due(lines, *scorer.engine.count_source_words(lines)):
+                self._check(watch, scorer.engine.count_source_words, scorer.info.source_text)
 
     def _watch_of(self, scorer: LocalScorer, what: str) -> MismatchWatch:
         watches, now = self._watches.setdefault(scorer, {}), time.monotonic()
@@ -54,19 +53,9 @@ class TextWatch:
             watches[what] = (watch := MismatchWatch(what)), now + _PERIOD_SECONDS
         return watch
 
-    def _check(self, watch: MismatchWatch, scorer: LocalScorer, *, is_source: bool) -> None:
+    def _check(
+        self, watch: MismatchWatch, count: Callable[[bytes], tuple[int, int]], text: TextSettings
+    ) -> None:
         if self._checking.acquire(blocking=False):
-            settings = scorer.info.source_text if is_source else scorer.info.text
-            count = functools.partial(_count, scorer, is_source)
-            check = self._pool.submit(watch.check, count, settings)
+            check = self._pool.submit(watch.check, count, text)
             check.add_done_callback(lambda _: self._checking.release())
-
-
-def _count(scorer: LocalScorer, is_source: bool, lines: bytes) -> tuple[int, int]:
-    """Return the number of words in some lines, and of unknown ones."""
-    encoded = (
-        encode_sources(scorer.engine.folded, scorer.info.source_text, lines)
-        if is_source
-        else scorer.engine.encode_lines(lines)
-    )
-    return int(encoded.lengths.sum()), int(encoded.unknown_counts.sum())

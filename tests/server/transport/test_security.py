@@ -14,7 +14,8 @@ import rbmlm
 from rbmlm_client import Client, ServerError
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_proto.v1.scoring_pb2_grpc import ScoringServiceStub
-from rbmlm_server import Server, listening
+from rbmlm_server import Server
+from rbmlm_server.transport import listening
 from server.peers import plain_channel
 from support import run, serving
 
@@ -28,7 +29,7 @@ def files(tmp_path_factory):
         "token": b"s3cret\r\n",
         "other_token": b"guess",
     }
-    for name, authority in (("server", ours), ("client", ours), ("stranger", theirs)):
+    for name, authority in (("server", ours), ("client", ours), ("other", theirs)):
         issued = authority.issue_cert("127.0.0.1", "localhost")
         contents |= {
             f"{name}_cert": issued.cert_chain_pems[0].bytes(),
@@ -67,7 +68,7 @@ WRONG = {
     "no TLS": {"token_file": "token"},
     "another authority": RIGHT | {"tls_ca": "other_ca"},
     "no certificate": {"tls_ca": "ca", "token_file": "token"},
-    "a stranger's certificate": RIGHT | {"tls_cert": "stranger_cert", "tls_key": "stranger_key"},
+    "another authority's certificate": RIGHT | {"tls_cert": "other_cert", "tls_key": "other_key"},
     "no token": {key: value for key, value in RIGHT.items() if key != "token_file"},
     "another token": RIGHT | {"token_file": "other_token"},
 }
@@ -115,6 +116,7 @@ def test_the_cpp_client(cpp_query, guarded, files, scorer, case):
         assert float(result.stdout.split()[0]) == pytest.approx(scorer.score("a"), abs=1e-3)
 
 
+@pytest.mark.quick
 def test_tls_alone(model_path, files):
     with (
         Server(
@@ -146,7 +148,7 @@ def test_an_empty_value_does_not_turn_a_guard_off(cli, model_path, monkeypatch, 
         ["serve", model_path, "--listen", "127.0.0.1:0"],
     )
     monkeypatch.setattr("signal.signal", lambda *_: None)
-    monkeypatch.setattr("rbmlm_server.server.claim", None)  # a server that starts fails at once
+    monkeypatch.setattr("rbmlm_server.server.reserve", None)  # a server that starts fails at once
     assert f"{flag} (or " in cli(*command, flag, "", status=1).err
     monkeypatch.setenv(f"RBMLM_{option.upper()}", "")
     assert f"RBMLM_{option.upper()}) is empty" in cli(*command, status=1).err
@@ -168,15 +170,15 @@ def test_sighup_rotates_the_certificate_the_authority_and_the_token(model_path, 
         process.send_signal(signal.SIGHUP)
         assert any(expected in line for line in process.stderr)
 
-    renewed = {"tls_ca": "other_ca", "tls_cert": "stranger_cert", "tls_key": "stranger_key"}
+    renewed = {"tls_ca": "other_ca", "tls_cert": "other_cert", "tls_key": "other_key"}
     renewed["token_file"] = "other_token"
     install(cert="server_cert", key="server_key", ca="ca", token="token")
     flags = {"tls-cert": "cert", "tls-key": "key", "tls-client-ca": "ca", "token-file": "token"}
     with serving(model_path, *(f"--{f}={tmp_path / name}" for f, name in flags.items())) as process:
-        install(cert="stranger_cert", ca="other_ca", token="other_token")
+        install(cert="other_cert", ca="other_ca", token="other_token")
         reload(b"keeping the old certificates")  # the key is not yet the certificate's
         assert (passes(RIGHT), passes(renewed)) == (True, False)
-        install(key="stranger_key")
+        install(key="other_key")
         reload(b"read the certificates and tokens again")
         assert (passes(RIGHT), passes(renewed)) == (False, True)
         assert not passes(renewed | {"token_file": "token"})

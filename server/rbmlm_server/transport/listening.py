@@ -1,4 +1,4 @@
-"""Claim an address, and refuse one that another server holds."""
+"""Reserve an address, and refuse one that another server holds."""
 
 import contextlib
 import errno
@@ -12,11 +12,11 @@ from rbmlm.errors import InputError, RbmlmError
 from rbmlm_proto.addresses import resolve, split_address, unix_path
 
 
-def claim(address: str, held: contextlib.ExitStack) -> None:
+def reserve(address: str, held: contextlib.ExitStack) -> None:
     """Check that `address` is free. A Unix socket stays locked until `held` closes."""
     try:
         if (path := unix_path(address)) is not None:
-            _claim_path(path, held)
+            _lock_path(path, held)
         else:
             _check_port(*split_address(address))
     except ValueError as error:
@@ -39,7 +39,7 @@ def _check_port(host: str, port: int) -> None:
                 raise
 
 
-def _claim_path(path: str, held: contextlib.ExitStack) -> None:
+def _lock_path(path: str, held: contextlib.ExitStack) -> None:
     """gRPC deletes whatever socket it finds at the path."""
     lock = os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT, 0o666)
     held.callback(os.close, lock)

@@ -41,7 +41,7 @@ def test_attached_punctuation_is_logged_once_and_with_no_text(model_path, caplog
 
 
 def test_good_text_is_not_and_does_not_hide_a_later_caller(model_path, caplog, monkeypatch):
-    monkeypatch.setattr("rbmlm_server.text_watch._PERIOD_SECONDS", 0)
+    monkeypatch.setattr("rbmlm_server.handlers.text_watch._PERIOD_SECONDS", 0)
     with Server(model_path, LOOPBACK) as server, Client(server.address) as client:
         client.score_lines("\n".join(GOOD * 100).encode())
     assert not warnings_in(caplog)
@@ -52,7 +52,7 @@ def test_good_text_is_not_and_does_not_hide_a_later_caller(model_path, caplog, m
 
 
 def test_a_trickle_of_calls_adds_up(model_path, caplog, monkeypatch):
-    monkeypatch.setattr("rbmlm_server.text_watch._PERIOD_SECONDS", 0)
+    monkeypatch.setattr("rbmlm_server.handlers.text_watch._PERIOD_SECONDS", 0)
     with Server(model_path, LOOPBACK) as server, plain_channel(server.address) as channel:
         for sentence in ATTACHED[:40]:
             ScoringServiceStub(channel).Score(pb.ScoreRequest(sentences=[sentence]))

@@ -7,18 +7,40 @@ import numpy as np
 from rbmlm.analysis.hidden_features import hidden_features
 from rbmlm.errors import InputError
 from rbmlm.limits import UNK
+from rbmlm.scoring.fast_path import DECLINED
 from rbmlm_proto.v1 import scoring_pb2 as pb
-from rbmlm_server.fields import (
+from rbmlm_server.handlers.fields import (
     check_batch_size,
     checked_ids,
     checked_lines,
     checked_sources,
     unpack,
 )
-from rbmlm_server.work import Work
+from rbmlm_server.handlers.work import Work
 
 _DEFAULT_GUESSES = 10
-_GUESS_BYTES = 256
+_FAST_PATH_BYTES = 1024
+
+
+def _one_sentence_reply(
+    work: Work, request: pb.ScoreRequest, line: bytes
+) -> pb.ScoreResponse | None:
+    """Score one sentence with no numpy array, or return None if it needs the general path."""
+    bos, eos, fast = not request.omit_bos, not request.omit_eos, work.scorer.engine.fast_path
+    if request.want_ngrams or work.folded.source or not (bos or eos):
+        return None
+    try:
+        prepare = fast.prepare_ascii if line.isascii() else fast.prepare
+        score, words, unknown = fast.score(prepare(line.decode().removesuffix("\n")), bos, eos)
+    except (*DECLINED, UnicodeDecodeError):
+        return None
+    work.count(words, unknown, work.folded.formula.extra_windows(work.folded.order, bos, eos))
+    work.shared.text_watch.note_text(work.name, work.scorer, line, words, unknown)
+    reply = pb.ScoreResponse(model_hash=work.scorer.info.hash, scores=[score])
+    if request.want_counts:
+        reply.word_counts.append(words)
+        reply.unknown_counts.append(unknown)
+    return reply
 
 
 def score_reply(work: Work, request: pb.ScoreRequest) -> pb.ScoreResponse:
@@ -27,16 +49,18 @@ def score_reply(work: Work, request: pb.ScoreRequest) -> pb.ScoreResponse:
     if request.HasField("word_ids"):
         encoded = checked_ids(scorer, request.word_ids, lines)
     else:
+        is_one_line = 0 < len(lines) <= _FAST_PATH_BYTES and b"\n" not in lines[:-1]
+        if is_one_line and (reply := _one_sentence_reply(work, request, lines)):
+            return reply
         encoded = work.encode(lines, scorer.engine.encode_lines)
     bos, eos, details = not request.omit_bos, not request.omit_eos, request.want_ngrams
     sources = checked_sources(request, len(encoded.lengths)) if scorer.info.source else None
     if sources:
-        work.text_watch.note_sources(work.name, scorer, request.sources)
-    edge = scorer.engine.folded.order - 1
+        work.shared.text_watch.note_sources(work.name, scorer, request.sources)
+    edge = work.folded.order - 1
     if details:
-        work.claim.add_reply(
-            9 * len(encoded.ids) // scorer.engine.folded.factors
-            + (8 * edge + 10) * len(encoded.lengths)
+        work.check_reply_size(
+            9 * len(encoded.ids) // work.folded.factors + (8 * edge + 10) * len(encoded.lengths)
         )
     reply = pb.ScoreResponse(model_hash=scorer.info.hash)
     for scores in work.map(
@@ -44,7 +68,7 @@ def score_reply(work: Work, request: pb.ScoreRequest) -> pb.ScoreResponse:
         lambda part, places: scorer.engine.score_encoded(
             part, bos, eos, details, sources and sources.part(places)
         ),
-        scorer.engine.folded.formula.extra_windows(scorer.order, bos, eos),
+        work.folded.formula.extra_windows(scorer.order, bos, eos),
     ):
         reply.scores.extend(scores.totals.tolist())
         if details or request.want_counts:
@@ -53,7 +77,7 @@ def score_reply(work: Work, request: pb.ScoreRequest) -> pb.ScoreResponse:
         if details:
             reply.ngram_free_energies.extend((-scores.ngram_scores).tolist())
     if details:
-        reply.unknown_flags = (encoded.ids[:: scorer.engine.folded.factors] == UNK).tobytes()
+        reply.unknown_flags = (encoded.ids[:: work.folded.factors] == UNK).tobytes()
     return reply
 
 
@@ -73,14 +97,14 @@ def ngrams_reply(work: Work, request: pb.ScoreNgramsRequest) -> pb.ScoreNgramsRe
             work.encode(checked_lines(b"", request.ngrams), encoder)
         )
     else:
-        count, rest = divmod(len(ids), span := scorer.order * scorer.engine.folded.factors)
+        count, rest = divmod(len(ids), span := scorer.order * work.folded.factors)
         if rest:
             raise InputError(f"{len(ids)} ids are not a whole number of n-grams of {span} ids")
         check_batch_size(count, "n-grams")
         encoded = scorer.engine.checked_sentences(ids, np.full(count, scorer.order))
     parts = work.map(
         encoded,
-        lambda part, _: scorer.engine.folded.score_ngrams(part.ids),
+        lambda part, _: work.folded.score_ngrams(part.ids),
         1 - scorer.order,
     )
     return pb.ScoreNgramsResponse(
@@ -91,8 +115,7 @@ def ngrams_reply(work: Work, request: pb.ScoreNgramsRequest) -> pb.ScoreNgramsRe
 def predict_reply(work: Work, request: pb.PredictRequest) -> pb.PredictResponse:
     """Give the likeliest next words."""
     top = request.top or _DEFAULT_GUESSES
-    check_batch_size(count := min(top, work.scorer.info.vocabulary_sizes[0]), "words")
-    work.claim.add(_GUESS_BYTES * count)
+    check_batch_size(min(top, work.scorer.info.vocabulary_sizes[0]), "words")
     guesses = work.scorer.predict(request.prefix, top, bos=not request.omit_bos)
     return pb.PredictResponse(
         model_hash=work.scorer.info.hash,
@@ -105,11 +128,11 @@ def features_reply(
     work: Work, request: pb.GetHiddenFeaturesRequest
 ) -> pb.GetHiddenFeaturesResponse:
     """Give each word's hidden activations."""
-    folded, info = work.scorer.engine.folded, work.scorer.info
+    folded, info = work.folded, work.scorer.info
     encoded = work.encode(
         checked_lines(request.lines, request.sentences), work.scorer.engine.encode_lines
     )
-    work.claim.add_reply(
+    work.check_reply_size(
         4 * info.hidden * len(encoded.ids) // folded.factors + 2 * len(encoded.lengths)
     )
     parts = work.map(encoded, lambda part, _: hidden_features(folded, part.ids, part.lengths), 0)

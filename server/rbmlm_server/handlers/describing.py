@@ -14,22 +14,17 @@ from rbmlm.limits import EOS
 from rbmlm.storage.export import check_has_rows
 from rbmlm.tables.folded_model import FoldedModel
 from rbmlm_proto.v1 import scoring_pb2 as pb
-from rbmlm_server.fields import checked_lines
-from rbmlm_server.work import Work
+from rbmlm_server.handlers.fields import checked_lines
+from rbmlm_server.handlers.work import Work
 
 _REPLY_BYTES = 1 << 20  # for each reply of a stream, to stay within gRPC's default limit
-_WORD_BYTES = 80  # as a string in a list
 
 
-def _claim_stream(work: Work) -> None:
-    """A stream holds the vocabulary and one reply for as long as its reader takes."""
-    work.claim.add_reply(_REPLY_BYTES)
-    work.claim.add(_WORD_BYTES * sum(work.scorer.info.vocabulary_sizes))
-
-
-def info_reply(work: Work, _: object) -> pb.GetModelInfoResponse:
+def info_reply(
+    work: Work, request: pb.GetModelInfoRequest | pb.GetRowsRequest
+) -> pb.GetModelInfoResponse:
     """Describe a model."""
-    info = work.scorer.info
+    info, members = work.scorer.info, work.shared.models.members(request.model.name)
     return pb.GetModelInfoResponse(
         model_hash=info.hash,
         name=work.name,
@@ -42,7 +37,8 @@ def info_reply(work: Work, _: object) -> pb.GetModelInfoResponse:
         formula=info.formula,
         direct_order=info.direct_order,
         source=pb.SourceInfo(**dataclasses.asdict(info.source)) if info.source else None,
-        members=work.members,
+        members=members.keys(),
+        member_hashes=members.values(),
         bits=info.bits,
     )
 
@@ -51,7 +47,6 @@ def vocabulary_replies(
     work: Work, request: pb.GetVocabularyRequest
 ) -> Iterator[pb.GetVocabularyResponse]:
     """List the words."""
-    _claim_stream(work)
     words = work.scorer.vocabulary(request.factor)
     first = size = 0
     for stop, word in enumerate(words, 1):
@@ -65,7 +60,7 @@ def vocabulary_replies(
 
 def rows_replies(work: Work, request: pb.GetRowsRequest) -> Iterator[pb.GetRowsResponse]:
     """Stream the header, the rows of all words or of those listed, and what else the model has."""
-    scorer, folded = work.scorer, work.scorer.engine.folded
+    scorer, folded = work.scorer, work.folded
     reply = functools.partial(pb.GetRowsResponse, model_hash=scorer.info.hash)
     check_has_rows(scorer.info.text)
     if max(request.rows_version, 1) < (needed := _rows_version(scorer.info)):
@@ -73,10 +68,9 @@ def rows_replies(work: Work, request: pb.GetRowsRequest) -> Iterator[pb.GetRowsR
             f"this model needs version {needed} of the rows, which is newer than the "
             "client reads; upgrade the client"
         )
-    _claim_stream(work)
     listed = work.encode(checked_lines(b"", request.words), scorer.engine.encode_lines).ids
     header = _header(folded)
-    header.info.CopyFrom(info_reply(work, None))
+    header.info.CopyFrom(info_reply(work, request))
     yield reply(header=header)
     for rows in _word_rows(folded, listed if request.words else None):
         yield reply(rows=rows)

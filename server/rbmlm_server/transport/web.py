@@ -1,23 +1,20 @@
-"""Scoring as JSON over HTTP, through the same gate, budget and threads as gRPC."""
+"""Scoring as JSON over HTTP, with the same token, limits and threads as gRPC."""
 
 import asyncio
 import functools
 import logging
-import time
-from collections.abc import Callable
 
 from aiohttp import http, web
 from google.protobuf.descriptor import MethodDescriptor
 
 from rbmlm.errors import InputError, LimitError
 from rbmlm_proto.addresses import split_address, unix_path
-from rbmlm_server.as_json import reply_as_json, request_from_json
-from rbmlm_server.budget import Claim
-from rbmlm_server.calls import Calls
-from rbmlm_server.credentials import Credentials
-from rbmlm_server.listening import with_port
-from rbmlm_server.refusals import IdleError, Refusal, Status
-from rbmlm_server.service import METHODS, claim_request
+from rbmlm_server.errors import BusyError, Status
+from rbmlm_server.limits import COPIES, MAX_WAITING_CALLS, Waiting
+from rbmlm_server.transport.as_json import reply_as_json, request_from_json
+from rbmlm_server.transport.calls import Call, Service
+from rbmlm_server.transport.listening import with_port
+from rbmlm_server.transport.rpc import METHODS
 
 _ROUTES = {
     "Score": "/v1/score",
@@ -34,7 +31,6 @@ _HTTP_STATUSES = {
     Status.RESOURCE_EXHAUSTED: 413,
     Status.UNAVAILABLE: 503,
 }
-_BUSY = 429
 _FOR_EVER = 1e9
 
 # aiohttp would log a malformed request with its text.
@@ -70,30 +66,26 @@ def _as_json_error(plain: web.StreamResponse) -> web.Response:
 
 
 class Web:
-    """Use it on the event loop of `calls`."""
+    """Use it on the server's event loop."""
 
-    def __init__(self, calls: Calls, idle_seconds: float, is_serving: Callable[[], bool]) -> None:
-        self._calls, self._is_serving = calls, is_serving
+    def __init__(self, service: Service, idle_seconds: float, stopping: asyncio.Event) -> None:
+        self._service, self._stopping = service, stopping
         self._idle_seconds = idle_seconds or _FOR_EVER
+        self._waiting = Waiting(MAX_WAITING_CALLS, idle_seconds)
         self._silent: dict[web.RequestHandler, asyncio.TimerHandle] = {}
 
-    async def start(self, address: str, credentials: Credentials) -> str:
+    async def start(self, address: str) -> str:
         """Listen, and return the address with the port that was really taken."""
         app = web.Application()
         app.router.add_get("/health", self._health)
-        for method in METHODS:
-            if path := _ROUTES.get(method.name):
-                app.router.add_post(path, functools.partial(self._call, method))
-                if method.name == "GetModelInfo":
-                    app.router.add_get(path, functools.partial(self._call, method))
+        app.router.add_get("/v1/info", functools.partial(self._call, METHODS["GetModelInfo"]))
+        for name, route in _ROUTES.items():
+            app.router.add_post(route, functools.partial(self._call, METHODS[name]))
         app.on_response_prepare.append(self._note_request)
-        self._runner = web.AppRunner(
-            app,
-            handler_cancellation=True,
-            shutdown_timeout=0.1,  # the gate has already waited for the calls in flight
-        )
+        # By the time that it stops, the server has already waited for the calls in flight.
+        self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
-        loop, tls = asyncio.get_running_loop(), credentials.for_http()
+        loop, tls = asyncio.get_running_loop(), self._service.credentials.for_http()
         if (path := unix_path(address)) is not None:
             self._listener = await loop.create_unix_server(self._connect, path, ssl=tls)
             return address
@@ -130,47 +122,49 @@ class Web:
             timer.cancel()
 
     async def _health(self, _: web.Request) -> web.Response:
-        if self._is_serving():
+        if not self._stopping.is_set():
             return web.json_response({"status": "SERVING"})
         return web.json_response({"status": "NOT_SERVING"}, status=503)
 
     async def _call(self, method: MethodDescriptor, request: web.Request) -> web.StreamResponse:
         await self._note_request(request)
-        calls, started, status = self._calls, time.perf_counter(), Status.CANCELLED
-        claim = Claim(calls.budget)
+        call = Call(self._service, method.name, request.headers.get("Authorization", ""))
         try:
-            with calls.service.gate.call(request.headers.get("Authorization", "")):
-                body = await self._read(request, claim)
-                parse = functools.partial(request_from_json, query=list(request.query.items()))
-                reply = await calls.answer(method, body, claim, parse, reply_as_json)
-                del body
-                response = web.Response(body=reply, content_type="application/json")
-                await self._send(request, response)
-                status = Status.OK
+            call.admit()
+            response = web.Response(
+                body=await self._answer(call, method, request), content_type="application/json"
+            )
+            await self._send(request, response)
+            call.status = Status.OK
+            return response
         except ConnectionError:  # the caller has left
-            response = web.Response(status=400)
+            return web.Response(status=400)
         except Exception as error:
-            refusal = calls.refuse(method, error)
-            status, response = refusal.status, _error_response(refusal)
+            return _error_response(error, call.fail(error), call.status)
         finally:
-            claim.release()
-            calls.service.metrics.count_call(method.name, status, time.perf_counter() - started)
-        return response
+            call.count()
+            call.close()
 
-    async def _read(self, request: web.Request, claim: Claim) -> bytes:
-        """Claim only what has come, so that a caller's promises take no room from others."""
-        limit, body = self._calls.budget.largest_message, bytearray()
+    async def _answer(self, call: Call, method: MethodDescriptor, request: web.Request) -> bytes:
+        body = await self._waiting.wait_for(self._read(call, request))
+        call.memory.release()
+        call.receive(len(body))
+        parsed = await call.in_thread(request_from_json, method, body, list(request.query.items()))
+        reply = await call.answer(parsed)
+        call.memory.add(2 * COPIES * reply.ByteSize())  # numbers double in size as digits
+        content = await call.in_thread(reply_as_json, reply)
+        call.memory.keep_reply(len(content))
+        return content
+
+    async def _read(self, call: Call, request: web.Request) -> bytes:
+        """Reserve memory only for what has arrived, whatever Content-Length announces."""
+        limit, body = self._service.budget.largest_message, bytearray()
         try:
-            async with asyncio.timeout(self._idle_seconds):
-                while max(len(body), request.content_length or 0) <= limit:
-                    if not (chunk := await request.content.readany()):
-                        claim.release()
-                        claim_request(content := bytes(body), claim)
-                        return content
-                    claim.add(2 * len(chunk))
-                    body += chunk
-        except TimeoutError:
-            raise IdleError(f"no request came within {self._idle_seconds:g} s") from None
+            while max(len(body), request.content_length or 0) <= limit:
+                if not (chunk := await request.content.readany()):
+                    return bytes(body)
+                call.memory.add(2 * len(chunk))
+                body += chunk
         except (web.RequestPayloadError, http.HttpProcessingError):
             raise InputError("malformed HTTP: the body's chunks cannot be read") from None
         raise LimitError(f"the body is over the limit of {limit >> 20} MiB")
@@ -186,11 +180,10 @@ class Web:
             raise ConnectionError from None
 
 
-def _error_response(refusal: Refusal) -> web.Response:
-    status, headers = _HTTP_STATUSES.get(refusal.status, 500), {}
-    if refusal.is_busy:
-        status, headers = _BUSY, {"Retry-After": "1"}
-    elif refusal.status == Status.UNAUTHENTICATED:
+def _error_response(error: Exception, message: str, code: Status) -> web.Response:
+    status, headers = _HTTP_STATUSES.get(code, 500), {}
+    if isinstance(error, BusyError):
+        status, headers = 429, {"Retry-After": "1"}
+    elif code == Status.UNAUTHENTICATED:
         headers = {"WWW-Authenticate": "Bearer"}
-    body = {"error": refusal.message, "code": refusal.status.name}
-    return web.json_response(body, status=status, headers=headers)
+    return web.json_response({"error": message, "code": code.name}, status=status, headers=headers)

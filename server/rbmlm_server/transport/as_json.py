@@ -5,33 +5,38 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+from google.protobuf import __version__ as protobuf_version
 from google.protobuf import json_format
 from google.protobuf.descriptor import Descriptor, MethodDescriptor
 
 from rbmlm.errors import InputError, LimitError
 from rbmlm_proto.limits import MAX_BATCH_ITEMS
 from rbmlm_proto.v1 import scoring_pb2 as pb
-from rbmlm_server.budget import COPIES, Claim
-from rbmlm_server.service import ITEM_BYTES, LARGE_REQUEST
-from rbmlm_server.wire import MAX_FIELDS
+from rbmlm_server.limits import LARGE_REQUEST
 
 # The closing quote is optional, so that an open string is passed only once.
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
 _BASE64 = re.compile(r"[A-Za-z0-9+/_\r\n-]*=?=?\s*")
 _QUERY_FIELDS = {"model": "name", "model_hash": "hash"}  # and the fields of `model` that they set
 _MAX_CONTAINERS = 100
-_NUMBER_COPIES = 2  # a number takes twice as much as a float and as digits
+_MAX_VALUES = 4 * MAX_BATCH_ITEMS + 100  # a request has at most four lists
+# This option makes empty fields appear. protobuf renamed it in version 5.
+_ALL_FIELDS: dict[str, Any] = {
+    "including_default_value_fields"
+    if protobuf_version.startswith("4.")
+    else "always_print_fields_with_no_presence": True
+}
 
 
 def request_from_json(
-    method: MethodDescriptor, body: bytes, claim: Claim, query: Iterable[tuple[str, str]] = ()
-) -> bytes:
-    """Return the request that a body and its URL's parameters stand for, serialised.
+    method: MethodDescriptor, body: bytes, query: Iterable[tuple[str, str]]
+) -> Any:
+    """Return the request that a body and its URL's parameters stand for.
 
     Raises InputError for any part of either that would otherwise be ignored.
     """
     if len(body) > LARGE_REQUEST:
-        claim.add(ITEM_BYTES * _count_values(body))
+        _check_value_count(body)
     try:
         fields = json.loads(body or b"{}", object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
@@ -45,7 +50,7 @@ def request_from_json(
         raise InputError(" ".join(str(error).split())[:500]) from None
     for name, value in query:
         _set_model_field(request.model, name, value)
-    return bytes(request.SerializeToString())
+    return request
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -79,21 +84,15 @@ def _set_model_field(model: pb.ModelSpec, name: str, value: str) -> None:
     setattr(model, _QUERY_FIELDS[name], value.encode(errors="replace").decode())
 
 
-def _count_values(body: bytes) -> int:
+def _check_value_count(body: bytes) -> None:
     """Refuse too many before they become Python objects."""
-    rest, strings = _STRING.subn(b"", body, MAX_FIELDS)
+    rest, strings = _STRING.subn(b"", body, _MAX_VALUES)
     values = max(strings, rest.count(b","))
-    if values >= MAX_FIELDS or rest.count(b"[") + rest.count(b"{") > _MAX_CONTAINERS:
+    if values >= _MAX_VALUES or rest.count(b"[") + rest.count(b"{") > _MAX_CONTAINERS:
         raise LimitError(f"the body is over the limit of {MAX_BATCH_ITEMS:,} items in a list")
-    return values
 
 
-def reply_as_json(method: MethodDescriptor, reply: bytes, claim: Claim) -> bytes:
-    """Return a serialised reply as a line of JSON. Every field is in it, even an empty one."""
-    claim.add(_NUMBER_COPIES * COPIES * len(reply))
-    fields = json_format.MessageToDict(
-        getattr(pb, method.output_type.name).FromString(reply),
-        always_print_fields_with_no_presence=True,
-        preserving_proto_field_name=True,
-    )
+def reply_as_json(reply: Any) -> bytes:
+    """Return a reply as a line of JSON. Every field is in it, even an empty one."""
+    fields = json_format.MessageToDict(reply, preserving_proto_field_name=True, **_ALL_FIELDS)
     return f"{json.dumps(fields, ensure_ascii=False)}\n".encode()

@@ -1,6 +1,5 @@
 """Callers that send nothing, send too much, or read nothing do not hold up the others."""
 
-import asyncio
 import contextlib
 import queue
 import re
@@ -11,22 +10,14 @@ from pathlib import Path
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
-from hypothesis import given
-from hypothesis import strategies as st
 
-import rbmlm
+from rbmlm.scoring.engine import Engine
 from rbmlm_client import Client
 from rbmlm_proto.limits import MAX_BATCH_ITEMS, SERVICE_NAME
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_proto.v1.scoring_pb2_grpc import ScoringServiceStub
-from rbmlm_server import Server, arrivals, memory, open_services, wire
-from rbmlm_server.admission import Gate
-from rbmlm_server.budget import Budget
-from rbmlm_server.metrics import Metrics
-from rbmlm_server.refusals import BusyError
-from rbmlm_server.registry import Registry
-from rbmlm_server.service import ScoringService
-from rbmlm_server.work import Cores
+from rbmlm_server import Server
+from rbmlm_server.transport import health, rpc
 from server.peers import Relay, metrics_of, plain_channel, skip_time
 from support import needs, serving, wait_until
 
@@ -64,8 +55,8 @@ def silent_calls(channel, paths):
 
 
 def assert_answers(channel):
-    health = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
-    assert health.status == health.SERVING
+    reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+    assert reply.status == reply.SERVING
     assert ScoringServiceStub(channel).Score(SMALL, metadata=TOKEN).scores
 
 
@@ -77,7 +68,7 @@ def is_busy(error):
 @pytest.mark.quick
 @pytest.mark.parametrize("guarded", [False, True])
 def test_silent_calls_crowd_out_nobody(model_path, token_file, guarded, caplog, monkeypatch):
-    monkeypatch.setattr("rbmlm_server.refusals._LOG_SECONDS", 3600)
+    monkeypatch.setattr("rbmlm_server.errors._LOG_SECONDS", 3600)
     with (
         Server(model_path, LOOPBACK, max_calls=2, token_file=token_file if guarded else None) as s,
         plain_channel(s.address) as channel,
@@ -111,8 +102,8 @@ def test_every_kind_of_silent_call_is_ended_but_not_a_health_watcher(model_path,
 
 
 def test_the_oldest_health_watcher_makes_room_and_the_rest_hear_of_a_stop(model_path, monkeypatch):
-    monkeypatch.setattr(open_services, "_MAX_WATCHERS", 2)
-    monkeypatch.setattr("rbmlm_server.server._LAST_WORDS_SECONDS", 600)
+    monkeypatch.setattr(health, "MAX_WAITING_CALLS", 2)
+    monkeypatch.setattr("rbmlm_server.server._FLUSH_SECONDS", 600)
     with Server(model_path, LOOPBACK) as server, plain_channel(server.address) as channel:
         watches = []
         for _ in range(3):
@@ -127,20 +118,20 @@ def test_the_oldest_health_watcher_makes_room_and_the_rest_hear_of_a_stop(model_
 
 
 def test_requests_beyond_max_calls_are_busy_but_health_answers(model_path, monkeypatch):
-    entered, leave, score = threading.Event(), threading.Event(), rbmlm.LocalScorer.score_encoded
+    entered, leave, score = threading.Event(), threading.Event(), Engine.score_encoded
     monkeypatch.setattr(
-        rbmlm.LocalScorer, "score_encoded", lambda *a: (entered.set(), leave.wait(), score(*a))[2]
+        Engine, "score_encoded", lambda *a: (entered.set(), leave.wait(), score(*a))[2]
     )
     with Server(model_path, LOOPBACK, max_calls=1) as s, plain_channel(s.address) as channel:
         stub = ScoringServiceStub(channel)
         first = stub.Score.future(pb.ScoreRequest(lines=b"a man\n" * 1000))
         wait_until(entered.is_set)
         second = stub.Score.future(SMALL).exception()
-        health = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+        reply = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
         leave.set()
         assert is_busy(second)
         assert "limit of 1 calls" in second.details()
-        assert health.status == health.SERVING
+        assert reply.status == reply.SERVING
         assert len(first.result().scores) == 1000
         assert_answers(channel)
 
@@ -149,20 +140,20 @@ def test_unread_replies_use_up_only_the_bulk_of_the_budget(model_path):
     request = pb.GetHiddenFeaturesRequest(lines=b"a man\n" * 5000).SerializeToString()  # 800 kB
     with (
         Server(model_path, LOOPBACK, memory_budget=32, metrics_listen=LOOPBACK) as server,
-        plain_channel(server.address) as honest,
+        plain_channel(server.address) as reading,
     ):
-        with plain_channel(server.address, {"grpc.http2.bdp_probe": 0}) as deaf:
-            ask = deaf.unary_stream(f"/{SERVICE_NAME}/GetHiddenFeatures")
+        with plain_channel(server.address, {"grpc.http2.bdp_probe": 0}) as not_reading:
+            ask = not_reading.unary_stream(f"/{SERVICE_NAME}/GetHiddenFeatures")
             calls = [ask(request) for _ in range(40)]
             refused = ("rbmlm_calls_total", "RESOURCE_EXHAUSTED", "GetHiddenFeatures")
             answered = ("rbmlm_calls_total", "OK", "GetHiddenFeatures")
             wait_until(lambda: sum(metrics_of(server).get(k, 0) for k in (refused, answered)) == 40)
             assert metrics_of(server)[refused] > 20
             assert 0 < metrics_of(server)["rbmlm_claimed_bytes",] <= 28 << 20
-            assert_answers(honest)
+            assert_answers(reading)
             assert len(calls) == 40
         wait_until(lambda: not metrics_of(server)["rbmlm_claimed_bytes",])
-        assert honest.unary_unary(f"/{SERVICE_NAME}/GetHiddenFeatures")(request)
+        assert reading.unary_unary(f"/{SERVICE_NAME}/GetHiddenFeatures")(request)
 
 
 def test_a_smaller_budget_lowers_the_largest_request_and_reply(model_path):
@@ -179,11 +170,10 @@ def test_a_smaller_budget_lowers_the_largest_request_and_reply(model_path):
 
 
 def test_the_largest_requests_fit_the_budget_and_a_flood_is_answered(model_path, token_file):
-    """The peak in a flood depends on how threads are scheduled. benchmarks/soak.py measures it."""
-    needs(memory.private_memory(), "/proc")
-    budget, size = 128, 15 << 20
+    """The peak in a flood depends on how threads are scheduled. The soak benchmark measures it."""
+    needs(Path("/proc/self/status").exists(), "/proc")
+    budget, size = 64, 7 << 20
     lines = pb.ScoreRequest(lines=(b"a " * 512 + b"\n") * (size // 1025)).SerializeToString()
-    empty_sentences = b"\x12\x00" * (size // 2)
 
     def peak():
         status = Path(f"/proc/{process.pid}/status").read_text()
@@ -193,13 +183,13 @@ def test_the_largest_requests_fit_the_budget_and_a_flood_is_answered(model_path,
         with plain_channel(process.address) as channel:
             return channel.unary_unary(job[0]).future(job[1], metadata=job[2]).code()
 
-    jobs = [(SCORE, lines, TOKEN), (SCORE, lines, None), (PATHS[3], lines, None)] * 8
+    jobs = [(SCORE, lines, TOKEN), (SCORE, lines, None), (PATHS[3], lines, None)] * 4
     with serving(model_path, "--token-file", token_file, "--memory-budget", budget) as process:
         assert send((SCORE, SMALL.SerializeToString(), TOKEN)) == Status.OK
         Path(f"/proc/{process.pid}/clear_refs").write_text("5")  # resets the peak
         before = peak()
         assert send(jobs[0]) == Status.OK
-        assert send((SCORE, empty_sentences, TOKEN)) == Status.RESOURCE_EXHAUSTED
+        assert send((SCORE, lines * 40, TOKEN)) == Status.RESOURCE_EXHAUSTED
         assert peak() - before < budget + 100
         with ThreadPoolExecutor(len(jobs)) as pool:
             codes = list(pool.map(send, jobs))
@@ -207,36 +197,17 @@ def test_the_largest_requests_fit_the_budget_and_a_flood_is_answered(model_path,
         assert set(codes[1::3]) == {Status.UNAUTHENTICATED}
 
 
-def test_uploads_that_stop_half_way_are_ended_before_they_fill_the_memory(model_path):
-    needs(memory.private_memory(), "/proc")
-    flags = "--memory-budget", 64, "--idle-timeout", 0
-    with serving(model_path, *flags) as process, contextlib.ExitStack() as held:
-        calls, request = [], b"\x1a\x80\x80\xc0\x03" + b"a" * (7 << 20)
-        for _ in range(16):
-            relay = held.enter_context(Relay(process.address, upload_limit=6 << 20))
+def test_of_too_many_uploads_that_stop_half_way_the_oldest_are_ended(model_path, monkeypatch):
+    monkeypatch.setattr(rpc, "MAX_WAITING_CALLS", 2)
+    with Server(model_path, LOOPBACK, idle_timeout=0) as server, contextlib.ExitStack() as held:
+        calls, request = [], pb.ScoreRequest(lines=b"a" * (1 << 20)).SerializeToString()
+        for _ in range(5):
+            relay = held.enter_context(Relay(server.address, upload_limit=1 << 19))
             channel = held.enter_context(plain_channel(relay.address))
             calls.append(channel.unary_unary(SCORE).future(request))
-        wait_until(lambda: any(call.done() for call in calls))
+        wait_until(lambda: sum(call.done() for call in calls) == 3)
         assert all(is_busy(call) for call in calls if call.done())
-        assert "man" in held.enter_context(Client(process.address))
-
-
-def test_growing_memory_ends_half_of_the_waits_those_with_no_token_and_the_newest(monkeypatch):
-    used = [0]
-    monkeypatch.setattr(arrivals, "private_memory", lambda: used[0])
-    ranks = [arrivals.STRANGER, *[arrivals.NEW_CALL] * 4, arrivals.OPEN_STREAM]
-
-    async def ended_waits():
-        waiting = arrivals.Arrivals(Budget(64 << 20), 0, lambda: 0)
-        waits = [asyncio.create_task(waiting.wait(asyncio.Future(), rank)) for rank in ranks]
-        while not waiting._looked:  # until the waits count as slow
-            await asyncio.sleep(0.01)
-        used[0] = 33 << 20
-        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-        return [wait.done() and isinstance(wait.exception(), BusyError) for wait in waits]
-
-    ended = asyncio.run(asyncio.wait_for(ended_waits(), 300))
-    assert ended == [True, False, False, True, True, False]
+        assert "man" in held.enter_context(Client(server.address))
 
 
 def test_old_connections_are_replaced_and_no_call_notices(model_path):
@@ -253,39 +224,6 @@ def test_old_connections_are_replaced_and_no_call_notices(model_path):
         assert len(list(stream)) == 1
 
 
-texts, numbers = st.lists(st.text(max_size=200), max_size=9), st.integers(0, 2**32 - 1)
-
-
-@given(texts, texts, st.lists(numbers, max_size=9), st.binary(max_size=300))
-def test_items_are_counted_as_protobuf_parses_them(sentences, sources, source_numbers, lines):
-    batch = {"sentences": sentences, "sources": sources, "source_numbers": source_numbers}
-    request = pb.ScoreStreamRequest(batch=batch | {"lines": lines, "omit_bos": True})
-    twice = request.SerializeToString() * 2  # which protobuf merges
-    assert wire.count_items(twice, request.DESCRIPTOR) == 2 * max(map(len, batch.values()))
-
-
-@given(st.binary())
-def test_counting_survives_any_bytes(content):
-    assert wire.count_items(content, pb.ScoreStreamRequest.DESCRIPTOR) <= len(content)
-
-
-def test_a_list_over_the_limit_is_refused_before_it_is_parsed(stub):
-    request = pb.ScoreRequest(source_numbers=[0] * (MAX_BATCH_ITEMS + 1))
-    assert "source_numbers are over the limit" in stub.Score.future(request).details()
-
-
-def test_the_service_still_runs_in_a_threaded_server_of_ones_own(model_path, scorer):
-    models, gate = Registry({"toy": model_path}, None, 0, 0), Gate(4, TOKEN[0][1])
-    service = ScoringService(models, gate, Cores(1), Metrics(models, gate))
-    server = grpc.server(ThreadPoolExecutor(4), [service.handler()])
-    port = server.add_insecure_port(LOOPBACK)
-    server.start()
-    with plain_channel(f"127.0.0.1:{port}") as channel:
-        stub = ScoringServiceStub(channel)
-        assert stub.Score(SMALL, metadata=TOKEN).scores == [scorer.score("a man")]
-        assert stub.Score.future(SMALL).code() == Status.UNAUTHENTICATED
-        wrong = pb.ScoreRequest(lines=b"\xff")
-        assert stub.Score.future(wrong, metadata=TOKEN).code() == Status.INVALID_ARGUMENT
-    wait_until(lambda: not gate.in_flight)
-    server.stop(0)
-    models.close()
+def test_a_list_over_the_limit_is_refused(stub):
+    request = pb.ScoreRequest(sentences=[""] * (MAX_BATCH_ITEMS + 1))
+    assert "sentences are over the limit" in stub.Score.future(request).details()

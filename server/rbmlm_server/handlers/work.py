@@ -1,0 +1,101 @@
+"""One request's work. A large one runs in slices on shared threads, and stops if abandoned."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import numpy as np
+
+from rbmlm.api.batches import BATCH_BYTES, BATCH_IDS, map_ahead, split_ids, split_lines
+from rbmlm.errors import LimitError
+from rbmlm.tables.folded_model import Encoded
+from rbmlm.text.lines import count_lines
+from rbmlm.text.settings import decode_lines
+from rbmlm_proto.v1 import scoring_pb2 as pb
+from rbmlm_server.errors import CallError, Status
+from rbmlm_server.handlers.text_watch import TextWatch
+from rbmlm_server.models import Models
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Shared:
+    """What all requests share: the models, and the threads that run the slices of large ones."""
+
+    def __init__(self, models: Models, threads: int, largest_reply: int) -> None:
+        self.models, self.threads, self.largest_reply = models, threads, largest_reply
+        self.pool = ThreadPoolExecutor(threads, "slices")
+        self.text_watch = TextWatch(self.pool)
+
+
+class Work:
+    """A request's model, and the counts of what it has scored, for the metrics."""
+
+    ngrams = words = unknown_words = 0
+    is_cancelled = False
+
+    def __init__(self, shared: Shared, spec: pb.ModelSpec) -> None:
+        self.shared = shared
+        self.name, self.scorer = shared.models.find(spec.name, spec.hash)
+        self.folded = self.scorer.engine.folded
+
+    def check_reply_size(self, size: int) -> None:
+        """Refuse, before the work, a request whose reply could not be sent."""
+        if size > (limit := self.shared.largest_reply) - 1024:
+            raise LimitError(
+                f"the reply would be over the limit of {limit >> 20} MiB; send fewer words"
+            )
+
+    def encode(self, lines: bytes, encoder: Callable[[bytes], Encoded]) -> Encoded:
+        """Apply an encoder to text."""
+        if len(lines) <= BATCH_BYTES:
+            encoded = encoder(lines)
+        else:
+            if not lines.isascii():
+                _check_utf8(lines)
+            parts = self._in_threads(encoder, split_lines(lines))
+            encoded = Encoded._make(map(np.concatenate, zip(*parts, strict=True)))
+        words, unknown = len(encoded.ids) // self.folded.factors, int(encoded.unknown_counts.sum())
+        self.shared.text_watch.note_text(self.name, self.scorer, lines, words, unknown)
+        return encoded
+
+    def count(self, words: int, unknown_words: int, extra_ngrams: int) -> None:
+        """Note scored words, and how many more n-grams than words they made."""
+        self.words += words
+        self.unknown_words += unknown_words
+        self.ngrams += max(0, words + extra_ngrams)
+
+    def map(
+        self, encoded: Encoded, call: Callable[[Encoded, slice], Result], padding: int
+    ) -> list[Result]:
+        """Run `call` on each slice of the sentences, with its place among them.
+
+        Each sentence has `padding` more n-grams than words.
+        """
+        factors, count = self.folded.factors, len(encoded.lengths)
+        self.count(len(encoded.ids) // factors, int(encoded.unknown_counts.sum()), count * padding)
+        if len(encoded.ids) + count <= BATCH_IDS:
+            return [call(encoded, slice(None))]
+        batches = split_ids(encoded.lengths, factors)
+        return self._in_threads(lambda batch: call(encoded.part(*batch), batch[0]), batches)
+
+    def _in_threads(self, call: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        def attempt(item: Item) -> Result:
+            if self.is_cancelled:
+                raise CallError(Status.CANCELLED, "the call was cancelled")
+            return call(item)
+
+        # Only a few slices are queued at a time, so that large requests take turns.
+        return list(map_ahead(self.shared.pool, attempt, items, self.shared.threads))
+
+
+def _check_utf8(lines: bytes) -> None:
+    """Name a bad sentence by its number in the request, with no string of all of it."""
+    before = 0
+    for part in split_lines(lines):
+        try:
+            part.decode()
+        except UnicodeDecodeError:
+            decode_lines(b"\n" * before + part)
+        before += count_lines(part)

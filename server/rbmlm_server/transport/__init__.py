@@ -1,0 +1,1 @@
+"""How requests arrive and replies leave: gRPC, HTTP, sockets, TLS and tokens."""
