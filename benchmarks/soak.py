@@ -1,4 +1,4 @@
-"""Honest clients beside bad callers and failing servers, which it starts itself on loopback.
+"""Ordinary clients beside bad callers and failing servers, which it starts itself on loopback.
 
 It exits with 1 if a score is wrong, a job fails, or health or memory misses its target.
 """
@@ -206,7 +206,7 @@ def failures(
         servers = [Watched(held, *flags, listen="127.0.0.1:0") for _ in range(SERVERS)]
         _, frozen, killed = servers
         addresses, going = [each.address for each in servers], Until(time.monotonic() + seconds)
-        honest = pool.submit(jobs.run, ",".join(addresses), going, token_file=token_file)
+        ordinary = pool.submit(jobs.run, ",".join(addresses), going, token_file=token_file)
         bad = pool.submit(misbehave, addresses, token, going)
         versions = iter(models[1:])
 
@@ -228,7 +228,7 @@ def failures(
         ]
         for turn in turns(len(events), going):
             events[turn]()
-        faults = report_jobs(*honest.result())
+        faults = report_jobs(*ordinary.result())
         print_table(["bad calls", "count"], sorted(bad.result().items()))
         allowed = budget + SPARE_MEGABYTES
         print_table(
@@ -254,7 +254,7 @@ def rolling(model: Path, jobs: Jobs, seconds: float) -> list[str]:
         for _ in range(SERVERS):
             port = start()
         going = Until(time.monotonic() + seconds)
-        honest = pool.submit(jobs.run, f"{name}:{port}", lambda: going() or not done)
+        ordinary = pool.submit(jobs.run, f"{name}:{port}", lambda: going() or not done)
         try:
             for _ in turns(SERVERS, going):
                 oldest = next(iter(listed))
@@ -264,7 +264,7 @@ def rolling(model: Path, jobs: Jobs, seconds: float) -> list[str]:
                 start()
         finally:
             done = True
-        return report_jobs(*honest.result())
+        return report_jobs(*ordinary.result())
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ from rbmlm_proto.v1 import scoring_pb2 as pb
 
 _REPLY_BYTES = 8 << 20
 _TOKEN = re.compile(rb"[^ \t\r\n]+")
-_OVERLAP = 2 * MAX_ORDER  # tokens: more than any window reaches
+_OVERLAP = 2 * MAX_ORDER  # tokens: more than any window spans
 
 Fetch = Callable[[bytes], tuple[Floats, Ints]]
 
@@ -28,7 +28,7 @@ def fetch_features(
     def fetch(batch: bytes) -> tuple[Floats, Ints]:
         reply = call("GetHiddenFeatures", pb.GetHiddenFeaturesRequest(model=spec, lines=batch))
         rows = np.frombuffer(reply.features, "<f4").reshape(-1, reply.hidden)
-        return rows, np.array(reply.word_counts[:], np.int32)
+        return rows, np.array(reply.word_counts, np.int32)
 
     words = _REPLY_BYTES // (4 * info.hidden)
     size = min(2 * words, BATCH_BYTES)  # a word and its space are two bytes or more

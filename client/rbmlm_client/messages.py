@@ -94,10 +94,10 @@ def ngram_batches(ngrams: Sequence[str]) -> list[Sequence[str]]:
 def read_scores(reply: pb.ScoreResponse) -> Scores:
     """Return a reply as arrays."""
     return Scores(
-        totals=np.array(reply.scores[:], np.float64),
-        word_counts=np.array(reply.word_counts[:], np.int32),
-        unknown_counts=np.array(reply.unknown_counts[:], np.int32),
-        ngram_scores=-np.array(reply.ngram_free_energies[:], np.float64),
+        totals=np.array(reply.scores, np.float64),
+        word_counts=np.array(reply.word_counts, np.int32),
+        unknown_counts=np.array(reply.unknown_counts, np.int32),
+        ngram_scores=-np.array(reply.ngram_free_energies, np.float64),
         unknown_flags=np.frombuffer(reply.unknown_flags, np.bool_),
     )
 

@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 LARGE_REQUEST = 2 * BATCH_BYTES  # more than the Python client sends at once
 # A message is on the wire, parsed, as Python's bytes, and as ids or scores, all at one moment.
 COPIES = 6
-MAX_WAITING_CALLS = 4096  # each takes some 30 kB
+MAX_WAITING_CALLS = 4096  # for a request; gRPC tells its size only when all of it has arrived
 
 _LARGE_RESERVATION = 2 << 20
 _LARGE_REPLY = 64 << 10  # beyond HTTP/2's first window, a reply waits for its reader
@@ -72,31 +72,51 @@ def reply_memory(method: str, request: Any, size: int, info: ModelInfo) -> int:
 
 
 class Waiting:
-    """Calls that wait, each for at most `seconds` (0: for ever). If full, the oldest is ended."""
+    """Calls that wait, each for at most `seconds` (0: for ever). If full, the oldest is ended.
+
+    One timer serves all of them, since an `asyncio.timeout` for each would slow small calls.
+    """
 
     def __init__(self, capacity: int, seconds: float) -> None:
         self._capacity, self._seconds = capacity, seconds
-        self._timeouts: dict[asyncio.Timeout, None] = {}  # the oldest first
+        self._starts: dict[Any, float] = {}  # each task's, the oldest first
+        self._errors: dict[Any, CallError] = {}  # for the tasks that are being ended
+        self._timer: asyncio.TimerHandle | None = None
 
     def is_full(self) -> bool:
         """Say whether another wait would end the oldest."""
-        return len(self._timeouts) >= self._capacity
+        return len(self._starts) >= self._capacity
 
     async def wait_for(self, event: Awaitable[Result]) -> Result:
         """Return the event's result, or raise CallError if the wait is ended."""
         if self.is_full():
-            del self._timeouts[oldest := next(iter(self._timeouts))]
-            if not oldest.expired():
-                oldest.reschedule(0)
-        timeout = asyncio.timeout(self._seconds or None)
+            self._end(
+                next(iter(self._starts)), BusyError(f"over {self._capacity:,} calls are waiting")
+            )
+        task: Any = asyncio.current_task()
+        self._starts[task] = task.get_loop().time()
+        if self._seconds and not self._timer:
+            self._end_overdue()
         try:
-            async with timeout:
-                self._timeouts[timeout] = None
-                return await event
-        except TimeoutError:
-            if timeout not in self._timeouts:
-                raise BusyError(f"over {self._capacity:,} such calls are waiting") from None
-            message = f"no request came within {self._seconds:g} s"
-            raise CallError(Status.DEADLINE_EXCEEDED, message) from None
+            return await event
+        except asyncio.CancelledError:
+            if task in self._errors and not task.uncancel():
+                raise self._errors[task] from None
+            raise
         finally:
-            self._timeouts.pop(timeout, None)
+            self._starts.pop(task, None)
+            self._errors.pop(task, None)
+
+    def _end(self, task: Any, error: CallError) -> None:
+        del self._starts[task]
+        self._errors[task] = error
+        task.cancel()
+
+    def _end_overdue(self) -> None:
+        loop, self._timer = asyncio.get_running_loop(), None
+        for task, start in list(self._starts.items()):
+            if loop.time() < start + self._seconds:
+                self._timer = loop.call_at(start + self._seconds, self._end_overdue)
+                return
+            message = f"no request came within {self._seconds:g} s"
+            self._end(task, CallError(Status.DEADLINE_EXCEEDED, message))

@@ -97,9 +97,8 @@ class Models:
         if name in self._members:
             name = self._members[name][0]
         if (entry := self._entries.get(name)) is None:
-            message = (
-                f"no model is named {name[:100]!r}; this server has {', '.join(self._entries)}"
-            )
+            names = ", ".join(self._entries)
+            message = f"no model is named {name[:100]!r}; this server has {names}"
             raise CallError(Status.NOT_FOUND, message)
         scorer = entry.current
         if model_hash and model_hash != (current := scorer.info.hash):

@@ -13,6 +13,7 @@ from typing import Any, Self, TypeVar
 import grpc
 import prometheus_client
 
+from rbmlm.api.batches import BATCH_BYTES
 from rbmlm.cores import usable_cores
 from rbmlm.errors import InputError, RbmlmError
 from rbmlm.files import PathLike
@@ -44,6 +45,8 @@ _OPTIONS = {
     "grpc.so_reuseport": 0,
     # With this probe on, gRPC buffers whole requests before their token has been checked.
     "grpc.http2.bdp_probe": 0,
+    # Lets a batch of the Python client's arrive without waiting for flow control.
+    "grpc.http2.lookahead_bytes": BATCH_BYTES,
     # Beyond its default of 1,000, gRPC would cancel the calls of a burst at random.
     "grpc.server.max_pending_requests": 20_000,
     "grpc.server.max_pending_requests_hard_limit": 20_000,
@@ -121,9 +124,7 @@ class Server:
         if memory_budget < MIN_MEMORY_BUDGET_MB:
             raise InputError(f"the memory budget must be at least {MIN_MEMORY_BUDGET_MB} MB")
         if http_listen and not importlib.util.find_spec("aiohttp"):
-            raise RbmlmError(
-                '--http-listen needs aiohttp: pip install aiohttp, or the extra "http"'
-            )
+            raise RbmlmError('--http-listen needs aiohttp: install it, or the extra "http"')
         budget = Budget(memory_budget << 20)
         credentials = Credentials(tls_cert, tls_key, tls_client_ca, token_file)
         credentials.load()

@@ -22,6 +22,22 @@ def query(program, *options, text="", status=0):
     )
 
 
+@pytest.fixture(scope="module")
+def optimised():
+    """A release build with no gRPC, which is quick to compile."""
+    return build_cpp(grpc=False)
+
+
+def from_file_and_server(optimised, cpp_query, path, rows, text):
+    """Return the release build's answers from a rows file, if a download gives the same."""
+    answers = query(optimised, f"path={rows}", text=text)
+    with Server(path, "127.0.0.1:0") as server:
+        downloaded = query(cpp_query, f"address={server.address}", text=text)
+    assert query(cpp_query, f"path={rows}", text=text) == downloaded
+    np.testing.assert_allclose(np.concatenate(downloaded), np.concatenate(answers), atol=1e-3)
+    return answers
+
+
 @pytest.mark.parametrize(
     "shape",
     [
@@ -35,7 +51,7 @@ def query(program, *options, text="", status=0):
     ids=str,
 )
 @pytest.mark.parametrize("make", [random_model, likelihood_model])
-def test_any_split_sums_to_pythons_score(cli, cpp_query, tmp_path, shape, make):
+def test_any_split_sums_to_pythons_score(cli, optimised, cpp_query, tmp_path, shape, make):
     if make is likelihood_model and shape["order"] in (4, 8):  # spares compiling these orders
         shape = shape | {"order": 5}
     path = saved(make(**shape), tmp_path / "m")
@@ -50,9 +66,7 @@ def test_any_split_sums_to_pythons_score(cli, cpp_query, tmp_path, shape, make):
         for _ in range(40)
     ]
     text = "".join("\t".join(phrases) + "\n" for phrases in splits)
-    with Server(path, "127.0.0.1:0") as server:
-        answers = query(cpp_query, f"address={server.address}", text=text)
-    assert query(cpp_query, f"path={tmp_path / 'rows'}", text=text) == answers
+    answers = from_file_and_server(optimised, cpp_query, path, tmp_path / "rows", text)
     decoder = scorer.decoder()
     for phrases, (score, *steps) in zip(splits, answers, strict=True):
         assert [score, sum(steps[1::2]) + steps[-1]] == pytest.approx(
@@ -69,15 +83,13 @@ def test_any_split_sums_to_pythons_score(cli, cpp_query, tmp_path, shape, make):
 )
 @pytest.mark.parametrize(("hidden", "scale"), [(33, 2), (20, 17), (1024, 1)])
 def test_a_quantised_model_gives_pythons_integers(
-    cli, cpp_query, tmp_path, make, bits, hidden, scale
+    cli, optimised, cpp_query, tmp_path, make, bits, hidden, scale
 ):
     path = saved(rbmlm.quantize(make(3, hidden, scale), bits), tmp_path / "m")
     cli("export", path, "--rows", tmp_path / "rows")
     lines = [" ".join(random.Random(n).choices(WORDS, k=n * n)) for n in range(12)]
     text = "\n".join([*lines, ""])
-    with Server(path, "127.0.0.1:0") as server:
-        answers = query(cpp_query, f"address={server.address}", text=text)
-    assert query(cpp_query, f"path={tmp_path / 'rows'}", text=text) == answers
+    answers = from_file_and_server(optimised, cpp_query, path, tmp_path / "rows", text)
     scores = rbmlm.load(path).score_batch(lines)
     np.testing.assert_allclose([each[0] for each in answers], scores, rtol=1e-8, atol=1e-4)
 
@@ -109,15 +121,15 @@ def test_text_settings_are_applied_or_refused(cli, cpp_query, tmp_path):
             )
 
 
-def test_a_damaged_rows_file_is_refused(cli, cpp_query, model_path, tmp_path):
+def test_a_damaged_rows_file_is_refused(cli, optimised, model_path, tmp_path):
     rows = tmp_path / "rows"
     cli("export", model_path, "--rows", rows)
     whole = rows.read_bytes()
     for at in [*range(0, 32, 3), *range(250, 272, 2), *range(300, len(whole), 900)]:
         for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 0x40]) + whole[at + 1 :]):
             rows.write_bytes(damaged)
-            assert str(rows) in query(cpp_query, f"path={rows}", status=1)
-    assert "rbmlm export" in query(cpp_query, f"path={model_path}", status=1)
+            assert str(rows) in query(optimised, f"path={rows}", status=1)
+    assert "rbmlm export" in query(optimised, f"path={model_path}", status=1)
 
 
 def test_remote_scoring_failover_and_pins(cpp_query, server, scorer):
@@ -141,10 +153,9 @@ def test_a_late_server_is_waited_for(cpp_query, model_path, scorer, tmp_path):
     servers[0].stop()
 
 
-def test_a_build_with_no_grpc(cli, model_path, scorer, tmp_path):
-    program = build_cpp(grpc=False)
+def test_a_build_with_no_grpc(cli, optimised, model_path, scorer, tmp_path):
     cli("export", model_path, "--rows", tmp_path / "rows")
-    assert query(program, f"path={tmp_path / 'rows'}", text="a\n")[0][0] == pytest.approx(
+    assert query(optimised, f"path={tmp_path / 'rows'}", text="a\n")[0][0] == pytest.approx(
         scorer.score("a"), abs=1e-4
     )
-    assert "no gRPC" in query(program, "address=localhost:1", status=1)
+    assert "no gRPC" in query(optimised, "address=localhost:1", status=1)

@@ -117,14 +117,16 @@ def test_pinned_members_have_their_hashes(ensemble):
                 assert member.connection.model_hash == local[name].info.hash
 
 
-def test_ngrams_of_any_size(server, client, scorer):
-    ngrams = ["a\nman " + "x" * 70_000] * 1000  # more than one request may hold
+def test_ngrams_of_any_size(model_path, client, scorer):
+    ngrams = ["a\nman " + "x" * 70_000] * 70  # more than one request to `small` may hold
 
-    async def awaited():
-        async with AsyncClient(server.address) as other:
+    async def awaited(address):
+        async with AsyncClient(address) as other:
             return await other.score_ngrams(ngrams)
 
-    assert client.score_ngrams(ngrams) == asyncio.run(awaited()) == scorer.score_ngrams(ngrams)
+    with Server(model_path, LOOPBACK, memory_budget=32) as small, Client(small.address) as blocking:
+        assert blocking.score_ngrams(ngrams) == scorer.score_ngrams(ngrams)
+        assert asyncio.run(awaited(small.address)) == scorer.score_ngrams(ngrams)
     assert client.score_ngrams([]) == []
     with pytest.raises(rbmlm.InputError, match="after the first 8, n-gram 2 has 1 words"):
         client.score_ngrams([*ngrams[:9], "a"])
@@ -133,9 +135,9 @@ def test_ngrams_of_any_size(server, client, scorer):
 
 
 def test_short_sentences_with_sources_that_fill_more_than_a_request(tmp_path):
-    path, sentences = saved(source_model(), tmp_path / "m"), ["a cat", "b"] * 350
-    sources = [f"{'eins ' * (n % 3)}{n:x<100000}" for n in range(700)]
-    with Server(path, LOOPBACK) as server, Client(server.address) as client:
+    path, sentences = saved(source_model(), tmp_path / "m"), ["a cat", "b"] * 25
+    sources = [f"{'eins ' * (n % 3)}{n:x<100000}" for n in range(50)]
+    with Server(path, LOOPBACK, memory_budget=32) as server, Client(server.address) as client:
         actual = client.score_batch(sentences, sources=sources)
     assert actual == rbmlm.load(path).score_batch(sentences, sources=sources)
 

@@ -60,7 +60,8 @@ def first_answer(client):
     return answers[0]
 
 
-def test_the_next_call_notices(path, spoil, tmp_path):
+def test_the_next_call_notices(path, spoil, tmp_path, monkeypatch):
+    monkeypatch.setattr("rbmlm_server.models._REBUILD_PAUSE_SECONDS", 0)
     with (
         Server(path, LOOPBACK, cache_dir=tmp_path, poll=0) as server,
         Client(server.address) as client,

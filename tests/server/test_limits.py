@@ -101,8 +101,24 @@ def test_every_kind_of_silent_call_is_ended_but_not_a_health_watcher(model_path,
     assert "no request came" in caplog.text
 
 
+def test_health_answers_without_reading_while_silent_probes_hold_its_reads(model_path):
+    with (
+        Server(model_path, LOOPBACK, idle_timeout=0) as server,
+        plain_channel(server.address) as channel,
+    ):
+        check = health_pb2_grpc.HealthStub(channel).Check
+        assert check.future(health_pb2.HealthCheckRequest(service="x")).code() == Status.NOT_FOUND
+        over = threading.Event()
+        probes = [channel.stream_unary(PATHS[3]).future(iter(over.wait, True)) for _ in range(5)]
+        try:
+            wait_until(lambda: sum(probe.done() for probe in probes) == 3)
+            assert_answers(channel)
+        finally:
+            over.set()
+
+
 def test_the_oldest_health_watcher_makes_room_and_the_rest_hear_of_a_stop(model_path, monkeypatch):
-    monkeypatch.setattr(health, "MAX_WAITING_CALLS", 2)
+    monkeypatch.setattr(health, "_MAX_WATCHERS", 2)
     monkeypatch.setattr("rbmlm_server.server._FLUSH_SECONDS", 600)
     with Server(model_path, LOOPBACK) as server, plain_channel(server.address) as channel:
         watches = []

@@ -17,7 +17,7 @@ _SOURCES_PER_CALL, _SOURCE_CHARACTERS, _SOURCE_WORDS_PER_PERIOD = 100, 1000, 500
 
 
 class TextWatch:
-    """Watches each model afresh in each period, and warns of it at most once in one.
+    """Warns at most once for each model and period, and starts afresh in the next period.
 
     So a caller that comes after days of good text is noticed too. Checks run in `pool`, one at a
     time, and no call waits for them.

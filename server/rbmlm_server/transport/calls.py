@@ -15,7 +15,7 @@ from rbmlm_server.transport.credentials import Credentials
 
 Result = TypeVar("Result")
 
-_TINY_REQUEST = 1024  # handing so little to a thread would cost more than answering it
+_TINY_BYTES = 1024  # handing so little to a thread would cost more than the work
 _NEVER_TINY = ("Predict", "GetVocabulary", "GetRows")  # their work grows with the vocabulary
 
 
@@ -71,7 +71,7 @@ class Call:
         """Return what the request's handler does: a reply, or an iterator of replies."""
         fields = request.batch if self._method == "ScoreStream" else request
         self._work = work = Work(self._service.shared, fields.model)
-        if self._size <= _TINY_REQUEST and self._method not in _NEVER_TINY:
+        if self._size <= _TINY_BYTES and self._method not in _NEVER_TINY:
             reply = HANDLERS[self._method](work, request)
         else:
             self.memory.add(reply_memory(self._method, fields, self._size, work.scorer.info))
@@ -81,6 +81,12 @@ class Call:
         metrics.words[work.name] += work.words
         metrics.unknown_words[work.name] += work.unknown_words
         return reply
+
+    async def convert(self, size: int, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Convert a message of `size` bytes to another form, in a thread unless it is tiny."""
+        if size <= _TINY_BYTES:
+            return function(*arguments)
+        return await self.in_thread(function, *arguments)
 
     async def in_thread(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Run part of the call in a thread, so that the event loop goes on."""

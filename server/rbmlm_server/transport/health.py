@@ -16,12 +16,13 @@ from grpc_reflection.v1alpha import reflection, reflection_pb2
 from rbmlm.errors import LimitError
 from rbmlm_proto.limits import SERVICE_NAME
 from rbmlm_server.errors import CallError, ErrorLog, Status
-from rbmlm_server.limits import MAX_WAITING_CALLS, Waiting
+from rbmlm_server.limits import Waiting
 from rbmlm_server.transport.rpc import Context, pushback, write
 
 Reply = health_pb2.HealthCheckResponse
 
 _MAX_REQUEST_BYTES = 4096
+_MAX_WATCHERS = 1024
 # A request's size is known only when it has arrived. So few are read at once that even the largest,
 # an eighth of the memory budget each, fit into it.
 _HEALTH_READS, _REFLECTION_READS = 2, 4
@@ -32,7 +33,7 @@ class OpenServices:
 
     def __init__(self, errors: ErrorLog, idle_seconds: float) -> None:
         self.stopping = asyncio.Event()  # set it to report NOT_SERVING
-        self._errors, self._watchers = errors, Waiting(MAX_WAITING_CALLS, 0)
+        self._errors, self._watchers = errors, Waiting(_MAX_WATCHERS, 0)
         self._health_reads = Waiting(_HEALTH_READS, idle_seconds)
         self._reflection_reads = Waiting(_REFLECTION_READS, idle_seconds)
         names = [SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME]

@@ -149,10 +149,11 @@ class Web:
         body = await self._waiting.wait_for(self._read(call, request))
         call.memory.release()
         call.receive(len(body))
-        parsed = await call.in_thread(request_from_json, method, body, list(request.query.items()))
+        query = list(request.query.items())
+        parsed = await call.convert(len(body), request_from_json, method, body, query)
         reply = await call.answer(parsed)
         call.memory.add(2 * COPIES * reply.ByteSize())  # numbers double in size as digits
-        content = await call.in_thread(reply_as_json, reply)
+        content = await call.convert(reply.ByteSize(), reply_as_json, reply)
         call.memory.keep_reply(len(content))
         return content
 
