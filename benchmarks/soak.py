@@ -135,13 +135,9 @@ class Watched:
     def __init__(self, held: contextlib.ExitStack, *arguments: object, listen: str) -> None:
         self.address, self.process = held.enter_context(serving(*arguments, listen=listen))
         held.callback(self.process.send_signal, signal.SIGCONT)  # a frozen one could not stop
-        # Its log is read and dropped, since a full pipe would stall it.
-        drain = threading.Thread(target=collections.deque, args=(self.process.stderr, 0))
-        drain.daemon = True
-        drain.start()
         self.fate, self.checks, self.slowest, self.peak = "steady", 0, 0.0, 0.0
         self._live_since = 0.0
-        for task in (self._check_health, self._measure):
+        for task in (self._drop_log, self._check_health, self._measure):
             threading.Thread(target=task, daemon=True).start()
 
     def send(self, number: signal.Signals, fate: str) -> None:
@@ -150,6 +146,11 @@ class Watched:
         self.process.send_signal(number)
         if number == signal.SIGCONT:
             self._live_since = time.monotonic()
+
+    def _drop_log(self) -> None:
+        """A full pipe would stall the server."""
+        with contextlib.suppress(ValueError):  # the pipe is closed at the end
+            collections.deque(self.process.stderr or (), 0)
 
     def _check_health(self) -> None:
         with grpc.insecure_channel(self.address, _OPTIONS) as channel:
