@@ -1,4 +1,4 @@
-"""Honest clients beside bad callers and failing servers, which it starts itself on loopback.
+"""Ordinary clients beside bad callers and failing servers, which it starts itself on loopback.
 
 It exits with 1 if a score is wrong, a job fails, or health or memory misses its target.
 """
@@ -14,7 +14,6 @@ import random
 import secrets
 import shutil
 import signal
-import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -22,13 +21,13 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import rbmlm
 from benchmarks.common.harness import print_table, private_megabytes, scratch, serving
+from benchmarks.common.name_server import name_server
 from benchmarks.speed.serving import random_model, sentences
 from rbmlm_client import Client
 from rbmlm_proto.limits import MAX_MESSAGE_BYTES, SERVICE_NAME
@@ -37,7 +36,6 @@ from rbmlm_proto.v1 import scoring_pb2 as pb
 CLIENTS, IDLE_CALLS, SERVERS, VERSIONS, WORDS = 64, 1000, 3, 4, 10_000
 HEALTH_SECONDS, SPARE_MEGABYTES = 1.0, 200  # the targets
 PAUSE_SECONDS = 2.0  # before an idle call that was ended is opened again
-NAME = "servers.test"
 _OPTIONS = [
     ("grpc.enable_http_proxy", 0),
     ("grpc.use_local_subchannel_pool", 1),
@@ -137,13 +135,9 @@ class Watched:
     def __init__(self, held: contextlib.ExitStack, *arguments: object, listen: str) -> None:
         self.address, self.process = held.enter_context(serving(*arguments, listen=listen))
         held.callback(self.process.send_signal, signal.SIGCONT)  # a frozen one could not stop
-        # Its log is read and dropped, since a full pipe would stall it.
-        drain = threading.Thread(target=collections.deque, args=(self.process.stderr, 0))
-        drain.daemon = True
-        drain.start()
         self.fate, self.checks, self.slowest, self.peak = "steady", 0, 0.0, 0.0
         self._live_since = 0.0
-        for task in (self._check_health, self._measure):
+        for task in (self._drop_log, self._check_health, self._measure):
             threading.Thread(target=task, daemon=True).start()
 
     def send(self, number: signal.Signals, fate: str) -> None:
@@ -152,6 +146,11 @@ class Watched:
         self.process.send_signal(number)
         if number == signal.SIGCONT:
             self._live_since = time.monotonic()
+
+    def _drop_log(self) -> None:
+        """A full pipe would stall the server."""
+        with contextlib.suppress(ValueError):  # the pipe is closed at the end
+            collections.deque(self.process.stderr or (), 0)
 
     def _check_health(self) -> None:
         with grpc.insecure_channel(self.address, _OPTIONS) as channel:
@@ -208,7 +207,7 @@ def failures(
         servers = [Watched(held, *flags, listen="127.0.0.1:0") for _ in range(SERVERS)]
         _, frozen, killed = servers
         addresses, going = [each.address for each in servers], Until(time.monotonic() + seconds)
-        honest = pool.submit(jobs.run, ",".join(addresses), going, token_file=token_file)
+        ordinary = pool.submit(jobs.run, ",".join(addresses), going, token_file=token_file)
         bad = pool.submit(misbehave, addresses, token, going)
         versions = iter(models[1:])
 
@@ -230,7 +229,7 @@ def failures(
         ]
         for turn in turns(len(events), going):
             events[turn]()
-        faults = report_jobs(*honest.result())
+        faults = report_jobs(*ordinary.result())
         print_table(["bad calls", "count"], sorted(bad.result().items()))
         allowed = budget + SPARE_MEGABYTES
         print_table(
@@ -243,19 +242,10 @@ def failures(
 
 def rolling(model: Path, jobs: Jobs, seconds: float) -> list[str]:
     """Stop each server behind a name, and start another at a new address, as pods are replaced."""
-    ips, real, done = (f"127.0.0.{n}" for n in itertools.count(2)), socket.getaddrinfo, False
+    ips, done = (f"127.0.0.{n}" for n in itertools.count(2)), False
     listed: dict[str, Watched] = {}
     port = "0"
-
-    def look_up(host: str, *arguments: Any, **options: Any) -> list[Any]:
-        hosts = list(listed) if host == NAME else [host]
-        return [entry for each in hosts for entry in real(each, *arguments, **options)]
-
-    with (
-        contextlib.ExitStack() as held,
-        mock.patch("socket.getaddrinfo", look_up),
-        ThreadPoolExecutor(1) as pool,
-    ):
+    with contextlib.ExitStack() as held, name_server(listed) as name, ThreadPoolExecutor(1) as pool:
 
         def start() -> str:
             ip = next(ips)
@@ -265,7 +255,7 @@ def rolling(model: Path, jobs: Jobs, seconds: float) -> list[str]:
         for _ in range(SERVERS):
             port = start()
         going = Until(time.monotonic() + seconds)
-        honest = pool.submit(jobs.run, f"{NAME}:{port}", lambda: going() or not done)
+        ordinary = pool.submit(jobs.run, f"{name}:{port}", lambda: going() or not done)
         try:
             for _ in turns(SERVERS, going):
                 oldest = next(iter(listed))
@@ -275,7 +265,7 @@ def rolling(model: Path, jobs: Jobs, seconds: float) -> list[str]:
                 start()
         finally:
             done = True
-        return report_jobs(*honest.result())
+        return report_jobs(*ordinary.result())
 
 
 def main() -> None:
