@@ -60,7 +60,7 @@ def description(member: griffe.Object, function: griffe.Function | None) -> Iter
         faults.append(f"{member.path} has no docstring")
         return
     wanted = {each.name for each in function.parameters} - {"self", "cls"} if function else set()
-    if member.is_function and str(function.returns) != "None":
+    if member.is_function and function and str(function.returns) != "None":
         wanted.add("its result")
     items: list[str] = []
     for section in member.docstring.parse(
@@ -106,7 +106,10 @@ def entry(member: griffe.Object, module: str) -> Iterator[str]:
             name in base.members for base in member.mro()
         )
         if is_method and name[0] != "_" and not is_override:
-            function = each if each.is_function else None
+            is_property = any(
+                str(one.value) == "on_first_use" for one in getattr(each, "decorators", ())
+            )
+            function = each if each.is_function and not is_property else None
             prefix = "async " if "async" in each.labels else ""
             yield f"#### `{prefix}{member.name}.{name}{signature(function) if function else ''}`"
             yield from description(each, function)

@@ -22,7 +22,10 @@ __all__ = [
 LoadMethod = enum.IntEnum(
     "LoadMethod", "LAZY POPULATE_OR_LAZY POPULATE_OR_READ READ PARALLEL_READ", start=0
 )
+"""KenLM's values for `Config.load_method`."""
+
 ARPALoadComplain = enum.IntEnum("ARPALoadComplain", "ALL EXPENSIVE NONE", start=0)
+"""KenLM's values for `Config.arpa_complain`."""
 
 
 @dataclass

@@ -64,8 +64,6 @@ def _load(path: PathLike, cache_dir: Path) -> LocalScorer:
     """Open a model and compile its kernels, so that no call has to wait for that."""
     scorer = load(path, cache_dir)
     warm_up(scorer.engine.folded)
-    if not scorer.info.source:
-        scorer.engine.fast_path.score("", True, True)
     return scorer
 
 

@@ -9,6 +9,7 @@ from rbmlm.api.sources import Sources
 from rbmlm.formulas import FORWARD, FREE_ENERGY
 from rbmlm.limits import MIN_ORDER, RESERVED_WORDS
 from rbmlm.model import WORDS, Model, SubBlock
+from rbmlm.scoring.fast_path import FastPath
 from rbmlm.tables.folded_model import FoldedModel
 from rbmlm.tables.quantizing import quantize
 from rbmlm.tables.translations import read_translations, score_translations
@@ -26,6 +27,7 @@ def warm_up(folded: FoldedModel) -> None:
         score_translations(folded, encoded, read, True, True, False)
         return
     folded.score(ids, lengths, True, True, False)
+    FastPath(folded, TextSettings()).score("", True, True)
     folded.estimate(ids, lengths)
     if folded.formula == FORWARD:
         predict(folded, ids, 1, True)
