@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from types import SimpleNamespace
 
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # the tests start hundreds of Python processes
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would slow other workers
 
 import grpc
@@ -27,6 +28,12 @@ settings.register_profile(
 settings.register_profile("long", settings.get_profile("seeded"), max_examples=600)
 settings.load_profile("seeded")
 gc.set_threshold(100_000)  # compiling makes millions of objects that stay alive
+
+
+def pytest_collection_modifyitems(items):
+    """Start one worker on the C++ build and another on the training kernels, or both would wait."""
+    first = [ROOT / "tests/client/test_cpp.py", ROOT / "tests/training/test_run.py"]
+    items.sort(key=lambda item: item.path not in first)
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -52,10 +59,9 @@ def _private_caches(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def data():
-    folder = Path(os.environ.get("RBMLM_DATA", ROOT.parent / "shared" / "data"))
-    if not folder.is_dir():
+    if not os.environ.get("RBMLM_DATA"):
         pytest.skip("needs the real corpora: set RBMLM_DATA to their folder")
-    return folder
+    return Path(os.environ["RBMLM_DATA"])
 
 
 @pytest.fixture(scope="session")

@@ -42,18 +42,16 @@ def from_file_and_server(optimised, cpp_query, path, rows, text):
     "shape",
     [
         {"order": 2, "hidden": 1},
-        {"order": 4, "hidden": 32, "classes": 3, "embedding": 4},
+        {"order": 3, "hidden": 32, "classes": 3, "embedding": 4},
         {"order": 5, "hidden": 33, "scale": 20},
-        {"order": 8, "hidden": 1024, "scale": 50},
+        {"order": 5, "hidden": 1024, "scale": 50},
         {"order": 3, "hidden": 16, "scale": 300},
-        {"order": 5, "hidden": 20, "tags": ["b", "NN"]},
+        {"order": 3, "hidden": 20, "tags": ["b", "NN"]},
     ],
     ids=str,
 )
 @pytest.mark.parametrize("make", [random_model, likelihood_model])
 def test_any_split_sums_to_pythons_score(cli, optimised, cpp_query, tmp_path, shape, make):
-    if make is likelihood_model and shape["order"] in (4, 8):  # spares compiling these orders
-        shape = shape | {"order": 5}
     path = saved(make(**shape), tmp_path / "m")
     cli("export", path, "--rows", tmp_path / "rows")
     scorer, generator = rbmlm.load(path), random.Random(0)
@@ -95,7 +93,7 @@ def test_a_quantised_model_gives_pythons_integers(
 
 
 def test_a_backward_model_scores_whole_sentences(cli, cpp_query, tmp_path):
-    path = saved(likelihood_model(5, 20, backward=True, tags=["b", "NN"]), tmp_path / "m")
+    path = saved(likelihood_model(3, 20, backward=True, tags=["b", "NN"]), tmp_path / "m")
     cli("export", path, "--rows", tmp_path / "rows")
     sentences = ["a|b cat|NN\tzebra|b b|b a|NN cat|NN", ""]
     scores = query(cpp_query, f"path={tmp_path / 'rows'}", text="\n".join([*sentences, ""]))

@@ -43,7 +43,7 @@ def drive(cpp_query, tmp_path_factory):
 @pytest.mark.parametrize("tags", [(), ("NN", "b")])
 @pytest.mark.parametrize("make", [random_model, likelihood_model])
 def test_the_phrases_add_up_to_pythons_score(cli, drive, tmp_path, make, tags, lookahead):
-    path = saved(make(5, 20, tags=tags), tmp_path / "m")
+    path = saved(make(3 if tags else 5, 20, tags=tags), tmp_path / "m")
     cli("export", path, "--rows", tmp_path / "rows")
     result = drive(f"path={tmp_path}/rows oov-feature=1 lookahead={lookahead}", SENTENCES)
     text = "\n".join(SENTENCES) if tags else re.sub(r"\|\w+", "", "\n".join(SENTENCES))

@@ -12,7 +12,7 @@ from rbmlm_server import Server
 from support import WORDS, random_model, saved, source_model, wait_until, write_lines
 
 LOOPBACK = "127.0.0.1:0"
-OLD, NEW = random_model(seed=1), random_model(4, 7, words=WORDS[::-1], seed=2)
+OLD, NEW = random_model(seed=1), random_model(5, 7, words=WORDS[::-1], seed=2)
 METHODS = {
     "vocabulary": lambda scorer: scorer.vocabulary(),
     "hidden_features": lambda scorer: scorer.hidden_features(["a cat", "", "b"]),
@@ -143,7 +143,7 @@ def test_short_sentences_with_sources_that_fill_more_than_a_request(tmp_path):
 
 
 def test_hidden_features_of_a_sentence_that_fills_more_than_a_reply(tmp_path):
-    path = saved(random_model(4, 1024, 0.1), tmp_path / "m")
+    path = saved(random_model(5, 1024, 0.1), tmp_path / "m")
     words = np.random.default_rng(0).choice(["a", "b", "cat", "<s>", "</s>"], 17_000)
     sentences = ["a b", f"<s> {' '.join(words)} </s>", "", " " * 9000, "cat"]
     with Server(path, LOOPBACK) as server, Client(server.address) as client:

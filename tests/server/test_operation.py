@@ -31,7 +31,7 @@ from support import (
 )
 
 LOOPBACK = "127.0.0.1:0"
-OLD, NEW = random_model(seed=1), random_model(4, 7, seed=2)
+OLD, NEW = random_model(seed=1), random_model(5, 7, seed=2)
 
 
 def score_of(model):

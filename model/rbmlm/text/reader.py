@@ -60,6 +60,8 @@ def open_text(
     """Return a file's byte order mark, if any, the encoding that applies, and `read_blocks`."""
     name, chunks = source_name(path), read_chunks(path, block_bytes)
     head, mark = next(chunks, b""), b""
+    while len(head) < 3 and not head.isascii() and (more := next(chunks, b"")):
+        head += more  # a pipe may deliver a byte order mark in parts
     # A byte order mark overrules `encoding`. Without one, the fallback Latin-1 comes back.
     if (found := webencodings.decode(head[:3], "latin1")[1]).name.startswith("utf"):
         encoding, mark = found.codec_info.name, found.codec_info.encode("\ufeff")[0]

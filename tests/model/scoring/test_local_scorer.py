@@ -12,7 +12,7 @@ import rbmlm
 from rbmlm import reference
 from support import WORDS, ngram_scores, random_model, saved, toy_sentences
 
-SHAPES = [(2, 1), (3, 15), (3, 16), (5, 17), (5, 33), (5, 250), (9, 1024)]
+SHAPES = [(2, 1), (3, 15), (3, 16), (5, 17), (5, 33), (5, 250), (16, 1024)]
 
 
 def sentences_of(words, count=12, seed=0):
@@ -67,7 +67,7 @@ def test_factored_text(tmp_path, scale):
 def test_padding_switches(tmp_path, bos, eos):
     model = random_model(5)
     scorer = rbmlm.load(saved(model, tmp_path / "m"))
-    with_ngrams = [text for text in sentences_of(WORDS) if bos or eos or text.count(" ") >= 3]
+    with_ngrams = [text for text in sentences_of(WORDS) if bos or eos or text.count(" ") >= 4]
     assert_matches_formula(model, scorer, with_ngrams, bos=bos, eos=eos)
 
 

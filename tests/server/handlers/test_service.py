@@ -39,7 +39,7 @@ def packed(*numbers):
 
 
 def test_free_energies_over_the_wire_equal_the_formula(tmp_path):
-    model = random_model(4, 32, 50)
+    model = random_model(5, 32, 50)
     line = " ".join(np.random.default_rng(0).choice(WORDS, 100_000))
     with (
         Server(saved(model, tmp_path / "m"), "127.0.0.1:0") as server,
