@@ -2,6 +2,7 @@
 
 import enum
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,6 +19,8 @@ __all__ = [
     "Model",
     "State",
 ]
+
+_MARKER = re.compile(r"(<(?<!\S<)/?s>)(?!\S)", re.ASCII)
 
 LoadMethod = enum.IntEnum(
     "LoadMethod", "LAZY POPULATE_OR_LAZY POPULATE_OR_READ READ PARALLEL_READ", start=0
@@ -102,10 +105,14 @@ class Model:
         Returns:
             Its log10 probability.
         """
-        text = _as_text(sentence)
-        if "s>" in text:  # `Scorer.score` would drop `<s>` and `</s>`, which KenLM scores
-            return sum(score for score, _, _ in self.full_scores(text, bos, eos))
-        return self._words.scorer.score(text, bool(bos), bool(eos)) * LOG10_E
+        text, score, total = _as_text(sentence), self._words.scorer.score, 0.0
+        if "s>" in text:  # KenLM scores `<s>` and `</s>` anywhere, so they cut the text into parts
+            *parts, text = _MARKER.split(text)
+            for words, marker in zip(parts[::2], parts[1::2], strict=True):
+                if marker == END or words.strip():
+                    total += score(words, bool(bos), marker == END)
+                bos = marker != END
+        return (total + score(text, bool(bos), bool(eos))) * LOG10_E
 
     def perplexity(self, sentence: str | bytes) -> float:
         """Compute a sentence's perplexity.

@@ -2,12 +2,21 @@
 
 import logging
 import os
+import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import rbmlm
+from rbmlm.cores import usable_cores
 from rbmlm.errors import InputError
-from rbmlm_cli.arguments import Arguments, Parser, add_cache_dir, from_environment, seconds
+from rbmlm_cli.arguments import (
+    Arguments,
+    Parser,
+    add_cache_dir,
+    add_threads,
+    from_environment,
+    seconds,
+)
 
 if TYPE_CHECKING:
     from rbmlm_client import Client
@@ -78,6 +87,24 @@ def needs_source(arguments: Arguments, scorers: Iterable["rbmlm.Scorer"]) -> boo
     if arguments.source and not needed:
         _logger.warning("--source has no effect: no model here was trained with one")
     return needed
+
+
+def add_cores(parser: Parser) -> None:
+    """Add --threads, for a command that scores large input."""
+    add_threads(parser, "how many cores score large input with local models (default: all)")
+
+
+def processes_for(arguments: Arguments, scorers: Iterable["rbmlm.Scorer"]) -> int:
+    """Return how many processes may score. A server has cores of its own."""
+    if any(hasattr(scorer, "connection") for scorer in scorers):
+        return 1
+    return int(arguments.threads or usable_cores())
+
+
+def shows_progress(arguments: Arguments) -> bool:
+    """Say whether to draw a progress bar: only on a terminal, and never among the results."""
+    prints_there = not getattr(arguments, "output", None) and sys.stdout.isatty()
+    return sys.stderr.isatty() and not (arguments.quiet or prints_there)
 
 
 def _refuse_empty_credentials(arguments: Arguments) -> None:

@@ -5,6 +5,7 @@ import functools
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
 import grpc
@@ -17,6 +18,7 @@ from rbmlm.api.decoder import Decoder
 from rbmlm.api.scorer import Scorer
 from rbmlm.api.sources import Sources, given_sources
 from rbmlm.api.values import Guess, ModelInfo, NgramScore, Scores
+from rbmlm.api.workers import map_in_flight
 from rbmlm.arrays import Floats, Ints
 from rbmlm.errors import InputError
 from rbmlm.text.lines import batch_lines, join_lines
@@ -26,7 +28,6 @@ from rbmlm_client.connection import Connection
 from rbmlm_client.decoder import RemoteDecoder
 from rbmlm_client.failures import MAX_RESTARTS, ServerError, explain, lost_model
 from rbmlm_client.hidden_features import fetch_features
-from rbmlm_client.pipeline import map_in_flight
 from rbmlm_proto.limits import DEFAULT_ADDRESS
 from rbmlm_proto.v1 import scoring_pb2 as pb
 
@@ -252,6 +253,13 @@ class Client(Scorer):
             self.check_text()
         return float(reply.scores[0])
 
+    def _in_flight(self, call: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
+        pool = ThreadPoolExecutor(self.connection.in_flight)
+        try:
+            yield from map_in_flight(pool, call, items, self.connection.in_flight)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
     def _score_each(
         self, blocks: Iterable[bytes], bos: bool, eos: bool, details: bool
     ) -> Iterator[tuple[bytes, Scores]]:
@@ -269,9 +277,7 @@ class Client(Scorer):
         if (first := next(batches, None)) is not None:
             yield score(first)
         if (second := next(batches, None)) is not None:  # a small job needs no threads
-            yield from map_in_flight(
-                score, itertools.chain([second], batches), self.connection.in_flight
-            )
+            yield from self._in_flight(score, itertools.chain([second], batches))
 
     def score_lines(
         self, lines: bytes, *, bos: bool = True, eos: bool = True, details: bool = False
@@ -309,7 +315,7 @@ class Client(Scorer):
 
         if len(requests) == 1:
             return score(requests[0])
-        return Scores.join(map_in_flight(score, iter(requests), self.connection.in_flight))
+        return Scores.join(self._in_flight(score, requests))
 
     def score_batch(
         self,

@@ -19,6 +19,7 @@ Tensors: TypeAlias = dict[str, NDArray[Any]]
 
 LANES = 16
 SHORT_LANES = 32  # a vector of int16
+BYTE_LANES = 64
 ALIGNMENT = 64
 
 

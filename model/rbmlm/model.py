@@ -38,7 +38,7 @@ class SubBlock:
     biases: Floats  # [units, N], or [units, 1] with embeddings
     projections: Floats | None = None  # [N, H, d]
 
-    def folded_weights(self, words: slice) -> Doubles:
+    def folded_weights(self, words: slice | Ints) -> Doubles:
         """Return this sub-block's part of W, [words, N, H]."""
         rows = self.weights[self.units[words]].astype(np.float64)
         if self.projections is None:
@@ -119,7 +119,7 @@ class Model:
         """H, the number of hidden units."""
         return len(self.hidden_bias)
 
-    def folded_weights(self, factor: int = 0, words: slice = slice(None)) -> Floats:
+    def folded_weights(self, factor: int = 0, words: slice | Ints = slice(None)) -> Floats:
         """Return W, [words, N, H]."""
         parts = [block.folded_weights(words) for block in self.sub_blocks if block.factor == factor]
         return self.precision.decode(sum(parts[1:], parts[0]))

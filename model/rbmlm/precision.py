@@ -12,6 +12,10 @@ SCALE_UNIT = 1 / 512  # every quantisation scale is a whole multiple of this
 INTEGER_TYPES: dict[int, type[np.signedinteger]] = {8: np.int8, 16: np.int16}
 
 
+def _no_scales() -> Shorts:
+    return np.empty(0, np.int16)
+
+
 @dataclass(frozen=True)
 class Precision(abc.ABC):
     """How the numbers in `SubBlock.weights` stand for weights."""
@@ -50,7 +54,7 @@ class Float32(Precision):
     """The weights as they were trained."""
 
     bits: int = 32
-    scales: Shorts = field(default_factory=lambda: np.empty(0, np.int16))
+    scales: Shorts = field(default_factory=_no_scales)
 
     @property
     def dtype(self) -> type:
@@ -81,15 +85,21 @@ class Quantized(Precision):
         return INTEGER_TYPES[self.bits]
 
     @property
-    def multipliers(self) -> Doubles:
+    def multipliers(self) -> Doubles | float:
         """The scales as plain numbers."""
         return self.scales.astype(np.float64) * SCALE_UNIT
 
     def encode(self, weights: Numbers) -> Numbers:
-        return np.asarray(np.rint(weights / self.multipliers), self.dtype)
+        limits = np.iinfo(INTEGER_TYPES[self.bits])
+        whole = np.rint(weights / self.multipliers).clip(limits.min, limits.max)
+        return np.asarray(whole, self.dtype)
 
     def decode(self, stored: Numbers) -> Floats:
         return np.asarray(stored * self.multipliers, np.float32)
+
+    def rounded_bias(self, hidden_bias: Floats) -> Floats:
+        """Return the nearest b that the kernels can start from."""
+        return np.asarray(np.rint(hidden_bias / SCALE_UNIT) * SCALE_UNIT, np.float32)
 
     def tensors(self) -> Tensors:
         return {"steps": self.scales}
@@ -102,6 +112,29 @@ class Quantized(Precision):
         raise InputError(f"the model is quantised to {self.bits} bits; {remedy}")
 
 
+@dataclass(frozen=True)
+class Saturating(Quantized):
+    """int8 twelfths, with one scale for all units, so that the kernels can add them as bytes."""
+
+    bits: int = 8
+    scales: Shorts = field(default_factory=_no_scales)
+
+    @property
+    def multipliers(self) -> float:
+        return 1 / 12
+
+    def rounded_bias(self, hidden_bias: Floats) -> Floats:
+        return self.decode(self.encode(hidden_bias))
+
+    def tensors(self) -> Tensors:
+        return {}
+
+    def fits(self, hidden: int, is_folded: bool) -> bool:
+        return is_folded and self.bits == 8
+
+
 def stored_precision(bits: int, tensors: Tensors) -> Precision:
     """Return the precision of a model file. It inverts `Precision.tensors`."""
-    return Float32() if bits == Float32.bits else Quantized(bits, tensors["steps"])
+    if bits == Float32.bits:
+        return Float32()
+    return Quantized(bits, tensors["steps"]) if "steps" in tensors else Saturating(bits)

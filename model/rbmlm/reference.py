@@ -89,3 +89,10 @@ def link_probabilities(odds: Doubles, null: Doubles, jumps: Doubles) -> Doubles:
         after.insert(0, back @ after[0])
     probabilities = [before[at] @ each * after[at + 1] for at, each in enumerate(linking)]
     return np.asarray(np.array(probabilities)[:, 1:-1] / (before[0] @ after[0]))
+
+
+def byte_softplus(twelfths: Ints) -> Doubles:
+    """Return what the byte kernels take for log(1 + e^x), given x in twelfths."""
+    knots = np.array([6, 13, 22, 29, 40, 64])
+    terms = np.maximum(knots - abs(twelfths[..., None]), 0) * np.array([4, 4, 2, 2, 1, 0.5])
+    return np.asarray((30 * np.maximum(twelfths, 0) + np.floor(terms).sum(axis=-1)) / 360)

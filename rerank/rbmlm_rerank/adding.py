@@ -1,15 +1,18 @@
 """Add language-model features to a list, and change nothing else on its lines."""
 
+import collections
 import dataclasses
+import functools
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Protocol, TypeVar, runtime_checkable
+from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
 from rbmlm.api.scorer import Scorer
 from rbmlm.api.sources import Sources
 from rbmlm.api.values import Scores
+from rbmlm.api.workers import map_on_cores
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 from rbmlm_rerank.features import check_name
@@ -76,6 +79,8 @@ def add_features(
     source: PathLike | None = None,
     list_alignments: bool = False,
     sentences: int | None = None,
+    processes: int = 1,
+    progress: bool = False,
 ) -> Iterator[bytes]:
     """Stream a list from a file, and add each scorer's score to every line's features.
 
@@ -89,6 +94,8 @@ def add_features(
             read them. By default they come from fairseq's `S-` lines.
         list_alignments: Whether to use the list's word alignments instead of the model's own.
         sentences: How many lines `source` has, if the list's last ids are missing.
+        processes: How many processes may score a long list. Above 1, the scorers must pickle.
+        progress: Whether to draw a progress bar on standard error.
 
     Yields:
         Blocks of whole lines in Moses' format, in the list's own encoding.
@@ -101,11 +108,16 @@ def add_features(
     adder = _Adder(scorers, count_unknown, form)
     has_source = source or adder.needs_source
     finder = ListSources(path, source, form, list_alignments) if has_source else None
-    reader = ListReader(path, form)
+    reader, waiting = ListReader(path, form, progress), collections.deque[Block]()
+
+    def batches() -> Iterator[_Batch]:
+        for block in reader:
+            waiting.append(block)
+            yield adder.batch_of(block, finder.of(block) if finder else None, reader.name)
 
     def blocks() -> Iterator[bytes]:
-        for block in reader:
-            adder.add(block, finder.of(block) if finder else None, reader.name)
+        for columns in map_on_cores(adder.score, batches(), processes):
+            adder.write(block := waiting.popleft(), columns)
             rows = block.rows if block.ids else [row[1:] or row for row in block.rows]
             yield b"\n".join([*map(SEPARATOR.join, rows), b""])
 
@@ -142,11 +154,21 @@ def with_features(
     rows = [line.split(SEPARATOR) for line in nbest.lines]
     block = Block(rows, nbest.line_numbers.tolist(), nbest.features_at)
     given = Sources([sources[owner] for owner in nbest.owners]) if sources else None
-    columns = adder.add(block, given, nbest.name)
+    adder.write(block, columns := adder.score(adder.batch_of(block, given, nbest.name)))
     adder.finish()
-    added = {name: np.array(values, np.float64)[:, None] for name, values in columns.items()}
+    added = {
+        name: np.array(values, np.float64)[:, None]
+        for name, values in zip(adder.names, columns, strict=True)
+    }
     lines = list(map(SEPARATOR.join, rows))
     return dataclasses.replace(nbest, dense=nbest.dense | added, lines=lines)
+
+
+class _Batch(NamedTuple):
+    """A block's hypotheses."""
+
+    texts: list[bytes]  # for each scorer, with factors or without
+    sources: Sources | None
 
 
 class _Adder:
@@ -157,36 +179,34 @@ class _Adder:
     ) -> None:
         # Pin each client to its server's present model, so that one model scores the whole list.
         scorers = {name: _pinned(each) for name, each in scorers.items()}
-        self._scorers, self._count_unknown = scorers, count_unknown
+        self._scorers = list(scorers.values())
+        self.score = functools.partial(_score, self._scorers, count_unknown)
         self._ours = [each for each in scorers.values() if isinstance(each, Scorer)]
         if count_unknown and len(self._ours) < len(scorers):
             raise InputError("only rbmlm's own scorers count unknown words")
-        self._names = [
+        self.names = [
             name for each in scorers for name in [each, unknown_feature(each)][: 1 + count_unknown]
         ]
-        for name in self._names:
+        for name in self.names:
             check_name(name)
         self.needs_source = any(each.info.source for each in self._ours)
         self._form, self._reader, self._template = form, HypothesisReader(form), b""
 
-    def add(self, block: Block, sources: Sources | None, name: str) -> dict[str, list[float]]:
-        """Change a block's rows, and return the values that were added."""
-        if not (entries := block.entries):
-            return {}
-        _check_names(block, self._names, name)
-        if not self._template and self._form.subwords is None:
-            self._check_subwords(entries, sources, name)
-        at = block.features_at
-        self._template = template = self._template or _template(entries[0][at], self._names)
-        columns = [
-            column
-            for scorer in self._scorers.values()
-            for column in _score(scorer, self._reader, entries, sources, self._count_unknown)
-        ]
-        for row, values in zip(entries, zip(*columns, strict=True), strict=True):
+    def batch_of(self, block: Block, sources: Sources | None, name: str) -> _Batch:
+        """Check a block, and return what `score` needs of it."""
+        if entries := block.entries:
+            _check_names(block, self.names, name)
+            if not self._template and self._form.subwords is None:
+                self._check_subwords(entries, sources, name)
+            self._template = self._template or _template(entries[0][block.features_at], self.names)
+        return _batch(self._scorers, self._reader, entries, sources)
+
+    def write(self, block: Block, columns: list[list[float]]) -> None:
+        """Add the result of `score` to a block's rows."""
+        at, template = block.features_at, self._template
+        for row, values in zip(block.entries, zip(*columns, strict=True), strict=True):
             features = row[at].rstrip()
             row[at] = features + template % values + row[at][len(features) :]
-        return dict(zip(self._names, columns, strict=True))
 
     def _check_subwords(
         self, entries: list[list[bytes]], sources: Sources | None, name: str
@@ -196,7 +216,7 @@ class _Adder:
         joining = HypothesisReader(dataclasses.replace(self._form, subwords=subwords))
         for scorer in self._ours if subwords else ():
             cut, joined = (
-                sum(_score(scorer, reader, entries, sources, True)[1])
+                sum(_score([scorer], True, _batch([scorer], reader, entries, sources))[1])
                 for reader in (self._reader, joining)
             )
             if joined < cut / 2:
@@ -217,22 +237,33 @@ def _pinned(scorer: SentenceScorer) -> SentenceScorer:
     return scorer
 
 
-def _score(
-    scorer: SentenceScorer,
+def _batch(
+    scorers: Sequence[SentenceScorer],
     reader: HypothesisReader,
     entries: list[list[bytes]],
     sources: Sources | None,
-    count_unknown: bool,
+) -> _Batch:
+    has_factors = [isinstance(each, Scorer) and bool(each.info.text.factors) for each in scorers]
+    texts = {keep: reader.lines(entries, keep_factors=keep) for keep in set(has_factors)}
+    return _Batch([texts[keep] for keep in has_factors], sources)
+
+
+def _score(
+    scorers: Sequence[SentenceScorer], count_unknown: bool, batch: _Batch
 ) -> list[list[float]]:
-    if not isinstance(scorer, Scorer):
-        lines = reader.lines(entries).decode().split("\n")[:-1]
-        return [scorer.score_batch([line.strip(" \t") for line in lines])]
-    text = reader.lines(entries, keep_factors=bool(scorer.info.text.factors))
-    if sources:
-        scores = scorer.score_translations(text, sources)
-    else:
-        scores = Scores.join(part for _, part in scorer.score_blocks([text]))
-    return [scores.totals.tolist(), scores.unknown_counts.tolist()][: 1 + count_unknown]
+    """Return a column of values for each feature."""
+    columns: list[list[float]] = []
+    for scorer, text in zip(scorers, batch.texts, strict=True):
+        if text and isinstance(scorer, Scorer):
+            if batch.sources:
+                scores = scorer.score_translations(text, batch.sources)
+            else:
+                scores = Scores.join(part for _, part in scorer.score_blocks([text]))
+            columns += [scores.totals.tolist(), scores.unknown_counts.tolist()][: 1 + count_unknown]
+        else:
+            lines = [line.strip(" \t") for line in text.decode().split("\n")[:-1]]
+            columns.append(scorer.score_batch(lines) if lines else [])
+    return columns
 
 
 def _template(field: bytes, names: list[str]) -> bytes:

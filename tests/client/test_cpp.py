@@ -79,9 +79,9 @@ def test_any_split_sums_to_pythons_score(cli, optimised, cpp_query, tmp_path, sh
 @pytest.mark.parametrize(
     ("make", "bits"), [(random_model, 8), (likelihood_model, 8), (random_model, 16)]
 )
-@pytest.mark.parametrize(("hidden", "scale"), [(33, 2), (20, 17), (1024, 1)])
+@pytest.mark.parametrize(("hidden", "scale"), [(70, 1), (33, 3), (20, 17), (1024, 1)])
 def test_a_quantised_model_gives_pythons_integers(
-    cli, optimised, cpp_query, tmp_path, make, bits, hidden, scale
+    cli, optimised, cpp_query, tmp_path, monkeypatch, make, bits, hidden, scale
 ):
     path = saved(rbmlm.quantize(make(3, hidden, scale), bits), tmp_path / "m")
     cli("export", path, "--rows", tmp_path / "rows")
@@ -90,6 +90,10 @@ def test_a_quantised_model_gives_pythons_integers(
     answers = from_file_and_server(optimised, cpp_query, path, tmp_path / "rows", text)
     scores = rbmlm.load(path).score_batch(lines)
     np.testing.assert_allclose([each[0] for each in answers], scores, rtol=1e-8, atol=1e-4)
+    for narrower in ("128", "256"):
+        monkeypatch.setenv("RBMLM_VECTOR_BITS", narrower)
+        answers = query(optimised, f"path={tmp_path / 'rows'}", text=text)
+        np.testing.assert_allclose([each[0] for each in answers], scores, rtol=1e-8, atol=1e-4)
 
 
 def test_a_backward_model_scores_whole_sentences(cli, cpp_query, tmp_path):

@@ -98,6 +98,15 @@ def test_model_and_rows_version_5(cpp_query):
     assert float(output.split()[0]) == TURKIC_SCORE
 
 
+def test_model_and_rows_version_6(cpp_query):
+    """They hold model-v3 in saturating bytes."""
+    score = rbmlm.load(STORED / "model-v6").score(SENTENCE, **TRANSLATED)
+    assert score == pytest.approx(-27.859277, abs=1e-4)
+    line = "{source}\t{0}\t{alignment}".format(SENTENCE, **TRANSLATED)
+    output = subprocess.check_output([cpp_query, f"path={STORED}/rows-v6"], input=line, text=True)
+    assert float(output) == pytest.approx(score, abs=1e-5)
+
+
 def test_checkpoint_version_4(tmp_path):
     shutil.copy(STORED / "checkpoint-v4", tmp_path / "m.checkpoint")
     resumed = train(STORED / "corpus.txt", tmp_path / "m", resume=True, threads=1)

@@ -24,8 +24,9 @@ from rbmlm.limits import BOS, EOS, RESERVED_WORDS, UNK
 from rbmlm.model import Model
 from rbmlm.scoring.local_scorer import LocalScorer
 from rbmlm.storage.model_file import read_model
-from rbmlm.tables.folded_model import Encoded, FoldedModel
+from rbmlm.tables.folded_model import FoldedModel
 from rbmlm.tables.translations import read_translations
+from rbmlm.tables.vocabulary import Encoded
 from rbmlm.text.reader import read_blocks
 from rbmlm.text.settings import TextSettings
 from rbmlm.text.streams import source_name

@@ -3,6 +3,7 @@
 import argparse
 import codecs
 import contextlib
+import functools
 import itertools
 import logging
 import os
@@ -27,7 +28,14 @@ from rbmlm_cli.arguments import (
     whole_number,
 )
 from rbmlm_cli.outputs import STANDARD_OUTPUT, check_outputs
-from rbmlm_cli.scorers import add_model_and_file, model_and_file, open_members
+from rbmlm_cli.scorers import (
+    add_cores,
+    add_model_and_file,
+    model_and_file,
+    open_members,
+    processes_for,
+    shows_progress,
+)
 from rbmlm_cli.terminal import for_terminal
 
 if TYPE_CHECKING:
@@ -51,6 +59,7 @@ def register(commands: Commands) -> None:
     within("--column", type=whole_number(1), metavar="N", help="score what `cut -f N` would give")
     add("--work-dir", metavar="DIR", help="for temporary files: 4 bytes a line, and a pipe's copy")
     add_encoding(parser)
+    add_cores(parser)
     add = parser.add_argument_group("with parallel text").add_argument
     add("--source", metavar="FILE", help="the other side, line by line")
     add("--source-output", metavar="FILE", help="where its lines go")
@@ -70,7 +79,11 @@ class _Side:
 
     def __init__(self, path: str, arguments: Arguments, held: contextlib.ExitStack) -> None:
         self.path, self._arguments = path, arguments
-        self._mark, self._encoding, self._blocks = open_text(path, arguments.encoding)
+        self._mark, self._encoding, self._blocks = open_text(
+            path,
+            arguments.encoding,
+            progress=shows_progress(arguments) and path != arguments.source,
+        )
         is_pipe = path == "-" or not os.path.isfile(path)
         self._copy = held.enter_context(_scratch(arguments)) if is_pipe else None
 
@@ -98,19 +111,19 @@ def _scratch(arguments: Arguments) -> IO[bytes]:
     return tempfile.TemporaryFile(dir=arguments.work_dir)
 
 
-def _text_of(arguments: Arguments, path: str, number: int, line: bytes) -> str:
+def _text_of(field: str | None, column: int | None, path: str, number: int, line: bytes) -> str:
     """Return the part of a line that is scored."""
     text, location = line.decode(), f"{source_name(path)}, line {number}"
     if not text.strip():
         return ""
-    if arguments.column:
-        if len(columns := text.split("\t")) < arguments.column:
-            raise InputError(f"{location}: has no column {arguments.column}")
-        return str(columns[arguments.column - 1])
-    if arguments.field is None:
+    if column:
+        if len(columns := text.split("\t")) < column:
+            raise InputError(f"{location}: has no column {column}")
+        return str(columns[column - 1])
+    if field is None:
         return text
-    if (value := json_text(text, arguments.field, location)) is None:
-        raise InputError(f"{location}: has no field {arguments.field} that holds text")
+    if (value := json_text(text, field, location)) is None:
+        raise InputError(f"{location}: has no field {field} that holds text")
     return value
 
 
@@ -120,14 +133,14 @@ class _Measure:
     def __init__(
         self, arguments: Arguments, model: str | None, server: str | None, against: str | None
     ) -> None:
-        self._models = list(open_members(arguments, model, server).values())
+        self.models = list(open_members(arguments, model, server).values())
         self._general = list(open_members(arguments, against, None).values()) if against else []
-        if against and _kinds(self._models) != _kinds(self._general):
+        if against and _kinds(self.models) != _kinds(self._general):
             raise InputError(
                 f"{against}: its scores cannot be subtracted from the other model's; train the "
                 "two with the same --objective and --units"
             )
-        self.needs_source = any(each.info.source for each in self._models + self._general)
+        self.needs_source = any(each.info.source for each in self.models + self._general)
 
     def of(self, texts: list[str], sources: list[str]) -> "Doubles":
         """Score some lines. Unless `needs_source`, `sources` only has to be as long."""
@@ -136,29 +149,46 @@ class _Measure:
         from rbmlm.analysis.selection import per_word
 
         lines, given = join_lines(texts), rbmlm.Sources(sources)
-        each = [one.score_translations(lines, given) for one in self._models + self._general]
-        totals, count = np.array([scores.totals for scores in each]), len(self._models)
+        each = [one.score_translations(lines, given) for one in self.models + self._general]
+        totals, count = np.array([scores.totals for scores in each]), len(self.models)
         difference = totals[:count].sum(axis=0) - totals[count:].sum(axis=0)
         return per_word(each[0]._replace(totals=difference / count))
+
+
+def _score_batch(
+    field: str | None,
+    column: int | None,
+    paths: list[str],
+    measures: list[_Measure],
+    rows: list[tuple[int, tuple[bytes, ...]]],
+) -> "Doubles":
+    texts = [
+        [_text_of(field, column, path, number, row[at]) for number, row in rows]
+        for at, path in enumerate(paths)
+    ]
+    scores = measures[0].of(texts[0], texts[-1])
+    return scores + measures[1].of(texts[1], texts[0]) if measures[1:] else scores
 
 
 def _kinds(models: list["rbmlm.Scorer"]) -> list[tuple[bool, str]]:
     return [(each.info.is_probability, each.info.text.units) for each in models]
 
 
-def _batches(sides: list[_Side]) -> Iterator[list[tuple[bytes, ...]]]:
-    """Yield the sides' lines together. Either may have more blank lines at its end."""
+def _batches(sides: list[_Side]) -> Iterator[list[tuple[int, tuple[bytes, ...]]]]:
+    """Yield the sides' lines together, numbered. Either may have more blank lines at its end."""
     from rbmlm.api.source_files import unmatched_line
 
     rows, lengths = itertools.zip_longest(*(side.lines() for side in sides)), [0] * len(sides)
     while batch := list(itertools.islice(rows, _BATCH_LINES)):
+        first = lengths[0] + 1
         for row in batch:
             lengths = [
                 length + (line is not None) for length, line in zip(lengths, row, strict=True)
             ]
             if None in row and row[1 - (ended := row.index(None))].strip():
                 raise unmatched_line(sides[1 - ended].path, sides[ended].path, lengths[ended])
-        yield [row for row in batch if None not in row]
+        if whole := [row for row in batch if None not in row]:
+            yield list(enumerate(whole, first))
 
 
 def _check(arguments: Arguments, model: str | None, file: str) -> None:
@@ -179,6 +209,7 @@ def _check(arguments: Arguments, model: str | None, file: str) -> None:
 def filter_lines(arguments: Arguments) -> None:
     """Keep the share of a corpus that a model scores highest, in its original order."""
     from rbmlm.analysis.selection import Selection
+    from rbmlm.api.workers import map_on_cores
 
     model, file = model_and_file(arguments)
     _check(arguments, model, file)
@@ -190,14 +221,11 @@ def filter_lines(arguments: Arguments) -> None:
     with contextlib.ExitStack() as held:
         sides = [_Side(path, arguments, held) for path in filter(None, (file, arguments.source))]
         selection = Selection(held.enter_context(_scratch(arguments)))
-        for batch in filter(None, _batches(sides)):
-            rows = list(enumerate(batch, selection.lines + 1))
-            texts = [
-                [_text_of(arguments, side.path, number, row[at]) for number, row in rows]
-                for at, side in enumerate(sides)
-            ]
-            scores = measures[0].of(texts[0], texts[-1])
-            selection.add(scores + measures[1].of(texts[1], texts[0]) if measures[1:] else scores)
+        paths = [side.path for side in sides]
+        job = functools.partial(_score_batch, arguments.field, arguments.column, paths, measures)
+        processes = processes_for(arguments, measures[0].models)
+        for scores in map_on_cores(job, _batches(sides), processes):
+            selection.add(scores)
         total = selection.lines_with_words
         count = min(total, max(1, round(arguments.keep * total)))
         # Both outputs are renamed to their final names only once both are complete.

@@ -21,7 +21,14 @@ from rbmlm_cli.arguments import (
 )
 from rbmlm_cli.list_flags import add_list, add_references, form_of, judge_of, read_nbest, recall
 from rbmlm_cli.outputs import STANDARD_OUTPUT, check_outputs
-from rbmlm_cli.scorers import add_connection, needs_source, open_members
+from rbmlm_cli.scorers import (
+    add_connection,
+    add_cores,
+    needs_source,
+    open_members,
+    processes_for,
+    shows_progress,
+)
 from rbmlm_cli.terminal import for_terminal
 from rbmlm_rerank.lists.reading import ListReader
 from rbmlm_rerank.metrics.counting import METRICS
@@ -37,6 +44,7 @@ def register(commands: Commands) -> None:
     )
 
     parser = add_command(steps, "add", add)
+    add_cores(parser)
     parser.add_argument(
         "--model",
         dest="scorers",
@@ -174,6 +182,8 @@ def add(arguments: Arguments) -> None:
             source=arguments.source,
             list_alignments=arguments.list_alignments,
             sentences=arguments.sentences,
+            processes=processes_for(arguments, scorers.values()),
+            progress=shows_progress(arguments),
         ),
     )
 

@@ -4,7 +4,8 @@ import itertools
 import json
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import rbmlm
@@ -14,11 +15,14 @@ from rbmlm.text.reader import read_blocks
 from rbmlm.text.streams import source_name
 from rbmlm_cli.arguments import Arguments, Commands, add_command, add_encoding
 from rbmlm_cli.scorers import (
+    add_cores,
     add_model_and_file,
     add_source,
     model_and_file,
     needs_source,
     open_members,
+    processes_for,
+    shows_progress,
 )
 from rbmlm_cli.terminal import for_terminal
 
@@ -45,6 +49,7 @@ def register(commands: Commands) -> None:
     parser.add_argument("--no-bos", action="store_true", help="the lines do not start sentences")
     parser.add_argument("--no-eos", action="store_true", help="the lines do not end sentences")
     add_encoding(parser)
+    add_cores(parser)
 
 
 def score(arguments: Arguments) -> None:
@@ -60,50 +65,80 @@ def score(arguments: Arguments) -> None:
             f"{source_name(file)}, line 1: has no source, which the model needs; give the "
             "sentences that were translated with --source FILE"
         )
-    for lines, each in _scored_blocks(arguments, file, list(members.values())):
-        if arguments.words or arguments.json:
-            pairs = zip(each, members.values(), strict=True)
-            columns = [_records(arguments, lines, scores, one.info) for scores, one in pairs]
-            rows = (dict(zip(members, row, strict=True)) for row in zip(*columns, strict=True))
-            text = "".join(_line(arguments, row.get("", row)) + "\n" for row in rows)
-            sys.stdout.write(for_terminal(text))
-        else:
-            sys.stdout.write(_columns(arguments, each))
+    printer = _Printer(
+        members,
+        bos=not arguments.no_bos,
+        eos=not arguments.no_eos,
+        words=arguments.words,
+        as_json=arguments.json,
+        free_energy=arguments.free_energy,
+    )
+    for text in _printed_blocks(arguments, file, printer):
+        sys.stdout.write(for_terminal(text) if printer.words else text)
         sys.stdout.flush()
     for member in members.values():
         member.check_text()
 
 
-def _scored_blocks(
-    arguments: Arguments, file: str, scorers: list["rbmlm.Scorer"]
-) -> Iterator[tuple[bytes, list["Scores"]]]:
-    """Yield blocks of lines, with each scorer's scores."""
+def _printed_blocks(arguments: Arguments, file: str, printer: "_Printer") -> Iterator[str]:
     from rbmlm.api.source_files import read_with_sources
+    from rbmlm.api.workers import map_on_cores
 
-    flags = {"bos": not arguments.no_bos, "eos": not arguments.no_eos, "details": arguments.words}
+    encoding, progress = arguments.encoding, shows_progress(arguments)
+    processes = processes_for(arguments, printer.members.values())
     if arguments.source:
-        for lines, sources in read_with_sources(
-            file, arguments.source, arguments.alignments, arguments.encoding
-        ):
-            yield lines, [scorer.score_translations(lines, sources, **flags) for scorer in scorers]
-        return
-    for lines, first in scorers[0].score_blocks(read_blocks(file, arguments.encoding), **flags):
-        yield lines, [first, *(scorer.score_lines(lines, **flags) for scorer in scorers[1:])]
+        pairs = read_with_sources(file, arguments.source, arguments.alignments, encoding, progress)
+        return map_on_cores(printer.of_translations, pairs, processes)
+    blocks = read_blocks(file, encoding, progress=progress)
+    if arguments.server:  # one stream, so that the client keeps several batches in flight
+        return printer.of_blocks(blocks)
+    return map_on_cores(printer.of_block, blocks, processes)
 
 
-def _columns(arguments: Arguments, each: list["Scores"]) -> str:
-    """Return a line for each sentence, with tabs between the models' scores."""
-    columns = [(-one.totals if arguments.free_energy else one.totals).tolist() for one in each]
-    numbers = tuple(itertools.chain.from_iterable(zip(*columns, strict=True)))
-    return ("\t".join(["%.6f"] * len(columns)) + "\n") * len(columns[0]) % numbers
+@dataclass(frozen=True)
+class _Printer:
+    """Scores lines with every model, and returns what the command prints for them."""
+
+    members: dict[str, "rbmlm.Scorer"]
+    bos: bool
+    eos: bool
+    words: bool
+    as_json: bool
+    free_energy: bool
+
+    def of_blocks(self, blocks: Iterable[bytes]) -> Iterator[str]:
+        first, *others = self.members.values()
+        flags = {"bos": self.bos, "eos": self.eos, "details": self.words}
+        for lines, scores in first.score_blocks(blocks, **flags):
+            yield self._text(lines, [scores, *(one.score_lines(lines, **flags) for one in others)])
+
+    def of_block(self, block: bytes) -> str:
+        return "".join(self.of_blocks([block]))
+
+    def of_translations(self, block: tuple[bytes, "rbmlm.Sources"]) -> str:
+        flags = {"bos": self.bos, "eos": self.eos, "details": self.words}
+        each = [
+            one.score_translations(block[0], block[1], **flags) for one in self.members.values()
+        ]
+        return self._text(block[0], each)
+
+    def _text(self, lines: bytes, each: list["Scores"]) -> str:
+        if self.words or self.as_json:
+            pairs = zip(each, self.members.values(), strict=True)
+            records = [_records(self, lines, scores, one.info) for scores, one in pairs]
+            rows = (dict(zip(self.members, row, strict=True)) for row in zip(*records, strict=True))
+            return "".join(_line(self, row.get("", row)) + "\n" for row in rows)
+        columns = [(-one.totals if self.free_energy else one.totals).tolist() for one in each]
+        numbers = tuple(itertools.chain.from_iterable(zip(*columns, strict=True)))
+        return ("\t".join(["%.6f"] * len(columns)) + "\n") * len(columns[0]) % numbers
 
 
 def _records(
-    arguments: Arguments, lines: bytes, scores: "Scores", info: "ModelInfo"
+    printer: _Printer, lines: bytes, scores: "Scores", info: "ModelInfo"
 ) -> Iterator[Record]:
     """Yield one model's record of each line."""
-    name, sign = ("free_energy", -1) if arguments.free_energy else ("score", 1)
-    bos, eos = not arguments.no_bos, not arguments.no_eos
+    name, sign = ("free_energy", -1) if printer.free_energy else ("score", 1)
+    bos, eos = printer.bos, printer.eos
     extra_terms = FORMULAS[info.formula].extra_windows(info.order, bos, eos)
     signed = scores._replace(totals=sign * scores.totals, ngram_scores=sign * scores.ngram_scores)
     details = _word_details(lines, signed, info, bos, eos)
@@ -113,7 +148,7 @@ def _records(
         if info.is_probability:  # as in KenLM, unknown words and the sentence's end count
             terms = words + extra_terms
             record["perplexity"] = round(math.exp(min(-total / terms, 700)), 6) if terms else None
-        yield record | next(details) if arguments.words else record
+        yield record | next(details) if printer.words else record
 
 
 def _word_details(
@@ -138,9 +173,9 @@ def _word_details(
         yield {"words": words, "word_scores": rounded, "unknown": unknown}
 
 
-def _line(arguments: Arguments, record: Record) -> str:
-    if arguments.json:
+def _line(printer: _Printer, record: Record) -> str:
+    if printer.as_json:
         return json.dumps(record, ensure_ascii=False)
-    total = record["free_energy" if arguments.free_energy else "score"]
+    total = record["free_energy" if printer.free_energy else "score"]
     pairs = zip(record["words"], record["word_scores"], strict=True)
     return "\t".join([f"{total:.6f}", *(f"{word} {value:.6f}" for word, value in pairs)])

@@ -27,7 +27,7 @@ const float kSafeWeight = 0.05;
 const char kOnlyPhrases[] = "works in phrase-based search only, not with chart or syntax models";
 
 // A search adds one phrase to many hypotheses that end alike, so each sentence caches its steps.
-struct Search {
+struct SearchMemory {
   struct Step {
     std::uint64_t key;  // a hash of the state before it and of the phrase
     const rbmlm::State* state;
@@ -42,7 +42,7 @@ struct Search {
 
 // It is small, since Moses allocates one for each hypothesis.
 struct RBMLMState : FFState {
-  RBMLMState(Search* sentence, const rbmlm::State* reached, std::size_t its_hash)
+  RBMLMState(SearchMemory* sentence, const rbmlm::State* reached, std::size_t its_hash)
       : search(sentence), state(reached), stored_hash(its_hash) {}
   size_t hash() const override { return stored_hash; }
   bool operator==(const FFState& base) const override {
@@ -50,7 +50,7 @@ struct RBMLMState : FFState {
     return state == other.state || (stored_hash == other.stored_hash && *state == *other.state);
   }
 
-  Search* search;
+  SearchMemory* search;
   const rbmlm::State* state;
   std::size_t stored_hash;
 };
@@ -62,7 +62,7 @@ struct FirstState : RBMLMState {
     state = &owned.states.back();
   }
 
-  Search owned;
+  SearchMemory owned;
 };
 
 // The factors that each decoding path gives a word. Moses reads [mapping] only after it has loaded
@@ -266,12 +266,12 @@ double RBMLM::Extend(rbmlm::State& state, const Hypothesis& hypothesis,
 FFState* RBMLM::EvaluateWhenApplied(const Hypothesis& hypothesis, const FFState* previous,
                                     ScoreComponentCollection* scores) const {
   const RBMLMState& before = *static_cast<const RBMLMState*>(previous);
-  Search& search = *before.search;
+  SearchMemory& search = *before.search;
   // Each option has its own copy of its phrase, so the address also tells the source range.
   const auto option = reinterpret_cast<std::uintptr_t>(&hypothesis.GetCurrTargetPhrase());
   const std::uint64_t key =
       (before.stored_hash + (option + hypothesis.IsSourceCompleted()) * kMixer) * kMixer;
-  Search::Step& step = search.steps[key >> (64 - kStepBits)];
+  SearchMemory::Step& step = search.steps[key >> (64 - kStepBits)];
   if (step.key != key || !step.state) {
     search.states.push_back(*before.state);
     rbmlm::State& state = search.states.back();

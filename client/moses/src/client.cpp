@@ -94,10 +94,10 @@ std::shared_ptr<Tables> StartTables(const Header& header, const v1::RowsHeader& 
   auto tables = std::make_shared<Tables>(header);
   if (std::size_t(sent.hidden_bias_size()) != tables->hidden ||
       std::size_t(sent.mean_words_size()) != tables->factors ||
-      std::size_t(sent.steps_size()) != (tables->bits < 32 ? tables->hidden : 0))
+      std::size_t(sent.steps_size()) != tables->Scales())
     throw Error("the server sent an incomplete header");
-  const std::vector<std::int16_t> steps(sent.steps().begin(), sent.steps().end());
-  tables->SetHiddenUnits(sent.hidden_bias().data(), steps.data());
+  const std::vector<std::int16_t> scales(sent.steps().begin(), sent.steps().end());
+  tables->SetHiddenUnits(sent.hidden_bias().data(), scales.data());
   tables->Reserve(words + tables->factors);
   for (const auto& mean : sent.mean_words()) {
     CheckSize(*tables, mean, 1);
@@ -112,13 +112,14 @@ std::shared_ptr<Tables> StartModel(const v1::RowsHeader& sent) {
   const Header header{info.model_hash(), info.order(), info.hidden(), std::size_t(sizes.size()),
                       sent.in_logs(), SettingsOf(info.text()), FormulaNamed(info.formula()),
                       info.direct_order(), sent.direct_size(), info.has_source(), info.source().ahead(),
-                      info.bits() ? info.bits() : 32};
+                      info.bits() ? info.bits() : 32, info.bits() == 8 && sent.steps().empty()};
   auto tables = StartTables(header, sent, std::accumulate(sizes.begin(), sizes.end(), std::size_t{0}));
   tables->columns.assign(info.text().factors().begin(), info.text().factors().end());
   if (info.has_source()) {
     Header source{"", kSourceWindow, info.hidden(), 1, sent.source().in_logs(),
                   SettingsOf(info.source().text())};
     source.bits = header.bits;
+    source.saturates = header.saturates;
     tables->source = StartTables(source, sent.source(), info.source().vocabulary_size());
   }
   return tables;

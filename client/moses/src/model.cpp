@@ -31,7 +31,8 @@ void CheckVocabularies(const Tables& tables) {
 void CheckSource(const Tables& tables) {
   const Tables* source = tables.source.get();
   if (!source || source->order != kSourceWindow || source->hidden != tables.hidden ||
-      source->bits != tables.bits || source->factors != 1 || tables.formula == kFreeEnergy)
+      source->bits != tables.bits || source->saturates != tables.saturates ||
+      source->factors != 1 || tables.formula == kFreeEnergy)
     throw Error("the source's rows are missing, or do not fit the model");
   CheckVocabularies(*source);
 }

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "byte_vectors.h"
 #include "tables.h"
 
 namespace rbmlm {
@@ -152,12 +153,70 @@ class QuantizedRows {
   Pairs sums_[kHalves] = {};
 };
 
+// Rows hold W, and hidden units x, as int8 twelfths. Sums saturate, so no window is too large.
+template <class Instructions>
+class ByteRows {
+ public:
+  static constexpr std::size_t kLanes = 64;
+  static constexpr double kMaxBound = INFINITY;
+  typedef std::int8_t Unit __attribute__((may_alias));
+
+  static Unit FromBias(double bias) { return std::clamp(std::rint(bias * 12), -128.0, 127.0); }
+  static constexpr std::int8_t kSwitchedOff = -128;
+
+  static double Weight(const Tables& tables, std::size_t cell, std::size_t unit) {
+    return reinterpret_cast<const Unit*>(tables.Row(cell))[unit] / 12.0;
+  }
+
+  static double Bound(const Tables&, std::size_t) { return 0; }
+
+  [[gnu::always_inline]] static void Apply(const Tables& tables, const std::size_t* cells, std::size_t count,
+                                           std::size_t block, const Block& before, Block& after) {
+    Signed units[kParts];
+    for (std::size_t part = 0; part < kParts; ++part) units[part] = reinterpret_cast<const Signed*>(&before)[part];
+    for (std::size_t position = 0; position < count; ++position) {
+      const Signed* row = reinterpret_cast<const Signed*>(tables.Row(cells[position])) + block * kParts;
+      for (std::size_t part = 0; part < kParts; ++part) Instructions::AddSaturating(units[part], row[part]);
+    }
+    for (std::size_t part = 0; part < kParts; ++part) reinterpret_cast<Signed*>(&after)[part] = units[part];
+  }
+
+  // The same integers as `add_byte_softplus` in the Python package. A knot's term, max(knot - |x|, 0),
+  // is knot - min(|x|, knot), and the knots add up to the 218.
+  [[gnu::always_inline]] void Add(const Block& units) {
+    for (std::size_t part = 0; part < kParts; ++part) {
+      const Signed x = reinterpret_cast<const Signed*>(&units)[part];
+      const Unsigned negated = -(Unsigned)x, size = (Unsigned)x < negated ? (Unsigned)x : negated;
+      Unsigned drop = (size < 6 ? size : 6) + (size < 13 ? size : 13);
+      drop = drop + drop + (size < 22 ? size : 22) + (size < 29 ? size : 29);
+      drop = drop + drop + (size < 40 ? size : 40);
+      Instructions::AddBytes(lines_, (Unsigned)(x > 0 ? x : 0));
+      Instructions::AddBytes(curves_, 218 - drop + ((64 - (size < 64 ? size : 64)) >> 1));
+    }
+  }
+
+  [[gnu::always_inline]] double Total() const {
+    const auto sums = 30 * lines_ + curves_;
+    std::int64_t total = 0;
+    for (std::size_t lane = 0; lane < sizeof sums / sizeof total; ++lane) total += sums[lane];
+    return total * (1 / 360.0);
+  }
+
+ private:
+  typedef typename Instructions::Signed Signed;
+  typedef typename Instructions::Unsigned Unsigned;
+  static constexpr std::size_t kParts = kLanes / sizeof(Signed);
+
+  typename Instructions::Sums lines_ = {}, curves_ = {};
+};
+
 // How many windows one object of these classes can sum.
 constexpr std::size_t kWindowsAtOnce = 32;
 
 // Calls `use` with an empty sum of the model's kind.
-template <class Use>
+template <class Instructions = Baseline, class Use>
 [[gnu::always_inline]] inline auto WithRows(const Header& model, Use use) {
+  if (model.saturates) return use(ByteRows<Instructions>());
   if (model.bits == 8) return use(QuantizedRows<std::int8_t>());
   if (model.bits == 16) return use(QuantizedRows<std::int16_t>());
   return use(FloatRows());

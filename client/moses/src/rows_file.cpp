@@ -68,6 +68,7 @@ Header ReadHeader(Reader& reader) {
                  bool(flags & 128), bool(flags & 256)};
   header.reads_source = version == 3 || flags & 64;
   header.source_ahead = flags & 32;
+  header.saturates = flags & 512;
   header.hash = reader.Bytes(64);
   if (version > 1) {
     header.formula = reader.Read<std::uint32_t>();
@@ -102,7 +103,7 @@ std::shared_ptr<Tables> ReadTables(Reader& reader) {
   auto tables = std::make_shared<Tables>(ReadHeader(reader));
   tables->AddDirectWeights(reader.Bytes(tables->direct_size * sizeof(NgramWeight)));
   const std::string biases = reader.Bytes(tables->hidden * sizeof(double));
-  const std::string scales = reader.Bytes(tables->bits < 32 ? tables->hidden * sizeof(std::int16_t) : 0);
+  const std::string scales = reader.Bytes(tables->Scales() * sizeof(std::int16_t));
   tables->SetHiddenUnits(biases.data(), scales.data());
   for (std::size_t factor = 0; factor < tables->factors; ++factor)
     ReadFactor(reader, *tables, factor);

@@ -17,7 +17,8 @@ Tables::Tables(const Header& header) : Header(header) {
   if (formula > kBackward || direct_order > order || (direct_order && !direct_size) ||
       (direct_size & (direct_size - 1)))
     throw Error("the model's formula or hashed n-gram weights are not understood");
-  if (bits != 8 && bits != 16 && bits != 32) throw Error("the size of the weights is not understood");
+  if (bits != 8 && (saturates || (bits != 16 && bits != 32)))
+    throw Error("the size of the weights is not understood");
   CheckApplicable(text);
   const std::size_t lanes = WithRows(*this, [](const auto& kind) { return kind.kLanes; });
   blocks = (hidden + lanes - 1) / lanes;
@@ -36,7 +37,7 @@ void Tables::SetHiddenUnits(const void* biases, const void* its_scales) {
       reinterpret_cast<typename std::decay_t<decltype(kind)>::Unit*>(start.data())[unit] =
           unit < hidden ? kind.FromBias(bias[unit]) : kind.kSwitchedOff;
   });
-  if (bits < 32) std::memcpy(scales.data(), its_scales, hidden * sizeof(std::int16_t));
+  if (Scales()) std::memcpy(scales.data(), its_scales, Scales() * sizeof(std::int16_t));
 }
 
 void Tables::AddDirectWeights(const std::string& entries) {

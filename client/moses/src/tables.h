@@ -51,7 +51,7 @@ struct NgramWeight {
   std::int16_t tag, weight;
 };
 
-constexpr std::uint32_t kRowsVersion = 5;  // the newest that this library reads
+constexpr std::uint32_t kRowsVersion = 6;  // the newest that this library reads
 enum Formula : std::uint32_t { kFreeEnergy, kForward, kBackward };
 
 struct Header {
@@ -63,6 +63,10 @@ struct Header {
   std::size_t direct_order = 0, direct_size = 0;
   bool reads_source = false, source_ahead = false;
   std::size_t bits = 32;  // in a weight
+  bool saturates = false;  // 8 bits, with one scale for all units
+
+  // How many quantisation scales come with the rows.
+  std::size_t Scales() const { return bits < 32 && !saturates ? hidden : 0; }
 };
 
 struct Tables : Header {
@@ -76,7 +80,7 @@ struct Tables : Header {
 
   // Throws if the shape is beyond the limits, or the text settings cannot be applied.
   explicit Tables(const Header& header);
-  // `biases` is float64 [H]. A quantised model has `its_scales`, int16 [H].
+  // `biases` is float64 [H]. `its_scales` is int16 [Scales()].
   void SetHiddenUnits(const void* biases, const void* its_scales);
   void AddDirectWeights(const std::string& entries);
   void Reserve(std::size_t words);

@@ -1,20 +1,15 @@
 // Score windows of words. A likelihood model takes off the hidden units' sum without the last word,
 // adds hashed n-gram weights, and caps each window's log probability at 0.
-#include "rows.h"
+#include <cstdlib>
 
-#if defined(__x86_64__) && defined(__GLIBC__)
-// Moses is built for any x86-64, so the vector code is chosen when the library loads.
-#define FOR_EACH_CPU __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
-#else
-#define FOR_EACH_CPU
-#endif
+#include "rows.h"
 
 namespace rbmlm {
 namespace {
 
 // One window's hidden units in double precision, whatever the weights.
 template <class Rows>
-double Float64SoftplusSum(const Tables& tables, const std::size_t* cells, std::size_t span,
+[[gnu::noinline]] double Float64SoftplusSum(const Tables& tables, const std::size_t* cells, std::size_t span,
                        const Context* context) {
   double total = 0;
   for (std::size_t unit = 0; unit < tables.hidden; ++unit) {
@@ -58,6 +53,17 @@ class NgramWeights {
   std::size_t size_ = 0;
 };
 
+// Asks for the rows of all the windows at once, so that their cache misses overlap.
+[[gnu::always_inline]] inline void PrefetchRows(const Tables& tables, const Word* tokens, std::size_t count) {
+  for (; count; --count, tokens += tables.factors)
+    for (std::size_t position = 0, span = 0; position < tables.order; ++position)
+      for (std::size_t factor = 0; factor < tables.factors; ++factor, ++span) {
+        const std::size_t cell = tokens[span] * tables.order + position;
+        __builtin_prefetch(&tables.bias_and_bound[cell]);
+        for (std::size_t at = 0; at < tables.row_bytes; at += sizeof(Block)) __builtin_prefetch(tables.Row(cell) + at);
+      }
+}
+
 // Free energies have no cap, so all their windows share one sum of hidden units, and one log.
 template <class Rows>
 [[gnu::always_inline]] inline double SumWith(Rows& shared, const Tables& tables, const Word* tokens,
@@ -65,6 +71,7 @@ template <class Rows>
   const std::size_t history = (tables.order - 1) * tables.factors;
   const bool conditional = tables.formula != kFreeEnergy;
   double total = 0;
+  PrefetchRows(tables, tokens, count);
   for (; count; --count, tokens += tables.factors) {
     const NgramWeights direct(tables, tokens + history);
     std::size_t cells[kMaxOrder * kMaxFactors], span = 0;
@@ -75,8 +82,6 @@ template <class Rows>
     for (std::size_t position = 0; position < tables.order; ++position) {
       for (std::size_t factor = 0; factor < tables.factors; ++factor, ++span) {
         cells[span] = tokens[span] * tables.order + position;
-        for (std::size_t at = 0; at < tables.row_bytes; at += sizeof(Block))
-          __builtin_prefetch(tables.Row(cells[span]) + at);
         score += tables.bias_and_bound[cells[span]].bias;
         bound += tables.bias_and_bound[cells[span]].bound;
       }
@@ -106,22 +111,49 @@ template <class Rows>
   return total + shared.Total();
 }
 
-FOR_EACH_CPU double SumFewWindows(const Tables& tables, const Word* tokens, std::size_t count,
-                                  const Context* const* contexts) {
-  return WithRows(tables, [&](auto&& rows) __attribute__((always_inline)) {
-    return SumWith(rows, tables, tokens, count, contexts);
-  });
+template <class Instructions>
+[[gnu::always_inline]] inline double SumAll(const Tables& tables, const Word* tokens, std::size_t count,
+                                            const Context* const* contexts) {
+  double total = 0;
+  for (std::size_t done = 0; done < count; done += kWindowsAtOnce)
+    total += WithRows<Instructions>(tables, [&](auto&& rows) __attribute__((always_inline)) {
+      return SumWith(rows, tables, tokens + done * tables.factors, std::min(kWindowsAtOnce, count - done),
+                     contexts ? contexts + done : nullptr);
+    });
+  return total;
 }
+
+#if defined(__x86_64__)
+template <class... Arguments>
+[[RBMLM_AVX512, gnu::flatten]] double SumAllWithAvx512(const Arguments&... arguments) {
+  return SumAll<Avx512>(arguments...);
+}
+
+template <class... Arguments>
+[[RBMLM_AVX2, gnu::flatten]] double SumAllWithAvx2(const Arguments&... arguments) {
+  return SumAll<Avx2>(arguments...);
+}
+
+// Moses is built for any x86-64, so the vector code is chosen when the library loads. Tests try the
+// narrower kinds by setting RBMLM_VECTOR_BITS.
+const int kVectorBits = [] {
+  __builtin_cpu_init();
+  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
+  const int widest = !has_avx2 ? 128 : __builtin_cpu_supports("avx512bw") ? 512 : 256;
+  const char* limit = std::getenv("RBMLM_VECTOR_BITS");
+  return limit ? std::min(std::atoi(limit), widest) : widest;
+}();
+#endif
 
 }  // namespace
 
 double SumWindows(const Tables& tables, const Word* tokens, std::size_t count,
                   const Context* const* contexts) {
-  double total = 0;
-  for (std::size_t done = 0; done < count; done += kWindowsAtOnce)
-    total += SumFewWindows(tables, tokens + done * tables.factors,
-                           std::min(kWindowsAtOnce, count - done), contexts ? contexts + done : nullptr);
-  return total;
+#if defined(__x86_64__)
+  if (kVectorBits >= 512) return SumAllWithAvx512(tables, tokens, count, contexts);
+  if (kVectorBits >= 256) return SumAllWithAvx2(tables, tokens, count, contexts);
+#endif
+  return SumAll<Baseline>(tables, tokens, count, contexts);
 }
 
 }  // namespace rbmlm

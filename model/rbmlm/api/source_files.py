@@ -13,7 +13,11 @@ from rbmlm.text.streams import source_name
 
 
 def read_with_sources(
-    path: PathLike, source: PathLike, alignments: PathLike | None = None, encoding: str = "utf-8"
+    path: PathLike,
+    source: PathLike,
+    alignments: PathLike | None = None,
+    encoding: str = "utf-8",
+    progress: bool = False,
 ) -> Iterator[tuple[bytes, Sources]]:
     """Yield blocks of the text's lines with their sources, in constant memory."""
     others = [source] if alignments is None else [source, alignments]
@@ -22,7 +26,7 @@ def read_with_sources(
             "only one of the text, its source and its alignments can be standard input"
         )
     parallel, read = [_ParallelFile(each, path, encoding) for each in others], 0
-    for block in read_blocks(path, encoding):
+    for block in read_blocks(path, encoding, progress=progress):
         parts = [file.lines_for(block) for file in parallel]
         place_of = functools.partial(_line_place, source_name(others[-1]), read)
         yield block, Sources(parts[0], None if alignments is None else parts[1], place_of)

@@ -28,7 +28,7 @@ def _score_after(
         for at in range(size):
             scratch[end + at] = mean_ids[at % factors]
         length += tables.order - 1
-    return sum_windows(tables, scratch, 0, length, factors, None, 0, score_cache)
+    return sum_windows(tables, scratch, length, score_cache)
 
 
 @inlined

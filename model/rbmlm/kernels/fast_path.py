@@ -30,7 +30,7 @@ class Lookup(NamedTuple):
 
     words: WordIndex
     first_rows: Longs
-    columns: Longs
+    columns: Longs | None
 
 
 @inlined
@@ -44,7 +44,8 @@ def _encode(lookup: Lookup, text: Bytes, keep_markers: bool, ids: Ints) -> tuple
     line[len(text)] = LINE_FEED
     length, unknown = on_stack(np.int32, 1), on_stack(np.int32, 1)
     words, first_rows, columns = lookup
-    encode_lines(words, first_rows, columns, line, keep_markers, UNK, ids, length, unknown)
+    own = line[: len(text) + 1]
+    encode_lines(words, first_rows, columns, own, keep_markers, UNK, ids, length, unknown, own[:0])
     return int(length[0]), int(unknown[0])
 
 
@@ -63,8 +64,8 @@ def score_text(pinned: Any, text: Bytes, bos: bool, eos: bool) -> tuple[float, i
     lookup, tables, _, score_cache = pinned_value(pinned)
     ids, padded = on_stack(np.int32, _STACK_IDS), on_stack(np.int32, _STACK_IDS)
     length, unknown = _encode(lookup, text, False, ids)
-    windows = pad_sentence(tables, ids, 0, length, bos, eos, padded)
-    total = sum_windows(tables, padded, 0, windows, len(tables.last_cells), None, 0, score_cache)
+    windows = pad_sentence(tables, ids[: length * len(tables.last_cells)], bos, eos, padded)
+    total = sum_windows(tables, padded, windows, score_cache)
     return total, length, unknown
 
 

@@ -12,11 +12,11 @@ from rbmlm.arrays import Doubles, Ints, Numbers, Shorts
 from rbmlm.formulas import Formula
 from rbmlm.kernels.compiler.jit import compiled_method
 from rbmlm.kernels.gaps import score_candidates_sharing_context, score_each_candidate
-from rbmlm.kernels.ngram_weights import ANY_WORD, extend_history, ngram_slot, ngram_tag
+from rbmlm.kernels.ngram_weights import ANY_WORD, extend_history, ngram_slot, stored_weight
 from rbmlm.kernels.rows import Tables
 from rbmlm.kernels.simd import opaque, prefetch
 from rbmlm.kernels.source.contexts import Contexts
-from rbmlm.kernels.windows import first_units, float64_softplus_sum, joined_rows, window_cells
+from rbmlm.kernels.windows import first_units, float64_softplus_sum, window_cells
 from rbmlm.limits import BOS, NO_HISTORY
 from rbmlm.model import NGRAM_WEIGHT_SCALE
 
@@ -45,7 +45,7 @@ class FreeEnergy(NamedTuple):
         total, lane = tables.empty_sum(), 0
         while lane < tables.rows.shape[1]:
             units = first_units(tables, source, context, lane)
-            units = tables.apply(units, joined_rows(tables, cells, lane), lane)
+            units = tables.add_rows(units, cells, lane)
             total = tables.add_units(total, units)
             lane = opaque(lane + tables.lanes())
         return tables.difference(total, tables.empty_sum())
@@ -58,12 +58,12 @@ class FreeEnergy(NamedTuple):
         return float64_softplus_sum(tables, ids, at, len(tables.first_cells), source, context)
 
     @compiled_method
-    def ngram_weights(self, ids: Ints, last: int, factors: int) -> float:
-        """Return the hashed n-gram weights of the window whose last token starts at ids[last]."""
+    def ngram_weights(self, tables: Tables, ids: Ints, at: int) -> float:
+        """Return the hashed n-gram weights of the window at ids[at]."""
         return 0.0
 
     @compiled_method
-    def prefetch_ngram_weights(self, ids: Ints, last: int, factors: int) -> None:
+    def prefetch_ngram_weights(self, tables: Tables, ids: Ints, at: int) -> None:
         """Prefetch what `ngram_weights` will read."""
 
     @compiled_method
@@ -81,8 +81,9 @@ class NextWord(NamedTuple):
     """A window scores log P(its last word | the others): its −F, less that of its history."""
 
     backward: bool
-    direct: Shorts  # the hashed n-gram weights
+    direct: Ints  # the hashed n-gram weights: each slot's weight << 16 | its tag
     direct_order: int
+    after_word: Shorts  # see `one_word_history_weights`
 
     def padding(self, order: int, bos: bool, eos: bool) -> tuple[int, int, int]:
         if self.backward:
@@ -101,9 +102,9 @@ class NextWord(NamedTuple):
         lane = 0
         while lane < tables.rows.shape[1]:
             units = first_units(tables, source, context, lane)
-            units = tables.apply(units, joined_rows(tables, history, lane), lane)
+            units = tables.add_rows(units, history, lane)
             without_word = tables.add_units(without_word, units)
-            units = tables.apply(units, joined_rows(tables, last, lane), lane)
+            units = tables.add_rows(units, last, lane)
             with_word = tables.add_units(with_word, units)
             lane = opaque(lane + tables.lanes())
         return tables.difference(with_word, without_word)
@@ -116,21 +117,29 @@ class NextWord(NamedTuple):
             tables, ids, at, len(tables.history_cells), source, context
         )
 
-    def ngram_weights(self, ids: Ints, last: int, factors: int) -> float:
-        key, total = np.uint64(0), 0
-        for back in range(1, self.direct_order):
+    def ngram_weights(self, tables: Tables, ids: Ints, at: int) -> float:
+        last, factors = at + len(tables.history_cells), len(tables.last_cells)
+        word, key, size = ids[np.uint64(last)], np.uint64(0), len(self.direct)
+        total = np.int64(self.after_word[np.uint64(ids[np.uint64(last - factors)])])
+        for back in range(1, len(tables.first_cells) // factors):  # a constant, so it unrolls
+            if back >= self.direct_order:
+                break
             key = extend_history(key, ids[np.uint64(last - back * factors)])
-            for word in (np.int64(ANY_WORD), np.int64(ids[np.uint64(last)])):
-                at = ngram_slot(key, int(word), len(self.direct))
-                total += self.direct[at, 1] * (self.direct[at, 0] == ngram_tag(key))
-        return total * NGRAM_WEIGHT_SCALE
+            total += stored_weight(self.direct[ngram_slot(key, word, size)], key)
+            if back > 1:
+                total += stored_weight(self.direct[ngram_slot(key, ANY_WORD, size)], key)
+        return float(total * NGRAM_WEIGHT_SCALE)
 
-    def prefetch_ngram_weights(self, ids: Ints, last: int, factors: int) -> None:
-        key = np.uint64(0)
-        for back in range(1, self.direct_order):
+    def prefetch_ngram_weights(self, tables: Tables, ids: Ints, at: int) -> None:
+        last, factors = at + len(tables.history_cells), len(tables.last_cells)
+        word, key, size = ids[np.uint64(last)], np.uint64(0), len(self.direct)
+        for back in range(1, len(tables.first_cells) // factors):
+            if back >= self.direct_order:
+                break
             key = extend_history(key, ids[np.uint64(last - back * factors)])
-            for word in (np.int64(ANY_WORD), np.int64(ids[np.uint64(last)])):
-                prefetch(self.direct, 2 * int(ngram_slot(key, int(word), len(self.direct))))
+            prefetch(self.direct, ngram_slot(key, word, size))
+            if back > 1:
+                prefetch(self.direct, ngram_slot(key, ANY_WORD, size))
 
     def capped(self, score: float) -> float:
         # Training only makes the probabilities sum to about 1, so a likely word can exceed 1.
@@ -140,8 +149,12 @@ class NextWord(NamedTuple):
         score_each_candidate(tables, around, scores)
 
 
-def kernel_formula(formula: Formula, direct: Shorts, direct_order: int) -> FreeEnergy | NextWord:
+def kernel_formula(
+    formula: Formula, direct: Shorts, direct_order: int, after_word: Shorts
+) -> FreeEnergy | NextWord:
     """Return a model's formula in the form that kernels take."""
     if formula.is_probability:
-        return NextWord(formula.backward, direct, direct_order)
+        return NextWord(
+            formula.backward, direct.reshape(-1).view(np.int32), direct_order, after_word
+        )
     return FreeEnergy()

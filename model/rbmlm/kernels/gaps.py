@@ -25,7 +25,7 @@ def score_each_candidate(tables: Tables, around: Ints, scores: Doubles) -> None:
         windows += 1
     for word in range(len(scores)):
         around[gap] = word
-        scores[word] = sum_windows(tables, around, 0, windows, factors)
+        scores[word] = sum_windows(tables, around, windows, None)
 
 
 @inlined
@@ -55,7 +55,7 @@ def score_candidates_sharing_context(
             bound = max(bound, tables.bias_and_bound[cell, BOUND])
         if context_bound + bound > tables.max_bound():
             around[gap] = word
-            scores[word] = sum_windows(tables, around, 0, order, factors)
+            scores[word] = sum_windows(tables, around, order, None)
             continue
         scores[word] = context_bias + bias
         for position in range(order):

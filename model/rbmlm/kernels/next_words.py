@@ -74,6 +74,6 @@ def score_next_words(
                 scores[np.uint64(number), np.uint64(column)] = (
                     bias_and_bound[number, BIAS]
                     + tables.bias_and_bound[np.uint64(cell), BIAS]
-                    + tables.formula.ngram_weights(window, last, factors)
+                    + tables.formula.ngram_weights(tables, window, 0)
                     + softplus_sum_with_cell(tables, cell, contexts, number * width)
                 )

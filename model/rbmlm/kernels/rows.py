@@ -1,7 +1,7 @@
 """The forms in which kernels read a folded model's rows. Each is a subclass of `Tables`.
 
-A kernel works on one vector of hidden units at a time. It loads the vector from `start`, `join`s
-the rows of a window's cells, `apply`s them to the vector, and passes the result to `add_units`.
+A kernel works on one vector of hidden units at a time. It loads the vector from `start`, adds a
+window's rows to it with `add_rows`, and passes the result to `add_units`.
 What the numbers in such a vector mean is up to the subclass.
 """
 
@@ -11,11 +11,28 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from rbmlm.arrays import ALIGNMENT, Doubles, Floats, Ints, Numbers, Shorts
+from rbmlm.arrays import ALIGNMENT, Doubles, Floats, Ints, Numbers, Shorts, Tensors, aligned_zeros
 from rbmlm.kernels.compiler.jit import compiled_method, inlined
-from rbmlm.kernels.simd import Vector, element_size, load, splat, store
-from rbmlm.kernels.vector_math import add_softplus, log_of_ratio, multiply_in, softplus_difference
-from rbmlm.precision import SCALE_UNIT, Precision, Quantized
+from rbmlm.kernels.simd import (
+    Vector,
+    add_saturating,
+    element_size,
+    item,
+    load,
+    load_as_shorts,
+    splat,
+    splat_short,
+    store,
+)
+from rbmlm.kernels.vector_math import (
+    add_byte_softplus,
+    add_softplus,
+    byte_softplus_difference,
+    log_of_ratio,
+    multiply_in,
+    softplus_difference,
+)
+from rbmlm.precision import SCALE_UNIT, Precision, Quantized, Saturating
 
 BIAS, BOUND = range(2)  # the columns of `bias_and_bound`
 _MAX_FLOAT_BOUND = 85.0  # products of float32 numbers stay normal while their logs are within this
@@ -25,6 +42,7 @@ _MAX_INT16_BOUND = 63.0  # what an int16 holds, in SCALE_UNIT
 class _Arrays(NamedTuple):
     # A cell is one word at one position of a window: word × N + position.
     rows: Numbers  # [cells, H in whole vectors]: W, in the subclass's form
+    row_numbers: Ints  # [cells]: each cell's row, in a subclass whose cells share rows
     # [cells, 2]: a; and max |W|, which bounds what the cell adds to a hidden unit. The bounds at
     # position 0 include max |b|.
     bias_and_bound: Numbers
@@ -46,11 +64,18 @@ class Tables(_Arrays, abc.ABC):
     UNIT_TYPE: ClassVar[type] = np.float32  # of a hidden unit in a vector
     BIAS_TYPE: ClassVar[type] = np.float64
     IN_LOGS: ClassVar[bool] = True  # the rows stand for W, and not for exp(W)
+    SATURATES: ClassVar[bool] = False
 
     @staticmethod
     @abc.abstractmethod
-    def encode(rows: Numbers, bounds: Numbers, hidden_bias: Doubles) -> Numbers:
-        """Put stored rows in this form, in place, and return `start` for a padded b."""
+    def encode(rows: Numbers, bounds: Numbers, hidden_bias: Doubles) -> Tensors:
+        """Put stored rows [words, N, H] in this form, in place. Return `start` for a padded b, and
+        any other array that this form replaces.
+        """
+
+    def stored_rows(self, cells: Ints) -> Numbers:
+        """Return the rows of some cells in this form, without their padding."""
+        return self.rows[cells, : len(self.hidden_bias)]
 
     @abc.abstractmethod
     def decode(self, cells: Ints) -> Floats:
@@ -62,19 +87,19 @@ class Tables(_Arrays, abc.ABC):
         return int(ALIGNMENT // element_size(self.start))
 
     @compiled_method
+    def row_start(self, cell: int) -> int:
+        """Return where a cell's row starts in the flattened `rows`."""
+        return int(cell * self.rows.shape[1])
+
+    @compiled_method
+    @abc.abstractmethod
+    def add_rows(self, units: Vector, cells: tuple[int, ...], lane: int) -> Vector:
+        """Return the hidden units from `lane` on, with the rows of some cells added to them."""
+
+    @compiled_method
     @abc.abstractmethod
     def max_bound(self) -> float:
         """Return the largest sum of bounds that cannot overflow a vector."""
-
-    @compiled_method
-    @abc.abstractmethod
-    def join(self, rows: Vector, more: Vector) -> Vector:
-        """Return the row that stands for two rows together."""
-
-    @compiled_method
-    @abc.abstractmethod
-    def apply(self, units: Vector, rows: Vector, lane: int) -> Vector:
-        """Return the hidden units from `lane` on, with rows added to them."""
 
     @compiled_method
     @abc.abstractmethod
@@ -103,21 +128,21 @@ class ExpTables(Tables):
     IN_LOGS = False
 
     @staticmethod
-    def encode(rows: Numbers, bounds: Numbers, hidden_bias: Doubles) -> Numbers:
+    def encode(rows: Numbers, bounds: Numbers, hidden_bias: Doubles) -> Tensors:
         np.exp(rows, out=rows, dtype=np.float64, casting="same_kind")
-        return np.exp(np.minimum(hidden_bias, _MAX_FLOAT_BOUND)).astype(np.float32)
+        return {"start": np.exp(np.minimum(hidden_bias, _MAX_FLOAT_BOUND)).astype(np.float32)}
 
     def decode(self, cells: Ints) -> Floats:
-        weights: Floats = np.log(self.rows[cells, : len(self.hidden_bias)])
+        weights: Floats = np.log(self.stored_rows(cells))
         return weights
 
     def max_bound(self) -> float:
         return _MAX_FLOAT_BOUND
 
-    def join(self, rows: Vector, more: Vector) -> Vector:
-        return rows * more
-
-    def apply(self, units: Vector, rows: Vector, lane: int) -> Vector:
+    def add_rows(self, units: Vector, cells: tuple[int, ...], lane: int) -> Vector:
+        rows = load(self.rows, self.row_start(cells[0]) + lane)
+        for index in range(1, len(cells)):
+            rows = rows * load(self.rows, self.row_start(item(cells, index)) + lane)
         return units * rows
 
     def empty_sum(self) -> Any:
@@ -149,12 +174,12 @@ class LogTables(ExpTables):
     pre_activation = Tables.pre_activation
 
     @staticmethod
-    def encode(rows: Numbers, bounds: Numbers, hidden_bias: Doubles) -> Numbers:
+    def encode(rows: Numbers, bounds: Numbers, hidden_bias: Doubles) -> Tensors:
         bounds[:] = np.inf
-        return np.zeros(len(hidden_bias), np.float32)
+        return {"start": np.zeros(len(hidden_bias), np.float32)}
 
     def decode(self, cells: Ints) -> Floats:
-        return self.rows[cells, : len(self.hidden_bias)]
+        return self.stored_rows(cells)
 
 
 class QuantizedTables(Tables):
@@ -167,9 +192,9 @@ class QuantizedTables(Tables):
     BIAS_TYPE = np.float32
 
     @staticmethod
-    def encode(rows: Numbers, bounds: Numbers, hidden_bias: Doubles) -> Numbers:
+    def encode(rows: Numbers, bounds: Numbers, hidden_bias: Doubles) -> Tensors:
         clipped = hidden_bias.clip(-_MAX_INT16_BOUND, _MAX_INT16_BOUND)
-        return np.asarray(np.rint(clipped / SCALE_UNIT), np.int16)
+        return {"start": np.rint(clipped / SCALE_UNIT).astype(np.int16)}
 
     def decode(self, cells: Ints) -> Floats:
         weights = self.rows[cells] * (self.scales * np.float32(SCALE_UNIT))
@@ -178,10 +203,10 @@ class QuantizedTables(Tables):
     def max_bound(self) -> float:
         return _MAX_INT16_BOUND
 
-    def join(self, rows: Vector, more: Vector) -> Vector:
-        return rows + more
-
-    def apply(self, units: Vector, rows: Vector, lane: int) -> Vector:
+    def add_rows(self, units: Vector, cells: tuple[int, ...], lane: int) -> Vector:
+        rows = splat_short(0)
+        for index in range(len(cells)):
+            rows = rows + load_as_shorts(self.rows, self.row_start(item(cells, index)) + lane)
         return units + rows * load(self.scales, lane)
 
     def empty_sum(self) -> Any:
@@ -198,11 +223,65 @@ class QuantizedTables(Tables):
         return float(self.hidden_bias[unit] + scale * _column_sum(self, ids, at, count, unit))
 
 
-TABLE_KINDS: list[type[Tables]] = [ExpTables, LogTables, QuantizedTables]  # the cache has the index
+class ByteTables(Tables):
+    """Rows hold W, and vectors x, as int8 twelfths. Sums saturate, so there is no bound.
+
+    Words with equal rows share them.
+    """
+
+    SATURATES = True
+    UNIT_TYPE = np.int8
+    BIAS_TYPE = np.float32
+
+    @staticmethod
+    def encode(rows: Numbers, bounds: Numbers, hidden_bias: Doubles) -> Tensors:
+        firsts: dict[bytes, int] = {}
+        owners = [firsts.setdefault(each.tobytes(), word) for word, each in enumerate(rows)]
+        kept, numbers = np.unique(owners, return_inverse=True)
+        distinct, order = aligned_zeros(len(kept), *rows.shape[1:], dtype=np.int8), rows.shape[1]
+        return {
+            "rows": rows.take(kept, axis=0, out=distinct),
+            "row_numbers": (numbers[:, None] * order + np.arange(order)).astype(np.int32).ravel(),
+            "start": Saturating().encode(hidden_bias),
+        }
+
+    def stored_rows(self, cells: Ints) -> Numbers:
+        return self.rows[self.row_numbers[cells], : len(self.hidden_bias)]
+
+    def decode(self, cells: Ints) -> Floats:
+        return Saturating().decode(self.stored_rows(cells))
+
+    def row_start(self, cell: int) -> int:
+        return int(self.row_numbers[np.uint64(cell)] * self.rows.shape[1])
+
+    def add_rows(self, units: Vector, cells: tuple[int, ...], lane: int) -> Vector:
+        for index in range(len(cells)):
+            units = add_saturating(
+                units, load(self.rows, self.row_start(item(cells, index)) + lane)
+            )
+        return units
+
+    def max_bound(self) -> float:
+        return math.inf
+
+    def empty_sum(self) -> Any:
+        return splat_short(0), splat_short(0)
+
+    def add_units(self, total: Any, units: Vector) -> Any:
+        return add_byte_softplus(total, units)
+
+    def difference(self, total: Any, less: Any) -> float:
+        return byte_softplus_difference(total, less)
+
+
+# The cache stores an index into this.
+TABLE_KINDS: list[type[Tables]] = [ExpTables, LogTables, QuantizedTables, ByteTables]
 
 
 def tables_for(precision: Precision, largest_weight: float = 0) -> type[Tables]:
     """Choose the form of a model's rows. `largest_weight` does not affect their size or type."""
+    if isinstance(precision, Saturating):
+        return ByteTables
     if isinstance(precision, Quantized):
         return QuantizedTables
     return ExpTables if largest_weight <= _MAX_FLOAT_BOUND else LogTables
@@ -221,8 +300,7 @@ def apply_cell(tables: Tables, cell: int, units: Numbers, first: int) -> None:
     """Add a cell's row to the hidden units that are stored from a flat index on."""
     width = tables.rows.shape[1]
     for lane in range(0, width, tables.lanes()):
-        row = load(tables.rows, cell * width + lane)
-        store(units, first + lane, tables.apply(load(units, first + lane), row, lane))
+        store(units, first + lane, tables.add_rows(load(units, first + lane), (cell,), lane))
 
 
 @inlined
@@ -230,6 +308,5 @@ def softplus_sum_with_cell(tables: Tables, cell: int, units: Numbers, first: int
     """Return Σ softplus(x) of the hidden units that `apply_cell` would store."""
     width, total = tables.rows.shape[1], tables.empty_sum()
     for lane in range(0, width, tables.lanes()):
-        row = load(tables.rows, cell * width + lane)
-        total = tables.add_units(total, tables.apply(load(units, first + lane), row, lane))
+        total = tables.add_units(total, tables.add_rows(load(units, first + lane), (cell,), lane))
     return tables.difference(total, tables.empty_sum())

@@ -1,8 +1,8 @@
 """Explicit 64-byte vectors for kernels, and the other instructions that numba lacks.
 
-A vector has 16 float32 lanes, or 32 int16 lanes that wrap around. LLVM maps it to one AVX-512
-register, two AVX2 ones or four NEON ones. Loads and stores take a flat index into a C-contiguous
-array, and check no bounds.
+A vector has 16 float32 lanes, or 32 int16 or 64 int8 lanes, in which `+` wraps around. LLVM maps it
+to one AVX-512 register, two AVX2 ones or four NEON ones. Loads and stores take a flat index into a
+C-contiguous array, and check no bounds.
 
 Each function here emits LLVM. Kernels call it without its first argument, `builder`.
 """
@@ -15,7 +15,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import models, overload, register_model
 
-from rbmlm.arrays import LANES, SHORT_LANES
+from rbmlm.arrays import BYTE_LANES, LANES, SHORT_LANES
 from rbmlm.kernels.compiler.internals import I32, I64, INLINE_OPTIONS, NONE, call, emits
 
 Vector: TypeAlias = Any  # exists only in compiled code
@@ -36,7 +36,9 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 _F32 = ir.FloatType()
 _FLOATS, _INTS = ir.VectorType(_F32, LANES), ir.VectorType(I32, LANES)
 _SHORTS, _WIDENED = ir.VectorType(ir.IntType(16), SHORT_LANES), ir.VectorType(I32, SHORT_LANES)
-_FLOAT, _SHORT = _VectorType(_FLOATS), _VectorType(_SHORTS)
+_BYTES = ir.VectorType(ir.IntType(8), BYTE_LANES)
+_FLOAT, _SHORT, _BYTE = map(_VectorType, (_FLOATS, _SHORTS, _BYTES))
+_OF_ELEMENT = {types.float32: _FLOAT, types.int16: _SHORT, types.int8: _BYTE}
 _MANTISSA_BITS = 23
 _EXPONENT_BIAS = 127
 
@@ -69,15 +71,21 @@ _define_operator(_FLOAT, "fdiv", operator.truediv)
 _define_operator(_SHORT, "add", operator.add)
 _define_operator(_SHORT, "sub", operator.sub)
 _define_operator(_SHORT, "mul", operator.mul)
+_define_operator(_BYTE, "add", operator.add)
 
 
-@emits(lambda array, _: _FLOAT if array.dtype == types.float32 else _SHORT, None, types.intp)
+@emits(lambda array, _: _OF_ELEMENT[array.dtype], None, types.intp)
 def load(builder: Any, data: Any, index: Any) -> Vector:
-    """Load a vector. int8 is widened to int16."""
-    element = data.type.pointee
-    lanes = _FLOATS if element == _F32 else ir.VectorType(element, SHORT_LANES)
-    vector = builder.load(_address(builder, data, index, lanes), align=1)
-    return vector if element == _F32 else builder.sext(vector, _SHORTS)
+    """Load a vector of the array's type."""
+    (lanes,) = (each for each in (_FLOATS, _SHORTS, _BYTES) if each.element == data.type.pointee)
+    return builder.load(_address(builder, data, index, lanes), align=1)
+
+
+@emits(_SHORT, None, types.intp)
+def load_as_shorts(builder: Any, data: Any, index: Any) -> Vector:
+    """Load 32 int8 or int16 numbers as an int16 vector."""
+    lanes = ir.VectorType(data.type.pointee, SHORT_LANES)
+    return builder.sext(builder.load(_address(builder, data, index, lanes), align=1), _SHORTS)
 
 
 @emits(types.none, None, types.intp, None)
@@ -124,7 +132,7 @@ def trailing_zeros(builder: Any, bits: Any) -> Any:
     return builder.cttz(bits, ir.IntType(1)(0))
 
 
-@emits(types.uint64, None, types.uint64)
+@emits(types.intp, None, types.intp)
 def item(builder: Any, numbers: Any, index: Any) -> Any:
     """Return numbers[index] of a tuple. numba's way is a branch, which stops loops unrolling."""
     vector = ir.VectorType(I64, len(numbers.type))(None)
@@ -223,17 +231,23 @@ def splat_short(builder: Any, number: Any) -> Vector:
     return _repeated(builder, number, SHORT_LANES)
 
 
-@emits(_SHORT, _SHORT)
+def _integer_call(builder: Any, name: str, *operands: Any) -> Vector:
+    lanes = operands[0].type
+    return call(builder, f"llvm.{name}.v{lanes.count}{lanes.element}", lanes, *operands)
+
+
+@emits(lambda vector: vector, None)
 def positive_part(builder: Any, vector: Vector) -> Vector:
-    """Return max(vector, 0)."""
-    return call(builder, f"llvm.smax.v{SHORT_LANES}i16", _SHORTS, vector, _SHORTS(None))
+    """Return max(vector, 0) of signed integers."""
+    return _integer_call(builder, "smax", vector, vector.type(None))
 
 
-@emits(_SHORT, _SHORT, _SHORT)
-def distance_below(builder: Any, limit: Vector, vector: Vector) -> Vector:
-    """Return max(limit − |vector|, 0)."""
-    size = call(builder, f"llvm.abs.v{SHORT_LANES}i16", _SHORTS, vector, ir.IntType(1)(0))
-    return call(builder, f"llvm.usub.sat.v{SHORT_LANES}i16", _SHORTS, limit, size)
+@emits(lambda _, vector: vector, types.intp, None)
+def distance_below(builder: Any, limit: Any, vector: Vector) -> Vector:
+    """Return max(limit − |vector|, 0) of signed integers."""
+    limits = _repeated(builder, builder.trunc(limit, vector.type.element), vector.type.count)
+    sizes = _integer_call(builder, "abs", vector, ir.IntType(1)(0))
+    return _integer_call(builder, "usub.sat", limits, sizes)
 
 
 def _fenced(builder: Any, vector: Vector) -> Vector:
@@ -265,3 +279,31 @@ def add_products(builder: Any, counters: Vector, left: Vector, right: Vector) ->
     )
     total = builder.add(builder.bitcast(counters, _INTS), builder.add(even, odd))
     return builder.bitcast(total, _FLOATS)
+
+
+@emits(_BYTE, _BYTE, _BYTE)
+def add_saturating(builder: Any, left: Vector, right: Vector) -> Vector:
+    """Add int8 lanes, and clip each sum to the range from −128 to 127."""
+    return _integer_call(builder, "sadd.sat", left, right)
+
+
+@emits(_BYTE, _BYTE)
+def halved(builder: Any, vector: Vector) -> Vector:
+    """Halve unsigned bytes, rounding down."""
+    return builder.lshr(vector, _BYTES(1))
+
+
+@emits(_SHORT, _BYTE)
+def pair_sums(builder: Any, vector: Vector) -> Vector:
+    """Add each two neighbouring unsigned bytes."""
+    pairs = builder.bitcast(vector, _SHORTS)
+    return builder.add(builder.and_(pairs, _SHORTS(0xFF)), builder.lshr(pairs, _SHORTS(8)))
+
+
+@emits(types.uint64, None, types.intp, types.uint8)
+def equal_bytes(builder: Any, data: Any, index: Any, byte: Any) -> Any:
+    """Return a bit for each of 64 bytes, the lowest first, which is set if it equals `byte`."""
+    text = builder.load(_address(builder, data, index, _BYTES), align=1)
+    return builder.bitcast(
+        builder.icmp_unsigned("==", text, _repeated(builder, byte, BYTE_LANES)), I64
+    )

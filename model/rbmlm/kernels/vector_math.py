@@ -6,6 +6,7 @@ from rbmlm.kernels import simd
 from rbmlm.kernels.compiler.jit import inlined
 from rbmlm.kernels.simd import (
     Vector,
+    distance_below,
     lane_product,
     maximum,
     minimum,
@@ -47,7 +48,7 @@ def add_softplus(counters: Vector, x: Vector) -> Vector:
     That is max(x, 0) + log(1 + e^−|x|). The second term is fitted by least squares, as a polynomial
     in how far |x| is below 8.26. The counters are in 2^−15, and have room for 1,024 values of x.
     """
-    below = simd.distance_below(splat_short(4228), x) * splat_short(15)
+    below = distance_below(4228, x) * splat_short(15)
     square = multiply_high(below, below)
     fourth = multiply_high(square, square)
     curve = splat_short(31551) - multiply_high(fourth, splat_short(9318))
@@ -61,6 +62,27 @@ def add_softplus(counters: Vector, x: Vector) -> Vector:
 def softplus_difference(above: Vector, below: Vector) -> float:
     """Return the sum that one set of `add_softplus` counters holds, less that of another."""
     return float(np.int32(simd.sum_counters(above) - simd.sum_counters(below)) * 2.0**-15)
+
+
+@inlined
+def add_byte_softplus(sums: tuple[Vector, Vector], x: Vector) -> tuple[Vector, Vector]:
+    """Add log(1 + e^x), to within 0.009, for int8 x in twelfths. Start from two `splat_short(0)`.
+
+    That is max(x, 0) + log(1 + e^−|x|). The second term is piecewise linear in |x|, and its knots
+    are fitted by least squares. It is in 360ths, and at most 250, so it is computed in bytes.
+    """
+    curve = distance_below(6, x) + distance_below(13, x)
+    curve = curve + curve + distance_below(22, x) + distance_below(29, x)
+    curve = curve + curve + distance_below(40, x) + simd.halved(distance_below(64, x))
+    return sums[0] + simd.pair_sums(simd.positive_part(x)), sums[1] + simd.pair_sums(curve)
+
+
+@inlined
+def byte_softplus_difference(above: tuple[Vector, Vector], below: tuple[Vector, Vector]) -> float:
+    """Return the value of one of `add_byte_softplus`'s sums, less that of another."""
+    counters = simd.add_products(splat(0), above[0] - below[0], splat_short(30))
+    counters = simd.add_products(counters, above[1] - below[1], splat_short(1))
+    return float(simd.sum_counters(counters) * (1 / 360))
 
 
 @inlined

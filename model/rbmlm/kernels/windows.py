@@ -23,16 +23,6 @@ def window_cells(
 
 
 @inlined
-def joined_rows(tables: Tables, cells: tuple[int, ...], lane: int) -> Vector:
-    """Return the rows of some cells as one, for the hidden units from `lane` on."""
-    rows = load(tables.rows, cells[0] * tables.rows.shape[1] + lane)
-    for position in range(1, len(cells)):
-        at = int(np.int64(item(cells, position))) * tables.rows.shape[1] + lane
-        rows = tables.join(rows, load(tables.rows, at))
-    return rows
-
-
-@inlined
 def first_units(tables: Tables, source: Contexts | None, context: int, lane: int) -> Vector:
     """Return the hidden units from `lane` on, before any target word is added."""
     if source is None:
@@ -57,17 +47,22 @@ def float64_softplus_sum(
 
 @inlined
 def prefetch_window(tables: Tables, ids: Ints, at: int) -> None:
-    """Prefetch all that the window at ids[at] needs."""
-    cells, width = window_cells(tables, ids, at, tables.first_cells), tables.rows.shape[1]
-    for position in range(len(cells)):
-        prefetch(tables.bias_and_bound, 2 * int(np.int64(item(cells, position))))
-    lane = 0
-    while lane < width:
-        for position in range(len(cells)):
-            prefetch(tables.rows, int(np.int64(item(cells, position))) * width + lane)
-        lane = opaque(lane + ALIGNMENT // element_size(tables.rows))
-    last = at + len(tables.history_cells)
-    tables.formula.prefetch_ngram_weights(ids, last, len(tables.last_cells))
+    """Prefetch what the window at ids[at] needs of its last token, and later windows too.
+
+    A word's N rows are adjacent.
+    """
+    last, order = at + len(tables.history_cells), len(tables.first_cells) // len(tables.last_cells)
+    cells = window_cells(tables, ids, last, tables.last_cells)
+    for factor in range(len(cells)):
+        first = item(cells, factor) - (order - 1)
+        prefetch(tables.bias_and_bound, 2 * first)
+        prefetch(tables.bias_and_bound, 2 * (first + order) - 1)
+        start, lane = tables.row_start(first), 0
+        while lane < tables.rows.shape[1]:
+            for position in range(order):
+                prefetch(tables.rows, start + position * tables.rows.shape[1] + lane)
+            lane = opaque(lane + ALIGNMENT // element_size(tables.rows))
+    tables.formula.prefetch_ngram_weights(tables, ids, at)
 
 
 @inlined
@@ -75,12 +70,12 @@ def score_window(
     tables: Tables, ids: Ints, at: int, source: Contexts | None, context: int
 ) -> float:
     """Return the uncapped score of the window at ids[at], with one of the source's contexts."""
-    cells, last = window_cells(tables, ids, at, tables.first_cells), at + len(tables.history_cells)
+    cells = window_cells(tables, ids, at, tables.first_cells)
     biases = bounds = np.float32(0)  # numba widens these if the tables hold float64
     for position in range(len(cells)):
-        biases += tables.bias_and_bound[item(cells, position), BIAS]
-        bounds += tables.bias_and_bound[item(cells, position), BOUND]
-    score = tables.formula.ngram_weights(ids, last, len(tables.last_cells)) + float(biases)
+        biases += tables.bias_and_bound[np.uint64(item(cells, position)), BIAS]
+        bounds += tables.bias_and_bound[np.uint64(item(cells, position)), BOUND]
+    score = tables.formula.ngram_weights(tables, ids, at) + float(biases)
     bound = float(bounds)
     if source is not None:
         score += source.bias_and_bound[context, BIAS]

@@ -1,4 +1,4 @@
-"""Split UTF-8 lines into words, eight bytes at a time, and keep words in a hash table.
+"""Split UTF-8 lines into words, and keep words in a hash table.
 
 Text here always ends with a line feed, so that no scan needs another stop.
 """
@@ -11,11 +11,13 @@ from rbmlm.arrays import Bits, Bytes, Ints, Longs
 from rbmlm.kernels.compiler.internals import on_stack
 from rbmlm.kernels.compiler.jit import inlined, kernel
 from rbmlm.kernels.ngram_weights import GOLDEN_RATIO
-from rbmlm.kernels.simd import load_eight, opaque, trailing_zeros
+from rbmlm.kernels.simd import equal_bytes, item, load_eight, opaque, prefetch, trailing_zeros
 from rbmlm.limits import BOS, EOS, UNK
 
 LINE_FEED = 10
-_NOTED_WORDS = 256
+_SHORT_WORD = 11  # bytes that a slot holds. A longer word is compared with its spelling.
+_SEGMENT = 512  # bytes whose words are all hashed and prefetched before any is looked up
+_SEGMENT_ENDS, _SEGMENT_KEYS = _SEGMENT + 1, 3 * _SEGMENT
 _BAR = ord("|")
 _ONES = np.uint64(0x0101010101010101)
 _PAST_SPACES = np.uint64(0x21) * _ONES
@@ -27,7 +29,7 @@ _EOS_BYTES = np.uint64(int.from_bytes(b"</s>", "little"))
 class WordIndex(NamedTuple):
     """An open-addressing table, at most two thirds full, from a word's bytes to its row."""
 
-    slots: Bits  # [2^n, 2]: the word's first eight bytes; its length << 32 | its row
+    slots: Bits  # [2^n, 2]: the word's head; its tail << 32 | its row. See `_word_key`.
     spellings: Bytes  # the text that holds the words
     starts: Longs  # [rows]: where in `spellings` each word is
 
@@ -39,14 +41,16 @@ def empty_index(spellings: Bytes, words: int) -> WordIndex:
 
 
 @inlined
-def _eight_bytes(text: Bytes, at: int, end: int) -> np.uint64:
-    """Return text[at:end], which is not empty, cut or zero-filled to eight bytes."""
+def _low_bytes(text: Bytes, at: int, count: int) -> np.uint64:
+    """Return up to eight bytes as one number, or 0 if `count` is not positive."""
+    count = max(0, min(count, 8))
     if at + 8 <= len(text):
-        spare = np.uint64(64 - 8 * min(end - at, 8))
-        return np.uint64(load_eight(text, at) << spare >> spare)
+        half = np.uint64(4 * count)  # a single shift by 64 would be undefined
+        return np.uint64(load_eight(text, at) & ((np.uint64(1) << half << half) - np.uint64(1)))
     bits = np.uint64(0)
-    for offset in range(end - at):
-        bits |= np.uint64(text[at + offset]) << np.uint64(8 * offset)
+    while count:
+        count = opaque(count - 1)
+        bits = bits << np.uint64(8) | np.uint64(text[np.uint64(at + count)])
     return bits
 
 
@@ -78,7 +82,7 @@ def _next_span(text: Bytes, at: int) -> tuple[int, int]:
 def _marker(text: Bytes, start: int, end: int) -> int:
     """Return BOS for `<s>`, EOS for `</s>`, and UNK for any other word."""
     if text[np.uint64(start)] == 60:
-        head = _eight_bytes(text, start, end)
+        head = _low_bytes(text, start, end - start)
         if end - start == 3 and head == _BOS_BYTES:
             return BOS
         if end - start == 4 and head == _EOS_BYTES:
@@ -106,55 +110,78 @@ def next_word(text: Bytes, at: int, line_start: int, unwrap: bool) -> tuple[int,
 
 
 @inlined
+def _word_key(text: Bytes, start: int, end: int) -> tuple[np.uint64, np.uint64, np.uint64]:
+    """Return a word's head, its tail and its hash.
+
+    The head is its first eight bytes. A short word's tail is its length and its other bytes, so
+    the two identify it. A long word's is its length, with the top bit set.
+    """
+    size = end - start
+    head = _low_bytes(text, start, size)
+    tail = np.uint64(size << 24) | _low_bytes(text, start + 8, size - 8)
+    mixed = head * GOLDEN_RATIO
+    if size > _SHORT_WORD:
+        tail = np.uint64(size | 1 << 31)
+        for at in range(start + 8, end, 8):
+            mixed = (
+                mixed ^ (mixed >> np.uint64(29)) ^ _low_bytes(text, at, end - at)
+            ) * GOLDEN_RATIO
+    return head, tail, (mixed ^ (mixed >> np.uint64(32)) ^ tail) * GOLDEN_RATIO >> np.uint64(32)
+
+
+@inlined
+def _probe(
+    index: WordIndex,
+    text: Bytes,
+    span: tuple[int, int],
+    key: tuple[np.uint64, np.uint64, np.uint64],
+    rows: tuple[int, int],
+) -> tuple[int, int]:
+    start, size, mask = span[0], span[1] - span[0], np.uint64(len(index.slots) - 1)
+    slot = key[2] & mask
+    while index.slots[slot, 1]:
+        row = int(np.int64(index.slots[slot, 1] & np.uint64(0xFFFFFFFF)))
+        is_same = (index.slots[slot, 0] == key[0]) & (
+            index.slots[slot, 1] >> np.uint64(32) == key[1]
+        )
+        if is_same & (rows[0] <= row) & (row < rows[1]):
+            at = 8 if size > _SHORT_WORD else size
+            while is_same and at < size:
+                stored = _low_bytes(index.spellings, index.starts[row] + at, size - at)
+                is_same, at = stored == _low_bytes(text, start + at, size - at), at + 8
+            if is_same:
+                return int(np.int64(slot)), row
+        slot = (slot + np.uint64(1)) & mask
+    return int(np.int64(slot)), -1
+
+
+@inlined
 def find_slot(
     index: WordIndex, text: Bytes, start: int, end: int, first_row: int, stop_row: int
 ) -> tuple[int, int]:
     """Return the word's slot and its row among the given rows, or a free slot and -1."""
-    head = _eight_bytes(text, start, end)
-    mixed = head * GOLDEN_RATIO
-    for at in range(start + 8, end, 8):
-        mixed = (mixed ^ (mixed >> np.uint64(29)) ^ _eight_bytes(text, at, end)) * GOLDEN_RATIO
-    mixed = (mixed ^ (mixed >> np.uint64(32))) * GOLDEN_RATIO
-    mask = np.uint64(len(index.slots) - 1)
-    slot = (mixed >> np.uint64(32)) & mask
-    while True:
-        entry = np.int64(index.slots[slot, 1])
-        if entry == 0:
-            return int(np.int64(slot)), -1
-        row = int(entry & 0xFFFFFFFF)
-        if (
-            index.slots[slot, 0] == head
-            and entry >> 32 == end - start
-            and first_row <= row < stop_row
-        ):
-            same = True
-            for at in range(start + 8, end, 8):
-                shift = index.starts[row] - start
-                stored = _eight_bytes(index.spellings, at + shift, end + shift)
-                same &= stored == _eight_bytes(text, at, end)
-            if same:
-                return int(np.int64(slot)), row
-        slot = (slot + np.uint64(1)) & mask
+    return _probe(index, text, (start, end), _word_key(text, start, end), (first_row, stop_row))
 
 
 @inlined
 def fill_slot(index: WordIndex, slot: int, start: int, end: int, row: int) -> None:
     """Give a free slot to the word at `index.spellings[start:end]`."""
-    index.slots[slot, 0] = _eight_bytes(index.spellings, start, end)
-    index.slots[slot, 1] = (end - start) << 32 | row
+    index.slots[slot, 0], tail, _ = _word_key(index.spellings, start, end)
+    index.slots[slot, 1] = tail << np.uint64(32) | np.uint64(row)
     index.starts[row] = start
 
 
 @kernel
-def index_words(index: WordIndex) -> None:
-    """Enter the words of `index.spellings`, one on each line, in an empty table."""
-    start = 0
-    for row in range(len(index.starts)):
+def index_words(index: WordIndex, start: int, first_row: int, stop_row: int) -> None:
+    """Give rows to the words that stand one on each line, from `index.spellings[start]` on."""
+    for row in range(first_row, stop_row):
         end = start
         while index.spellings[end] != LINE_FEED:
             end += 1
-        slot, _ = find_slot(index, index.spellings, start, end, 0, 0)
-        fill_slot(index, slot, start, end, row)
+        slot = _word_key(index.spellings, start, end)[2]
+        while index.slots[slot & np.uint64(len(index.slots) - 1), 1]:
+            slot += np.uint64(1)
+        fill_slot(index, int(np.int64(slot & np.uint64(len(index.slots) - 1))), start, end, row)
         start = end + 1
 
 
@@ -171,71 +198,103 @@ def _factor_span(text: Bytes, start: int, end: int, column: int) -> tuple[int, i
 
 
 @inlined
-def _shared_bytes(text: Bytes, earlier: int, later: int, enough: int) -> int:
-    """Return for how many bytes two parts of a text agree. It may stop early."""
-    shared = 0
-    while shared < enough and later + shared + 8 <= len(text):
-        different = load_eight(text, earlier + shared) ^ load_eight(text, later + shared)
-        if different:
-            return shared + int(trailing_zeros(different) >> 3)
-        shared += 8
-    return shared
+def _separators(text: Bytes, at: int) -> np.uint64:
+    """Return a bit for each of up to 64 bytes, which is set for a blank or a line feed."""
+    bits = np.uint64(0)
+    if at + 64 <= len(text):
+        for byte in (32, 9, 13, LINE_FEED):
+            bits |= equal_bytes(text, at, byte)
+        return bits
+    last = len(text)
+    while last > at:
+        last = opaque(last - 1)
+        byte = text[np.uint64(last)]
+        bits = bits << np.uint64(1) | np.uint64(_is_blank(byte) | (byte == LINE_FEED))
+    return bits
+
+
+@inlined
+def _ends_line(text: Bytes, at: int) -> bool:
+    while _is_blank(text[np.uint64(at)]):
+        at += 1
+    return bool(text[np.uint64(at)] == LINE_FEED)
+
+
+@inlined
+def _add_line(word: Bytes, lines: Bytes, at: int) -> int:
+    """Write a word and a line feed at lines[at], unless `lines` is empty. Return their end."""
+    if not len(lines):
+        return 0
+    for byte in word:
+        lines[np.uint64(at)] = byte
+        at = opaque(at + 1)
+    lines[at] = LINE_FEED
+    return at + 1
 
 
 @kernel
 def encode_lines(
     index: WordIndex,
     first_rows: Longs,
-    columns: Longs,
+    columns: Longs | None,
     text: Bytes,
     keep_markers: bool,
     missing: int,
     ids: Ints,
     lengths: Ints,
     unknown_counts: Ints,
-) -> int:
-    """Write each token's ids, one for each factor, and return how many were written.
+    missed: Bytes,
+) -> tuple[int, int]:
+    """Write each token's ids, one for each factor. `columns` is None for plain text.
 
-    `columns` is empty for plain text. A word outside the vocabulary gets the id `missing`.
+    A word outside the vocabulary gets the id `missing`, and a line in `missed` unless that is
+    empty. Without `keep_markers`, a `<s>` that opens a line and a `</s>` that closes it are
+    skipped, and others are outside the vocabulary. Return the counts of ids and of missed bytes.
     """
-    factors = len(first_rows) - 1
-    # The hypotheses of an n-best list often start alike, and then take the ids of the line before.
-    ends = on_stack(np.int64, _NOTED_WORDS)  # of that line's first `noted` words, from its start
-    at = written = line_start = first_id = noted = 0
-    for line in range(len(lengths)):
-        shared = _shared_bytes(text, line_start, at, ends[noted - 1] + 1) if noted else 0
-        length = unknown = 0
-        while length < noted and ends[np.uint64(length)] < shared:
-            unknown += ids[np.uint64(first_id + length * factors)] <= UNK
-            length = opaque(length + 1)
-        for offset in range(length * factors):
-            ids[np.uint64(written + offset)] = ids[np.uint64(first_id + opaque(offset))]
-        line_start, first_id, noted = at, written, length
-        at += ends[length - 1] if length else 0
-        written += length * factors
-        while True:
-            start, at = next_word(text, at, line_start, not keep_markers)
-            if start == at:
-                break
-            is_word = _marker(text, start, at) == UNK  # a marker's meaning depends on what follows
-            if noted == length and noted < _NOTED_WORDS and is_word:
-                ends[np.uint64(noted)] = at - line_start
-                noted += 1
-            length += 1
-            for factor in range(factors):
-                left, right = start, at
-                if len(columns) and is_word:
-                    left, right = _factor_span(text, start, at, columns[factor])
-                word, first, stop = -1, first_rows[factor], first_rows[factor + 1]
-                if left < right:
-                    word = find_slot(index, text, left, right, first, stop)[1] - first
-                if word <= EOS:
-                    if word < 0 or (word != UNK and not keep_markers):
-                        word = missing
-                    unknown += factor == 0 and word <= UNK
-                ids[np.uint64(written)] = word
-                written += 1
-        lengths[line] = length
-        unknown_counts[line] = unknown
-        at += 1
-    return written
+    ends, keys = on_stack(np.int64, _SEGMENT_ENDS), on_stack(np.uint64, _SEGMENT_KEYS)
+    factors, own_rows = 1 if columns is None else len(columns), (0, first_rows[1])
+    written = missed_bytes = line = tokens = length = unknown = count = 0
+    ends[0] = -1
+    for segment in range(0, len(text), _SEGMENT):
+        ends[0], count = ends[count], 0
+        for at in range(segment, min(segment + _SEGMENT, len(text)), 64):
+            separators = _separators(text, at)
+            while separators:
+                end = at + trailing_zeros(separators)
+                separators &= separators - np.uint64(1)
+                key = _word_key(text, ends[np.uint64(count)] + 1, end)
+                prefetch(index.slots, 2 * int(np.int64(key[2] & np.uint64(len(index.slots) - 1))))
+                for part in range(3):
+                    keys[np.uint64(3 * count + part)] = item(key, part)
+                count += 1
+                ends[np.uint64(count)] = end
+        for number in range(count):
+            start, end = ends[np.uint64(number)] + 1, ends[np.uint64(number + 1)]
+            if start < end:
+                at = 3 * number
+                key = keys[np.uint64(at)], keys[np.uint64(at + 1)], keys[np.uint64(at + 2)]
+                token = _probe(index, text, (start, end), key, own_rows)[1]
+                is_marker, tokens = BOS <= token <= EOS, tokens + 1
+                if (
+                    not is_marker
+                    or keep_markers
+                    or not (tokens == 1 if token == BOS else _ends_line(text, end))
+                ):
+                    length += 1
+                    for factor in range(factors):
+                        word = token
+                        if columns is not None and not is_marker:
+                            left, right = _factor_span(text, start, end, columns[factor])
+                            first, stop = first_rows[factor], first_rows[factor + 1]
+                            word = find_slot(index, text, left, right, first, stop)[1] - first
+                        if word <= EOS:
+                            if word < 0 or (word != UNK and not keep_markers):
+                                word = missing
+                                missed_bytes = _add_line(text[start:end], missed, missed_bytes)
+                            unknown += factor == 0 and word <= UNK
+                        ids[np.uint64(written)] = word
+                        written += 1
+            if text[np.uint64(end)] == LINE_FEED:
+                lengths[line], unknown_counts[line] = length, unknown
+                line, tokens, length, unknown = line + 1, 0, 0, 0
+    return written, missed_bytes

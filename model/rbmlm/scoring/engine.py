@@ -11,13 +11,15 @@ from rbmlm.api.values import Scores, as_whole_numbers
 from rbmlm.arrays import Ints, Tensors
 from rbmlm.errors import InputError, ModelError
 from rbmlm.limits import UNK
+from rbmlm.scoring.encoders import encoder_for
 from rbmlm.scoring.fast_path import FastPath
 from rbmlm.storage.cache_folder import cached_arrays
 from rbmlm.storage.lmdb_file import MappedArrays
 from rbmlm.storage.model_file import read_info, read_model_and_hash
 from rbmlm.tables.building import fold
-from rbmlm.tables.folded_model import Encoded, FoldedModel
+from rbmlm.tables.folded_model import FoldedModel
 from rbmlm.tables.translations import encode_sources, read_translations, score_translations
+from rbmlm.tables.vocabulary import Encoded
 from rbmlm.text.lines import check_lines
 
 _NO_FLAGS = np.empty(0, np.bool_)
@@ -32,6 +34,7 @@ class Engine:
         arrays = cached_arrays(cache_dir, self.info.hash, self._fold, self._path)
         self._cache_file = arrays.file if isinstance(arrays, MappedArrays) else None
         self.folded = FoldedModel(arrays, self.info.text.factors)
+        self._encoder = encoder_for(self.folded, self.info.text)
         self.fast_path = FastPath(self.folded, self.info.text)
 
     def _fold(self) -> Tensors:
@@ -46,8 +49,7 @@ class Engine:
 
     def encode_lines(self, lines: bytes, *, keep_markers: bool = False) -> Encoded:
         """Apply the model's text settings to UTF-8 lines, and look up their words."""
-        normalized = self.info.text.normalize(check_lines(lines))
-        return self.folded.encode(normalized, keep_markers=keep_markers)
+        return self._encoder.encode(check_lines(lines), keep_markers)
 
     def encode_phrases(self, lines: bytes) -> Encoded:
         """Like `encode_lines`, but every `<s>` and `</s>` is an unknown word."""
@@ -76,7 +78,7 @@ class Engine:
         """Return sentences of ids, if the ids are in range and the lengths fit them."""
         words, sizes = self.checked_ids(ids), as_whole_numbers(lengths, "lengths")
         check_lengths(words, sizes, self.folded.factors)
-        return self.folded.with_unknown_counts(words, sizes)
+        return Encoded.counting_unknown(words, sizes, self.folded.factors)
 
     def checked_ngrams(self, encoded: Encoded) -> Encoded:
         """Return n-grams, if each has N words."""

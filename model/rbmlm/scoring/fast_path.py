@@ -30,8 +30,8 @@ class FastPath:
     """
 
     def __init__(self, folded: FoldedModel, text: TextSettings) -> None:
-        self._lookup, self._text = folded.lookup, text
-        self._model = folded.lookup, folded.tables, folded.mean_ids, empty_score_cache()
+        self._lookup, self._text = folded.words.lookup, text
+        self._model = folded.words.lookup, folded.tables, folded.mean_ids, empty_score_cache()
         self.prepare_ascii: Callable[[str], str] = self.prepare
         if text.keeps_ascii:
             self.prepare_ascii = _fastest_recase(text)

@@ -14,7 +14,7 @@ from rbmlm.tables.folded_model import FoldedModel
 from rbmlm.text.lines import join_lines
 from rbmlm.text.settings import TextSettings
 
-ROWS_VERSION = 5
+ROWS_VERSION = 6
 _ROWS_MAGIC = b"RBMLMROW"
 _CHUNK_WORDS = 4096
 
@@ -71,6 +71,7 @@ def _rows_parts(model: Model, folded: FoldedModel, model_hash: str) -> Iterator[
         bool(model.source),
         text.turkic_case,
         text.unicode_form == "none",
+        folded.tables.SATURATES,
     ]
     flags = sum(switch << bit for bit, switch in enumerate(switches))
     shape = ROWS_VERSION, model.order, model.hidden, folded.factors, flags

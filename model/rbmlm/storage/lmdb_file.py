@@ -1,11 +1,14 @@
 """One LMDB file of named arrays, which are read in place from its memory map.
 
-LMDB trusts its file: a short one or a bad page kills the process. So a trailer after the last
-page holds a checksum of everything, and the file is checked before LMDB sees it.
+An array that is too large for an LMDB value lies after LMDB's last page.
+
+LMDB trusts its file: a short one or a bad page kills the process. So a trailer at the
+end holds a checksum of everything, and the file is checked before LMDB sees it.
 """
 
 import contextlib
 import json
+import mmap
 import os
 import struct
 import weakref
@@ -17,14 +20,15 @@ import lmdb
 import numpy as np
 import portalocker
 
-from rbmlm.arrays import ALIGNMENT, Tensors
+from rbmlm.arrays import ALIGNMENT, Tensors, whole_vectors
 from rbmlm.forking import NO_FORK
 from rbmlm.permissions import USER, is_trusted
 
-CACHE_VERSION = 2
+CACHE_VERSION = 3
 _CACHE_MODE = 0o400  # the model may be private
 _TRAILER = struct.Struct("<I64sQI")  # version, model hash, bytes before the trailer, their CRC-32
 _LARGE_VALUE = 1 << 16  # at least a page, so LMDB gives the value pages of its own
+_MAX_VALUE = 1 << 30  # LMDB's limit is 4 GiB, and it needs two copies of a value to write it
 _LAYOUT_KEY = b"layout"
 
 
@@ -41,6 +45,7 @@ class MappedFile:
         # A shared lock tells pruning that the file is in use. Pruning holds its own for a moment.
         with contextlib.suppress(OSError, portalocker.LockException):
             portalocker.lock(self._file, portalocker.LockFlags.SHARED)
+        self._whole_file = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ)
         self._environment = lmdb.open(str(path), subdir=False, readonly=True, lock=False)
         if not os.path.samestat(path.stat(), os.fstat(self._file.fileno())):
             raise OSError("the file was replaced after it was checked")
@@ -50,10 +55,10 @@ class MappedFile:
         """Return the file's arrays."""
         arrays = MappedArrays()
         arrays.file = self
-        for name, (dtype, shape, skip) in json.loads(
-            bytes(self._transaction.get(_LAYOUT_KEY))
-        ).items():
-            address = _address(self._transaction.get(name.encode())) + skip
+        layout = json.loads(bytes(self._transaction.get(_LAYOUT_KEY)))
+        for name, (dtype, shape, offset) in layout.items():
+            value = self._transaction.get(name.encode())
+            address = _address(self._whole_file if value is None else value) + offset
             arrays[name] = np.asarray(_MappedArray(self, address, dtype, tuple(shape)))
         return arrays
 
@@ -121,23 +126,34 @@ def open_arrays(path: Path, model_hash: str) -> Tensors | None:
 
 def write_arrays(path: Path, model_hash: str, arrays: Tensors) -> None:
     """Write a new, private and read-only cache file. Raises OSError or lmdb.Error."""
-    room = sum(array.nbytes + 4 * _LARGE_VALUE for array in arrays.values()) + (16 << 20)
-    environment = lmdb.open(str(path), subdir=False, lock=False, map_size=room, mode=0o600)
-    with environment:
+    values = {name: array for name, array in arrays.items() if array.nbytes <= _MAX_VALUE}
+    room = sum(array.nbytes + 4 * _LARGE_VALUE for array in values.values()) + (1 << 20)
+    offsets, end = {}, whole_vectors(room, _LARGE_VALUE)
+    for name in arrays.keys() - values.keys():
+        offsets[name], end = end, whole_vectors(end + arrays[name].nbytes, ALIGNMENT)
+    with lmdb.open(str(path), subdir=False, lock=False, map_size=room, mode=0o600) as environment:
         # Where a large value starts in its page depends on the engine's version, so ask it.
         with environment.begin(write=True) as transaction:
             transaction.put(_LAYOUT_KEY, bytes(_LARGE_VALUE))
         with environment.begin(buffers=True) as reading:
             skip = -_address(reading.get(_LAYOUT_KEY)) % ALIGNMENT
-        for name, array in arrays.items():
+        for name, array in values.items():
             with environment.begin(write=True) as transaction:
                 filler = bytes(max(0, _LARGE_VALUE - array.nbytes))
                 transaction.put(name.encode(), b"".join([bytes(skip), array.data, filler]))
-        layout = {name: (array.dtype.str, array.shape, skip) for name, array in arrays.items()}
+        layout = {
+            name: (array.dtype.str, array.shape, offsets.get(name, skip))
+            for name, array in arrays.items()
+        }
         with environment.begin(write=True) as transaction:
             transaction.put(_LAYOUT_KEY, json.dumps(layout).encode())
     with open(path, "r+b") as file:
-        file.write(_trailer(file, os.fstat(file.fileno()).st_size, model_hash))
+        for name, offset in offsets.items():
+            file.seek(offset)
+            file.write(arrays[name].data)
+        size = file.seek(0, os.SEEK_END)
+        file.seek(0)
+        file.write(_trailer(file, size, model_hash))
         file.flush()
         os.fsync(file.fileno())
     path.chmod(_CACHE_MODE)

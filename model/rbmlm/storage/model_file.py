@@ -31,7 +31,7 @@ from rbmlm.storage.container import Container
 from rbmlm.text.lines import join_lines
 from rbmlm.text.settings import TextSettings
 
-MODEL_FILE = Container("model", version=5)
+MODEL_FILE = Container("model", version=6)
 MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
 _LARGEST = 1e15  # so that folding cannot overflow float32
 
@@ -275,7 +275,11 @@ def _check_source(model: Model, source: Source) -> None:
         and not window.hidden_bias.any(),
         f"a source has {SOURCE_WINDOW} positions of one factor, for the model's own hidden units",
     )
-    _require(window.precision.bits == model.precision.bits, "a source is quantised as its model is")
+    _require(
+        (type(window.precision), window.precision.bits)
+        == (type(model.precision), model.precision.bits),
+        "a source is quantised as its model is",
+    )
     _check_tensor("the lexicon", lexicon, np.int32, (len(lexicon), 3))
     sizes = len(window.vocabularies[0]), len(model.vocabularies[0])
     _require(

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 from rbmlm.arrays import ALIGNMENT, Numbers, Tensors, aligned_zeros, nested, whole_vectors
+from rbmlm.kernels.ngram_weights import one_word_history_weights
 from rbmlm.kernels.rows import BIAS, BOUND, TABLE_KINDS, tables_for
 from rbmlm.kernels.words import empty_index, index_words
 from rbmlm.model import Model
@@ -44,20 +45,22 @@ def fold(model: Model) -> Tensors:
 
     hidden_bias, padding = model.hidden_bias.astype(np.float64), (0, width - hidden)
     kind = tables_for(precision, bounds.max())
-    start_units = kind.encode(rows, bounds, np.pad(hidden_bias, padding, constant_values=-np.inf))
+    own = kind.encode(rows, bounds, np.pad(hidden_bias, padding, constant_values=-np.inf))
     bounds[np.r_[: first_rows[1], first_rows[-1]], 0] += np.abs(hidden_bias).max()
 
     spellings = np.frombuffer(b"".join(map(join_lines, model.vocabularies)), np.uint8)
     index = empty_index(spellings, int(first_rows[-1]))
-    index_words(index)
+    index_words(index, 0, 0, len(index.starts))
     return {
         "kinds": np.array([TABLE_KINDS.index(kind), model.formula.code, model.direct_order]),
         "rows": rows,
+        "row_numbers": np.empty(0, np.int32),
+        **own,
         "bias_and_bound": bias_and_bound,
-        "start": start_units,
         "hidden_bias": hidden_bias,
         "scales": np.pad(precision.scales, (0, width - len(precision.scales))),
         "direct": model.direct.copy(),  # scorers make their arrays read-only
+        "after_word": one_word_history_weights(model.direct, first_rows[1]),
         "first_rows": first_rows,
         **index._asdict(),
         **_fold_source(model),

@@ -11,31 +11,18 @@ from rbmlm.errors import InputError
 from rbmlm.formulas import FORMULAS
 from rbmlm.kernels.compiler.jit import for_fixed_types
 from rbmlm.kernels.decoding import extend_states
-from rbmlm.kernels.fast_path import Lookup
 from rbmlm.kernels.formulas import kernel_formula
 from rbmlm.kernels.rows import BIAS, TABLE_KINDS
 from rbmlm.kernels.scoring import empty_score_cache, score_sentences
 from rbmlm.kernels.source.alignment import AlignerTables
 from rbmlm.kernels.source.contexts import Contexts
-from rbmlm.kernels.words import WordIndex, encode_lines
+from rbmlm.kernels.words import WordIndex
 from rbmlm.limits import BOS, EOS, UNK
 from rbmlm.model import Model
 from rbmlm.tables.building import fold
-from rbmlm.text.lines import count_lines
+from rbmlm.tables.vocabulary import Encoded, Vocabulary
 
 _NO_SCORES = np.empty(0)
-
-
-class Encoded(NamedTuple):
-    """Sentences as ids."""
-
-    ids: Ints  # [words × factors]
-    lengths: Ints  # [sentences], in words
-    unknown_counts: Ints  # [sentences]
-
-    def part(self, sentences: slice, ids: slice) -> "Encoded":
-        """Return a batch that `split_ids` gave."""
-        return Encoded(self.ids[ids], self.lengths[sentences], self.unknown_counts[sentences])
 
 
 class SourceSide(NamedTuple):
@@ -62,12 +49,13 @@ class FoldedModel:
         first_cells = np.arange(self.order)[:, None] + self.first_rows[:-1] * self.order
         self.tables = TABLE_KINDS[kind](
             rows=arrays["rows"].reshape(-1, arrays["rows"].shape[2]),
+            row_numbers=arrays["row_numbers"],
             bias_and_bound=arrays["bias_and_bound"].reshape(-1, 2),
             start=arrays["start"],
             hidden_bias=arrays["hidden_bias"],
             scales=arrays["scales"],
             order=self.order,
-            formula=kernel_formula(self.formula, self.direct, direct_order),
+            formula=kernel_formula(self.formula, self.direct, direct_order, arrays["after_word"]),
             first_cells=tuple(first_cells.ravel().tolist()),
             history_cells=tuple(first_cells[:-1].ravel().tolist()),
             last_cells=tuple(first_cells[-1].tolist()),
@@ -80,8 +68,7 @@ class FoldedModel:
             window = FoldedModel(own, own["columns"].tolist())
             aligner = AlignerTables(**unnested("aligner.", arrays))
             self.source = SourceSide(window, aligner, bool(own["ahead"][0]))
-        self.lookup = Lookup(self.index, self.first_rows, np.array(columns, np.int64))
-        self._encode_lines = for_fixed_types(encode_lines)
+        self.words = Vocabulary(self.index, self.first_rows, columns)
         self._score_sentences = for_fixed_types(score_sentences)
         self._extend_states = for_fixed_types(extend_states)
 
@@ -102,14 +89,7 @@ class FoldedModel:
 
     def encode(self, lines: bytes, *, keep_markers: bool = False, missing: int = UNK) -> Encoded:
         """Look up the words of normalised lines, each ended by a line feed."""
-        ids = np.empty(len(lines) // 2 * self.factors, np.int32)
-        count = count_lines(lines)
-        lengths, unknown_counts = np.empty(count, np.int32), np.empty(count, np.int32)
-        text = np.frombuffer(lines, np.uint8)
-        written = self._encode_lines(
-            *self.lookup, text, keep_markers, missing, ids, lengths, unknown_counts
-        )
-        return Encoded(ids[:written], lengths, unknown_counts)
+        return self.words.encode(lines, keep_markers, missing)
 
     def score(
         self,
@@ -127,7 +107,7 @@ class FoldedModel:
         if source is None:
             self.check_needs_no_source()
         bos, eos = bool(bos), bool(eos)
-        padded = np.empty(len(ids) + 2 * self.order * self.factors, np.int32)
+        padded = np.empty(len(ids) + 2 * self.order * self.factors * len(lengths), np.int32)
         totals = np.empty(len(lengths))
         ngram_scores = _NO_SCORES
         if details:
@@ -195,13 +175,7 @@ class FoldedModel:
     def as_phrases(self, ids: Ints, lengths: Ints) -> Encoded:
         """Make every `<s>` and `</s>` unknown, in place: a phrase may be inside a sentence."""
         ids[ids <= EOS] = UNK
-        return self.with_unknown_counts(ids, lengths)
-
-    def with_unknown_counts(self, ids: Ints, lengths: Ints) -> Encoded:
-        """Count each sentence's `<unk>` ids."""
-        places = np.flatnonzero(ids[:: self.factors] == UNK)
-        before_end = np.searchsorted(places, np.cumsum(lengths, dtype=np.int64))
-        return Encoded(ids, lengths, np.diff(before_end, prepend=0).astype(np.int32))
+        return Encoded.counting_unknown(ids, lengths, self.factors)
 
     def extend(
         self, states: Ints, ids: Ints, lengths: Ints, lookahead: bool
@@ -240,6 +214,4 @@ class FoldedModel:
     def word_rows(self, factor: int, ids: Ints) -> tuple[Numbers, Numbers]:
         """Return some words' rows [words, N, H] in the tables' form, and their a, [words, N]."""
         cells = (self.first_rows[factor] + ids[:, None]) * self.order + np.arange(self.order)
-        return self.tables.rows[cells, : len(self.tables.hidden_bias)], self.tables.bias_and_bound[
-            cells, BIAS
-        ]
+        return self.tables.stored_rows(cells), self.tables.bias_and_bound[cells, BIAS]

@@ -1,7 +1,8 @@
 """Round a model's folded weights to 8 or 16 bits."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -9,12 +10,16 @@ from rbmlm.arrays import Doubles, Floats, Ints, Numbers
 from rbmlm.errors import InputError
 from rbmlm.limits import SOURCE_WINDOW
 from rbmlm.model import WORDS, Model, SubBlock
-from rbmlm.precision import INTEGER_TYPES, SCALE_UNIT, Quantized
+from rbmlm.precision import INTEGER_TYPES, SCALE_UNIT, Quantized, Saturating
 from rbmlm.tables.folded_model import FoldedModel
+from rbmlm.tables.sharing import share_rare_rows
 from rbmlm.tables.translations import contexts_of
 
 SAMPLE = 1000, 20  # sentences, and words in each
 _LARGE_NGRAM_TABLE = 1 << 22  # entries. Halving a smaller one would save under 10 MB.
+_SAMPLED_WINDOWS = 2000
+_MAX_SATURATION_ERROR = 0.05  # rms, in a window's score. Rounding gives about 0.08 at H=128.
+_MAX_BYTE_WEIGHT = 16.0  # a larger one would be clipped by much, and its word may not be sampled
 _CHUNK_WEIGHTS = 1 << 21
 
 
@@ -35,10 +40,8 @@ def quantize(model: Model, bits: int = 8, *, keep_direct: bool = False) -> Model
     if bits not in INTEGER_TYPES:
         raise InputError(f"a weight can have 8 or 16 bits, not {bits}")
     model.precision.require_float("quantise the one that was trained")
-    # A history's rows are in both terms of a likelihood model's score, so their errors cancel.
-    small = _rounded(model, bits, model.formula.scored_positions(model.order))
-    if source := model.source:
-        small.source = dataclasses.replace(source, window=_rounded(source.window, bits, slice(0)))
+    in_bytes = bits == 8 and _fits_in_bytes(model)
+    small = _rounded(model, (lambda _: Saturating()) if in_bytes else partial(_unclipped, bits))
     if bits == 8 and len(model.direct) > _LARGE_NGRAM_TABLE and not keep_direct:
         # Entries that lie half a table apart now share a slot, and the larger weight keeps it.
         low, high = np.split(model.direct, 2)
@@ -51,14 +54,9 @@ def score_errors(model: Model, small: Model) -> Doubles:
     """Return how far `small` is off on SAMPLE sentences of words that are drawn by frequency."""
     generator, lengths = np.random.default_rng(0), np.full(SAMPLE[0], SAMPLE[1], np.int32)
 
-    def draw(owner: Model, tokens: int) -> Ints:
-        shares = map(owner.word_shares, range(len(owner.vocabularies)))
-        columns = [generator.choice(len(each), tokens, p=each) for each in shares]
-        return np.stack(columns, axis=1).astype(np.int32).ravel()
-
-    ids, windows = draw(model, lengths.sum()), None
+    ids, windows = _draw(generator, model, lengths.sum()).ravel(), None
     if model.source:
-        windows = draw(model.source.window, (lengths + 1).sum() * SOURCE_WINDOW)
+        windows = _draw(generator, model.source.window, (lengths + 1).sum() * SOURCE_WINDOW)
 
     def scores(each: Model) -> Doubles:
         folded = FoldedModel.from_model(each)
@@ -70,6 +68,37 @@ def score_errors(model: Model, small: Model) -> Doubles:
     return scores(small) - scores(model)
 
 
+def _draw(generator: np.random.Generator, model: Model, tokens: int) -> Ints:
+    """Return words that are drawn by frequency, [tokens, factors]."""
+    shares = map(model.word_shares, range(len(model.vocabularies)))
+    columns = [generator.choice(len(each), tokens, p=each) for each in shares]
+    return np.stack(columns, axis=1).astype(np.int32)
+
+
+def _fits_in_bytes(model: Model) -> bool:
+    """Say whether the hidden units stay within the range of `Saturating` nearly always."""
+    parts = [model.source.window, model] if model.source else [model]
+    if max(_largest_weights(part).max() for part in parts) > _MAX_BYTE_WEIGHT:
+        return False
+    generator, limit = np.random.default_rng(0), 127 * Saturating().multipliers
+    exact = np.tile(model.hidden_bias, (_SAMPLED_WINDOWS, 1))
+    clipped = exact.clip(-limit, limit)
+    for part in parts:
+        for factor, words in enumerate(_draw(generator, part, _SAMPLED_WINDOWS).T):
+            weights = part.folded_weights(factor, words)
+            for position in range(part.order):
+                rows = np.roll(weights[:, position], position, axis=0)  # each of another word
+                exact, clipped = exact + rows, (clipped + rows).clip(-limit, limit)
+    errors = (np.logaddexp(0, clipped) - np.logaddexp(0, exact)).sum(axis=1)
+    return bool(np.sqrt(np.mean(errors**2)) <= _MAX_SATURATION_ERROR)
+
+
+def _largest_weights(model: Model) -> Floats:
+    """Return each hidden unit's max |W|."""
+    chunks = (each for factor in range(len(model.vocabularies)) for each in _chunks(model, factor))
+    return np.asarray(np.max([np.abs(weights).max(axis=(0, 1)) for _, weights in chunks], axis=0))
+
+
 def _chunks(model: Model, factor: int) -> Iterator[tuple[slice, Floats]]:
     size = max(1, _CHUNK_WEIGHTS // (model.order * model.hidden))
     for start in range(0, len(model.vocabularies[factor]), size):
@@ -77,32 +106,51 @@ def _chunks(model: Model, factor: int) -> Iterator[tuple[slice, Floats]]:
         yield words, model.folded_weights(factor, words)
 
 
-def _rounded(model: Model, bits: int, corrected: slice) -> Model:
-    """At the `corrected` positions, a makes up for the rounding error among mean words."""
-    factors, shape = range(len(model.vocabularies)), (model.order, model.hidden)
-    largest, means = np.zeros(model.hidden), np.zeros((len(factors), *shape))
-    for factor in factors:
-        shares = model.word_shares(factor)
-        for words, weights in _chunks(model, factor):
-            largest = np.maximum(largest, np.abs(weights).max(axis=(0, 1)))
-            means[factor] += np.einsum("w,wkj->kj", shares[words], weights)
-    # No weight is clipped, and an outlier makes only its own unit's scale coarse.
+def _unclipped(bits: int, model: Model) -> Quantized:
+    """Give each hidden unit the finest scale that holds its largest weight."""
+    largest = _largest_weights(model).astype(np.float64)
     scales = np.ceil(largest / SCALE_UNIT / np.iinfo(INTEGER_TYPES[bits]).max).clip(min=1)
     if scales.max() > np.iinfo(np.int16).max:
         raise InputError(f"a weight of {largest.max():.3g} is too large to be quantised")
-    precision, blocks = Quantized(bits, scales.astype(np.int16)), []
+    return Quantized(bits, scales.astype(np.int16))
+
+
+def _rounded(
+    model: Model, precision_of: Callable[[Model], Quantized], *, is_source: bool = False
+) -> Model:
+    """Round W and b, and correct each word's a for what that changes among mean words."""
+    precision, factors = precision_of(model), range(len(model.vocabularies))
+    # A history's rows are in both terms of a likelihood model's score, so their errors cancel.
+    corrected = slice(0) if is_source else model.formula.scored_positions(model.order)
+    means = np.zeros((len(factors), model.order, model.hidden))
+    for factor in factors:
+        shares = model.word_shares(factor)
+        for words, weights in _chunks(model, factor):
+            means[factor] += np.einsum("w,wkj->kj", shares[words], weights)
+    blocks, offsets = [], []
     for factor in factors:
         biases = model.folded_biases(factor, adjusted=False)
-        stored: Numbers = np.empty((len(biases), *shape), precision.dtype)
-        others = model.hidden_bias + means.sum(axis=(0, 1)) - means[factor]
+        stored: Numbers = np.empty((len(biases), model.order, model.hidden), precision.dtype)
         for words, weights in _chunks(model, factor):
             stored[words] = precision.encode(weights)
-            errors = weights - stored[words] * precision.multipliers
-            activations = 0.5 + 0.5 * np.tanh((others + weights) / 2)
-            biases[words, corrected] += (errors * activations).sum(axis=2)[:, corrected]
-        units = np.arange(len(stored), dtype=np.int32)
-        blocks.append(SubBlock(WORDS, factor, units, stored, biases.astype(np.float32)))
-    hidden_bias = (np.rint(model.hidden_bias / SCALE_UNIT) * SCALE_UNIT).astype(np.float32)
+        units, rows = np.arange(len(stored), dtype=np.int32), stored
+        if precision.bits == 8:
+            units, rows = share_rare_rows(stored, model.counts[factor])
+        others = (model.hidden_bias + means.sum(axis=(0, 1)) - means[factor])[corrected]
+        for words, weights in _chunks(model, factor):
+            exact, kept = weights[:, corrected], precision.decode(rows[units[words], corrected])
+            errors = np.logaddexp(0, others + exact) - np.logaddexp(0, others + kept)
+            biases[words, corrected] += errors.sum(axis=2)
+        blocks.append(SubBlock(WORDS, factor, units, rows, np.zeros(rows.shape[:2], np.float32)))
+        offsets.append(model.offsets[factor] + biases)
+    source = model.source and dataclasses.replace(
+        model.source, window=_rounded(model.source.window, precision_of, is_source=True)
+    )
     return dataclasses.replace(
-        model, sub_blocks=blocks, hidden_bias=hidden_bias, precision=precision
+        model,
+        sub_blocks=blocks,
+        offsets=offsets,
+        hidden_bias=precision.rounded_bias(model.hidden_bias),
+        precision=precision,
+        source=source,
     )

@@ -10,7 +10,8 @@ from rbmlm.kernels.source.alignment import Pairs
 from rbmlm.kernels.source.contexts import Contexts, fill_contexts
 from rbmlm.limits import MAX_SOURCE_WORDS
 from rbmlm.tables.aligning import align, centres, source_windows, spans_of
-from rbmlm.tables.folded_model import Encoded, FoldedModel
+from rbmlm.tables.folded_model import FoldedModel
+from rbmlm.tables.vocabulary import Encoded
 from rbmlm.text.lines import batch_lines, check_lines
 from rbmlm.text.settings import TextSettings
 

@@ -27,9 +27,10 @@ def split_words(line: str) -> list[str]:
 def join_lines(sentences: list[str], first_number: int = 1) -> bytes:
     """Return one line for each sentence. A line feed inside a sentence counts as a space."""
     try:
-        text = "\n".join([*sentences, ""]).encode()
+        # One wide character would make a joined string wide, which is slower to encode.
+        text = b"\n".join([*map(str.encode, sentences), b""])
     except UnicodeEncodeError as error:
-        number = first_number + error.object.count("\n", 0, error.start)
+        number = first_number + sentences.index(error.object)
         raise InputError(f"sentence {number}: holds a lone surrogate, which is not text") from None
     if count_lines(text) != len(sentences):
         return join_lines([sentence.replace("\n", " ") for sentence in sentences], first_number)

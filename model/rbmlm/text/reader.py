@@ -41,13 +41,14 @@ def read_blocks(
     *,
     skip_bad_bytes: bool = False,
     cut_long_lines: bool = False,
+    progress: bool = False,
 ) -> Iterator[bytes]:
     """Yield a file's lines in blocks, without waiting for more than a pipe has.
 
     The CR of a CRLF stays: it separates words, like a space. `-` is standard input.
-    Each of the two switches turns an error into a warning.
+    The first two switches each turn an error into a warning. `progress` draws a progress bar.
     """
-    yield from open_text(path, encoding, block_bytes, skip_bad_bytes, cut_long_lines)[2]
+    yield from open_text(path, encoding, block_bytes, skip_bad_bytes, cut_long_lines, progress)[2]
 
 
 def open_text(
@@ -56,9 +57,10 @@ def open_text(
     block_bytes: int = BLOCK_BYTES,
     skip_bad_bytes: bool = False,
     cut_long_lines: bool = False,
+    progress: bool = False,
 ) -> tuple[bytes, str, Iterator[bytes]]:
     """Return a file's byte order mark, if any, the encoding that applies, and `read_blocks`."""
-    name, chunks = source_name(path), read_chunks(path, block_bytes)
+    name, chunks = source_name(path), read_chunks(path, block_bytes, progress)
     head, mark = next(chunks, b""), b""
     while len(head) < 3 and not head.isascii() and (more := next(chunks, b"")):
         head += more  # a pipe may deliver a byte order mark in parts

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -124,9 +125,10 @@ class TextSettings:
             self.unicode_form != "NFC"
             or np.frombuffer(lines, np.uint8).max(initial=0) >= _FIRST_MARK
         ):
-            # Line by line, since one combining mark slows the normalisation of a whole string.
-            normalized = functools.partial(in_form, self.unicode_form)
-            text = "\n".join(map(normalized, text.replace(_BOM, "").split("\n")))
+            if not unicodedata.is_normalized(self.unicode_form, text := text.replace(_BOM, "")):
+                # Line by line, since one combining mark slows the normalisation of a whole string.
+                normalized = functools.partial(in_form, self.unicode_form)
+                text = "\n".join(map(normalized, text.split("\n")))
         elif self.keeps_ascii:
             return lines
         return self._finish(text).encode()

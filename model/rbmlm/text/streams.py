@@ -12,6 +12,8 @@ from xopen import xopen
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 
+_PROGRESS_DELAY = 1.0  # seconds, so that a short run shows no bar
+
 
 def source_name(path: PathLike) -> str:
     """Return what messages call a path."""
@@ -35,7 +37,17 @@ class _WatchedFile(io.BufferedReader):
         return content
 
 
-def read_chunks(path: PathLike, size: int) -> Iterator[bytes]:
+def _with_progress_bar(chunks: Iterator[bytes], file: io.FileIO) -> Iterator[bytes]:
+    from tqdm import tqdm  # slow to import
+
+    size = os.fstat(file.fileno()).st_size if file.seekable() else None
+    with tqdm(total=size, unit="B", unit_scale=True, leave=False, delay=_PROGRESS_DELAY) as bar:
+        for chunk in chunks:
+            yield chunk
+            bar.update(file.tell() - bar.n if size else len(chunk))
+
+
+def read_chunks(path: PathLike, size: int, progress: bool = False) -> Iterator[bytes]:
     """Yield decompressed bytes as they arrive, at most `size` at a time. `-` is standard input."""
     name = source_name(path)
     # pzstd's files start with a frame that xopen does not recognise.
@@ -45,7 +57,8 @@ def read_chunks(path: PathLike, size: int) -> Iterator[bytes]:
         raw.name = ""  # or xopen would trust the name over the content
         with _WatchedFile(raw) as file:
             stream: Any = xopen(file, "rb", threads=0, format=compression)
-            yield from iter(lambda: stream.read1(size), b"")
+            chunks = iter(lambda: stream.read1(size), b"")
+            yield from _with_progress_bar(chunks, raw) if progress else chunks
             if isinstance(stream, bz2.BZ2File | lzma.LZMAFile) and not file.at_end:
                 raise EOFError("a later stream cannot be read")
     except IsADirectoryError:

@@ -7,6 +7,7 @@ import re
 from rbmlm.errors import InputError
 from rbmlm.forking import without_fork
 from rbmlm.limits import NOT_WORDS
+from rbmlm.text.word_cache import WordCache
 
 WORD, CHAR, SENTENCEPIECE = UNITS = ("word", "char", "sentencepiece")
 WORD_START = "\u2581"
@@ -23,14 +24,15 @@ def cut_lines(text: str, pieces: str, *, split_unseen: bool = True) -> str:
     SentencePiece makes one piece of a run of unseen characters, however long it is, and the run
     would cost as much as one of them. So `split_unseen` makes a unit of each.
     """
+    units_of = _word_cache(pieces, split_unseen).__getitem__
+    lines = text.replace("\t", " ").replace("\r", " ").split("\n")
+    return "\n".join([" ".join(filter(None, map(units_of, line.split(" ")))) for line in lines])
+
+
+@functools.lru_cache(8)
+def _word_cache(pieces: str, split_unseen: bool) -> WordCache:
     cut = functools.partial(_piece_model(pieces).cut, split_unseen) if pieces else _characters
-
-    def cut_line(line: str) -> str:
-        parts = _KEPT_WHOLE.split(line) if "<" in line or "[" in line else [line]
-        parts[::2] = (cut(_BLANKS.sub(" ", part).strip(" ")) for part in parts[::2])
-        return " ".join(filter(None, parts))
-
-    return "\n".join(map(cut_line, text.split("\n")))
+    return WordCache(lambda word: word if not word or word in NOT_WORDS else cut(word))
 
 
 def is_cut(line: str, pieces: str) -> bool:
@@ -59,8 +61,8 @@ def _units_of(line: str) -> list[str]:
     return [token for token in _BLANKS.split(line) if token and token not in NOT_WORDS]
 
 
-def _characters(words: str) -> str:
-    return " ".join(WORD_START + words.replace(" ", WORD_START)) if words else ""
+def _characters(word: str) -> str:
+    return " ".join(WORD_START + word)
 
 
 class _PieceModel:
@@ -77,9 +79,9 @@ class _PieceModel:
         self._all_seen = re.compile(f"[ {alphabet}]*+")
         self._unseen_run = re.compile(f"[^ {alphabet}]{{2,}}")
 
-    def cut(self, split_unseen: bool, words: str) -> str:
-        units = " ".join(self._model.encode(words, out_type=str))
-        if not split_unseen or self._all_seen.fullmatch(words):
+    def cut(self, split_unseen: bool, word: str) -> str:
+        units = " ".join(self._model.encode(word, out_type=str))
+        if not split_unseen or self._all_seen.fullmatch(word):
             return units
         return self._unseen_run.sub(lambda run: " ".join(run[0]), units)
 

@@ -861,8 +861,8 @@ class GetRowsRequest(google.protobuf.message.Message):
     rows_version: builtins.int
     """The newest version of the rows that the client can score with; 0 means 1. A likelihood model
     needs 2, or 3 if it reads the source, and a quantised model needs 4. One with `turkic_case`,
-    `keep_tokens` or no normal form needs 5. An older client, which would give wrong scores, is
-    refused.
+    `keep_tokens` or no normal form needs 5, and one in saturating bytes 6. An older client, which
+    would give wrong scores, is refused.
     """
     @property
     def model(self) -> global___ModelSpec:
@@ -891,7 +891,7 @@ class Rows(google.protobuf.message.Message):
     """The rows of some words of one factor. An n-gram's score is
       sum_k a[w_k][k] + sum_j log(1 + exp(b[j]) * prod_k E[w_k][k][j]),
     where the sum and product over k also run over the factors. A likelihood model subtracts the
-    sum over j without the last word, and adds direct weights: see docs/model.md.
+    sum over j without the last word, and adds hashed n-gram weights: see docs/model.md.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -947,7 +947,7 @@ class RowsHeader(google.protobuf.message.Message):
     in_logs: builtins.bool
     """Set if `weights` hold W itself: the model is quantised, or some exp(W) would not fit a float32."""
     direct_size: builtins.int
-    """The number of entries in the table of direct weights: a power of two, or 0."""
+    """The number of entries in the table of hashed n-gram weights: a power of two, or 0."""
     @property
     def info(self) -> global___GetModelInfoResponse:
         """The model's shape and text settings."""
@@ -966,7 +966,9 @@ class RowsHeader(google.protobuf.message.Message):
 
     @property
     def steps(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """For a quantised model, the size of a step of each hidden unit's weights, in 512ths."""
+        """For a quantised model, the scale of each hidden unit's weights, in 512ths. An 8-bit model with
+        none is in saturating bytes: its weights are twelfths, and docs/model.md has its arithmetic.
+        """
 
     def __init__(
         self,

@@ -55,12 +55,12 @@ class Encoding(NamedTuple):
 class ListReader:
     """Iterates over one list's blocks, converted to Moses' format and checked."""
 
-    def __init__(self, path: PathLike, form: ListFormat) -> None:
+    def __init__(self, path: PathLike, form: ListFormat, progress: bool = False) -> None:
         self.name, self._form = source_name(path), form
         self._line = 0  # the number of the line at hand, for messages
         if form.dialect not in DIALECTS:
             raise InputError(f"the dialect must be one of {', '.join(DIALECTS)}")
-        mark, encoding, blocks = open_text(path, form.encoding)
+        mark, encoding, blocks = open_text(path, form.encoding, progress=progress)
         head, dialect = b"", None if form.dialect == "auto" else form.dialect
         for block in blocks:
             head += block

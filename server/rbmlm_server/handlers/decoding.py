@@ -7,7 +7,7 @@ import numpy as np
 from rbmlm.arrays import Ints
 from rbmlm.errors import InputError
 from rbmlm.scoring.local_decoder import LocalDecoder
-from rbmlm.tables.folded_model import Encoded
+from rbmlm.tables.vocabulary import Encoded
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_server.handlers.fields import check_batch_size, checked_ids, checked_lines
 from rbmlm_server.handlers.work import Work

@@ -63,7 +63,7 @@ def rows_replies(work: Work, request: pb.GetRowsRequest) -> Iterator[pb.GetRowsR
     scorer, folded = work.scorer, work.folded
     reply = functools.partial(pb.GetRowsResponse, model_hash=scorer.info.hash)
     check_has_rows(scorer.info.text)
-    if max(request.rows_version, 1) < (needed := _rows_version(scorer.info)):
+    if max(request.rows_version, 1) < (needed := _rows_version(scorer.info, folded)):
         raise InputError(
             f"this model needs version {needed} of the rows, which is newer than the "
             "client reads; upgrade the client"
@@ -80,8 +80,10 @@ def rows_replies(work: Work, request: pb.GetRowsRequest) -> Iterator[pb.GetRowsR
         yield reply(direct=folded.direct[start : start + _REPLY_BYTES // 4].astype("<i2").tobytes())
 
 
-def _rows_version(info: ModelInfo) -> int:
+def _rows_version(info: ModelInfo, folded: FoldedModel) -> int:
     """Return the oldest version of the rows that can hold a model, as scoring.proto lists them."""
+    if folded.tables.SATURATES:
+        return 6
     texts = info.text, info.source_text
     if info.order > 8 or any(
         text.turkic_case or text.keep_tokens or text.unicode_form == "none" for text in texts

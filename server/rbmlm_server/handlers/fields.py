@@ -10,7 +10,7 @@ from rbmlm.api.sources import Sources, given_sources
 from rbmlm.errors import InputError, LimitError
 from rbmlm.limits import MAX_LINE_BYTES
 from rbmlm.scoring.local_scorer import LocalScorer
-from rbmlm.tables.folded_model import Encoded
+from rbmlm.tables.vocabulary import Encoded
 from rbmlm.text.lines import batch_lines, count_lines
 from rbmlm_proto.limits import MAX_BATCH_ITEMS
 from rbmlm_proto.v1 import scoring_pb2 as pb

@@ -8,7 +8,7 @@ import numpy as np
 
 from rbmlm.api.batches import BATCH_BYTES, BATCH_IDS, map_ahead, split_ids, split_lines
 from rbmlm.errors import LimitError
-from rbmlm.tables.folded_model import Encoded
+from rbmlm.tables.vocabulary import Encoded
 from rbmlm.text.lines import count_lines
 from rbmlm.text.settings import decode_lines
 from rbmlm_proto.v1 import scoring_pb2 as pb

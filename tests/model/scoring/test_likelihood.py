@@ -86,7 +86,7 @@ def test_no_word_has_a_probability_above_1(cli, cpp_query, tmp_path, bits, scale
     scorer, expected = loaded(model, tmp_path), np.minimum(uncapped, 0)
     terms = [each.score for each in scorer.full_scores(sentence)]
     assert max(terms) == 0
-    assert terms == pytest.approx(expected, abs=0.01)
+    assert terms == pytest.approx(expected, abs=0.05 if bits == 8 else 0.01)
     assert scorer.score(sentence) == pytest.approx(sum(terms))
     decoder = scorer.decoder()
     assert decoder.step(decoder.begin(), sentence)[0] == pytest.approx(sum(terms[:-1]))

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 
+import lmdb
 import pytest
 
 import rbmlm
@@ -64,6 +65,17 @@ def test_rows_are_read_in_place_and_outlive_their_scorer(path, tmp_path, expecte
     del first, second
     gc.collect()
     assert rows.sum() == total
+
+
+@pytest.mark.quick
+def test_arrays_beyond_the_limit_of_an_lmdb_value(path, tmp_path, expected, monkeypatch):
+    monkeypatch.setattr("rbmlm.storage.lmdb_file._MAX_VALUE", 500)
+    rbmlm.load(path, tmp_path / "c")
+    gc.collect()  # LMDB lets a process open a file only once
+    (cache,) = tmp_path.glob("c/*.lmdb")
+    with lmdb.open(str(cache), subdir=False, readonly=True, lock=False) as environment:
+        assert environment.begin().get(b"rows") is None
+    assert rbmlm.load(path, tmp_path / "c").score(SENTENCE) == expected
 
 
 @pytest.mark.quick

@@ -7,7 +7,9 @@ import numpy as np
 import pytest
 
 import rbmlm
-from rbmlm.tables import quantizing
+from rbmlm import reference
+from rbmlm.precision import Saturating
+from rbmlm.tables import quantizing, sharing
 from rbmlm_client import Client
 from rbmlm_server import Server
 from rbmlm_training import train
@@ -25,7 +27,7 @@ from support import (
 )
 
 SENTENCES = [" ".join(random.Random(n).choices([*WORDS, "zebra", "a|NN"], k=n)) for n in range(12)]
-UNIT_ERROR = 0.0005  # of log(1 + e^x) in integers, as docs/model.md states
+UNIT_ERROR, BYTE_ERROR = 0.0005, 0.009  # of log(1 + e^x) in integers, as docs/model.md states
 
 
 def windows_of(model, sentence, **source):
@@ -34,7 +36,7 @@ def windows_of(model, sentence, **source):
     plain = dataclasses.replace(
         model,
         sub_blocks=[
-            dataclasses.replace(block, weights=model.folded_weights(block.factor))
+            dataclasses.replace(block, weights=model.precision.decode(block.weights))
             for block in model.sub_blocks
         ],
     )
@@ -44,12 +46,13 @@ def windows_of(model, sentence, **source):
 def assert_scores_by_its_weights(scorer, model, sentence, **source):
     actual = [each.score for each in scorer.full_scores(sentence, **source)]
     expected = windows_of(model, sentence, **source)
-    np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=2 * UNIT_ERROR * model.hidden)
+    error = BYTE_ERROR if isinstance(model.precision, Saturating) else UNIT_ERROR
+    np.testing.assert_allclose(actual, expected, rtol=1e-6, atol=2 * error * model.hidden)
 
 
 @pytest.mark.parametrize("bits", [8, 16])
 @pytest.mark.parametrize("kind", [{"classes": 3, "embedding": 4}, {"tags": ["NN"]}], ids=str)
-def test_no_weight_moves_by_more_than_half_its_units_step(bits, kind):
+def test_no_weight_moves_by_more_than_half_its_units_scale(bits, kind):
     model = random_model(4, 40, **kind)
     model.sub_blocks[-1].weights[1, 2, 7] = 500
     small = rbmlm.quantize(model, bits)
@@ -96,6 +99,67 @@ def test_the_counters_hold_the_largest_sum(tmp_path):
     assert scorer.score_batch([""]) == [2 * 63 * 1024]
 
 
+def in_bytes(model, monkeypatch):
+    """Quantise a model to bytes, however often its sums saturate."""
+    monkeypatch.setattr(quantizing, "_fits_in_bytes", lambda _: True)
+    return rbmlm.quantize(model)
+
+
+def test_the_byte_softplus_is_within_the_stated_error():
+    x = np.arange(-128, 128)
+    assert abs(reference.byte_softplus(x) - np.logaddexp(0, x / 12)).max() < BYTE_ERROR
+
+
+@pytest.mark.parametrize("make", [random_model, likelihood_model])
+@pytest.mark.parametrize(("hidden", "scale"), [(1, 1), (65, 9), (1024, 30)])
+def test_the_byte_kernel_has_the_plain_integers(tmp_path, monkeypatch, make, hidden, scale):
+    model = make(3, hidden, scale, **({"direct_order": 0} if make is likelihood_model else {}))
+    model.offsets[0][:, -1] -= 20 * hidden * model.formula.is_probability  # far below the cap
+    small = in_bytes(model, monkeypatch)
+    ngrams = np.random.default_rng(0).integers(3, len(WORDS), size=(200, 3))
+    sums = [np.rint(12 * small.hidden_bias).astype(int)]
+    for position in range(3):
+        sums.append(
+            (sums[-1] + small.sub_blocks[0].weights[ngrams[:, position], position]).clip(-128, 127)
+        )
+    expected = small.folded_biases()[ngrams, range(3)].sum(axis=1) + reference.byte_softplus(
+        sums[3]
+    ).sum(axis=1)
+    if model.formula.is_probability:
+        expected -= reference.byte_softplus(sums[2]).sum(axis=1)
+    texts = [" ".join(model.vocabularies[0][word] for word in ngram) for ngram in ngrams]
+    scorer = rbmlm.load(saved(small, tmp_path / "m"))
+    np.testing.assert_allclose(scorer.score_ngrams(texts), expected, rtol=3e-7, atol=1e-4)
+
+
+def test_bytes_are_chosen_unless_they_would_saturate():
+    outlier = random_model(3, 40)
+    outlier.sub_blocks[0].weights[5, 1, 7], outlier.counts[0][5] = 30, 0
+    models = random_model(3, 40), random_model(3, 40, 6), outlier, source_model(3, 40, 3)
+    chosen = [isinstance(rbmlm.quantize(each).precision, Saturating) for each in models]
+    assert chosen == [True, False, False, False]
+
+
+@pytest.mark.parametrize("make", [random_model, likelihood_model])
+def test_rare_words_share_rows_and_keep_their_own_biases(tmp_path, monkeypatch, make):
+    monkeypatch.setattr(sharing, "SHARED_ROWS", 12)
+    model = make(3, 20, words=[f"w{n}" for n in range(300)])
+    weights, generator = model.sub_blocks[0].weights, np.random.default_rng(1)
+    weights[100:] = weights[100 + np.arange(203) % 3] + generator.normal(0, 0.02, (203, 3, 20))
+    model.counts[0][:] = np.where(np.arange(303) < 100, 50, 1)
+    small = rbmlm.quantize(model)
+    assert len(small.sub_blocks[0].weights) == 100 + 12
+    exact, scorer = (
+        rbmlm.load(saved(each, tmp_path / each.precision.__class__.__name__))
+        for each in (model, small)
+    )
+    assert len(scorer.engine.folded.tables.rows) <= 3 * (100 + 12 + 1)
+    lines = [" ".join(generator.choice(model.vocabularies[0][3:], 3)) for _ in range(200)]
+    np.testing.assert_allclose(scorer.score_ngrams(lines), exact.score_ngrams(lines), atol=0.5)
+    for line in lines[:10]:
+        assert_scores_by_its_weights(scorer, small, line)
+
+
 @pytest.mark.parametrize("scale", [1, 9])
 def test_a_source_is_quantised_too(tmp_path, scale):
     small = rbmlm.quantize(source_model(3, 40, scale, backward=scale > 1))
@@ -135,7 +199,7 @@ def test_an_ensemble_stays_near_the_trained_one_in_every_use(cli, ensemble, tmp_
         for name, scorer in small.items():
             scores = scorer.score_batch(sentences, sources=sources)
             exact = trained[name].score_batch(sentences, sources=sources)
-            assert 0 < abs(np.subtract(scores, exact)).max() < 0.3
+            assert 0 < abs(np.subtract(scores, exact)).max() < 1
             with Client(server.address, model=f"small.{name}") as client:
                 assert client.score_batch(sentences, sources=sources) == scores
                 assert client.info == scorer.info
@@ -148,7 +212,7 @@ def test_an_ensemble_stays_near_the_trained_one_in_every_use(cli, ensemble, tmp_
         ("default", lambda each: each.hidden_features(sentences[:1])[0]),
         ("default", lambda each: each.decoder().estimate(["red man", "sees"])),
     ]:
-        np.testing.assert_allclose(call(small[name]), call(trained[name]), atol=0.05)
+        np.testing.assert_allclose(call(small[name]), call(trained[name]), atol=0.25)
 
 
 def test_the_reported_error_is_the_real_one(model_path, scorer, tmp_path):

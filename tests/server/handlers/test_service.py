@@ -3,6 +3,7 @@ import pickle
 import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import grpc
@@ -14,8 +15,8 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 import rbmlm
+from rbmlm.api.workers import map_in_flight
 from rbmlm_client import Client, ServerError
-from rbmlm_client.pipeline import map_in_flight
 from rbmlm_proto.limits import MAX_BATCH_ITEMS, MAX_MESSAGE_BYTES, SERVICE_NAME
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_server import Server
@@ -185,7 +186,9 @@ def test_calls_overlap_but_reading_ahead_is_bounded():
         together.wait()
         return item
 
-    results = map_in_flight(call, (read.append(item) or item for item in range(30)), 3)
+    results = map_in_flight(
+        ThreadPoolExecutor(3), call, (read.append(item) or item for item in range(30)), 3
+    )
     assert next(results) == 0
     assert len(read) <= 4
     assert list(results) == list(range(1, 30))

@@ -1,0 +1,59 @@
+"""Large input is scored by several processes, with the output that one gives."""
+
+import itertools
+import sys
+
+import pytest
+
+from rbmlm.api import workers
+from support import toy_sentences, write_lines
+
+LINES = toy_sentences(30_000, seed=3)
+
+
+@pytest.fixture
+def processes(monkeypatch):
+    """Hand a job over after its first item. Return the list of the pools' sizes."""
+    sizes, hand_over = [], workers._map_in_processes
+    monkeypatch.setattr(workers, "SERIAL_SECONDS", 0)
+    monkeypatch.setattr(workers, "_until_done", lambda _, items: itertools.islice(items, 1))
+    monkeypatch.setattr(
+        workers, "_map_in_processes", lambda *given: sizes.append(given[2]) or hand_over(*given)
+    )
+    return sizes
+
+
+@pytest.mark.parametrize("command", ["score", "filter", "nbest"])
+def test_the_output_is_that_of_one_core(cli, model_path, tmp_path, processes, command):
+    text = write_lines(tmp_path / "text", LINES)
+    hypotheses = (f"{n // 10} ||| {line} ||| lm= 1 ||| 0" for n, line in enumerate(LINES))
+    arguments = {
+        "score": ["score", model_path, text],
+        "filter": ["filter", model_path, text, "--keep", 0.3],
+        "nbest": [
+            "nbest",
+            "add",
+            write_lines(tmp_path / "list", hypotheses),
+            "--model",
+            model_path,
+        ],
+    }[command]
+    alone = cli(*arguments, "--threads", 1).out
+    assert not processes
+    assert cli(*arguments, "--threads", 2).out == alone
+    assert processes == [2]
+
+
+def test_a_workers_error_names_the_line(cli, model_path, tmp_path, processes):
+    records = write_lines(tmp_path / "records", ['{"text": "a man"}'] * 5000 + ["{"])
+    arguments = "filter", model_path, records, "--field", "text", "--keep", 0.5, "--threads", 2
+    assert f"{records}, line 5001: is not JSON" in cli(*arguments, status=1).err
+    assert processes == [2]
+
+
+@pytest.mark.parametrize(("flags", "has_bar"), [([], True), (["--quiet"], False)])
+def test_a_terminal_gets_a_progress_bar(cli, model_path, corpus, monkeypatch, flags, has_bar):
+    monkeypatch.setattr("rbmlm.text.streams._PROGRESS_DELAY", 0)
+    assert not cli("score", model_path, corpus).err
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert ("0%|" in cli("score", model_path, corpus, *flags).err) == has_bar
