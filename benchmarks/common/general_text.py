@@ -62,12 +62,16 @@ def ptb_without(data: Path, test: list[Sentence]) -> list[str]:
     return [" ".join(words) for number, words in enumerate(lines) if number not in cut]
 
 
+def raw_speeches() -> list[str]:
+    """Return the sentences of the State of the Union addresses, as they were published."""
+    parts = (part for speech in sotu.fileids() for part in _SENTENCE_END.split(sotu.raw(speech)))
+    return [" ".join(part.split()) for part in parts if part.strip()]
+
+
 def _speeches() -> Iterator[str]:
     tokenizer = MosesTokenizer()
-    for speech in sotu.fileids():
-        for sentence in _SENTENCE_END.split(sotu.raw(speech)):
-            tokens = tokenizer.tokenize(sentence, escape=False, return_str=True)
-            yield tokens.replace("n 't", " n't")
+    for sentence in raw_speeches():
+        yield tokenizer.tokenize(sentence, escape=False, return_str=True).replace("n 't", " n't")
 
 
 def write_general_text(data: Path, path: Path) -> Path:

@@ -72,11 +72,11 @@ def have(*programs: str) -> bool:
     return not missing
 
 
-def kenlm_model(text: bytes, path: Path, order: int = 4) -> Path:
-    """Build an unpruned Kneser-Ney model in probing format."""
+def kenlm_model(text: bytes, path: Path, order: int = 4, *, trie: bool = False) -> Path:
+    """Build an unpruned Kneser-Ney model: in KenLM's fastest structure, or in its smallest."""
     arpa = path.with_suffix(".arpa")
-    arpa.write_bytes(run("lmplz", "-o", order, "-S", "1G", stdin=text))
-    run("build_binary", "probing", arpa, path)
+    arpa.write_bytes(run("lmplz", "-o", order, "-S", "1G", "--discount_fallback", stdin=text))
+    run("build_binary", *(["-a", 22, "-q", 8, "-b", 8, "trie"] if trie else []), arpa, path)
     arpa.unlink()
     return path
 

@@ -4,15 +4,18 @@ Needs a `moses` with the feature, and `mert-moses.pl`, `extractor`, `mert` and `
 docs/moses.md names a fault in `kbmira` that must be mended first.
 """
 
-import resource
+import os
 import shutil
 import statistics
+import subprocess
+import sys
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common.harness import RBMLM, parser_with_data, print_table, run
+from benchmarks.common.harness import RBMLM, one_core, parser_with_data, print_table, run
 from benchmarks.reranking.ensemble import PAIRS, trained
 from benchmarks.reranking.tasks import Bench
 from benchmarks.reranking.translation import SEEDS, describe_gain
@@ -47,12 +50,20 @@ class System:
         weights = "".join(f"{name}= {_START_WEIGHT / len(rows_files):.3}\n" for name in rows_files)
         return text.replace("\n[weight]\n", f"{features}\n[weight]\n{weights}")
 
-    def decode(self, ini: Path, *flags: object) -> tuple[bytes, float]:
-        """Return the test set's translation, and the CPU seconds that it took, loading included."""
-        before = resource.getrusage(resource.RUSAGE_CHILDREN)
-        output = run("moses", "-v", 0, "-f", ini, *flags, stdin=self.files("test")[0].read_bytes())
-        after = resource.getrusage(resource.RUSAGE_CHILDREN)
-        return output, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    def decode(self, ini: Path, *flags: object) -> bytes:
+        """Return the test set's translation."""
+        return run("moses", "-v", 0, "-f", ini, *flags, stdin=self.files("test")[0].read_bytes())
+
+    def cpu_seconds(self, ini: Path) -> float:
+        """Return what decoding the test set takes, loading included."""
+        command = ["moses", "-v", "0", "-f", ini, "-i", self.files("test")[0]]
+        with subprocess.Popen(
+            command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            sys.exit("moses failed")
+        return usage.ru_utime + usage.ru_stime
 
     def tuned(self, members: Sequence[str], seed: int) -> Path:
         """Tune on dev with batch MIRA. Return the folder with moses.ini, and test's translation."""
@@ -73,7 +84,7 @@ class System:
             *("--maximum-iterations", ITERATIONS),
             *("--no-filter-phrase-table", "--decoder-flags", "-v 0"),
         )
-        (folder / "test.out").write_bytes(self.decode(folder / "moses.ini")[0])
+        (folder / "test.out").write_bytes(self.decode(folder / "moses.ini"))
         return folder
 
     def gains(self) -> Iterator[list[str]]:
@@ -95,9 +106,14 @@ class System:
             listed = ", ".join(f"{score:.2f}" for score in scores)
             yield [self.name, ", ".join(members) or "none", listed, mean]
 
-    def times(self, inis: Mapping[str, Path], turns: int = 3) -> Iterator[list[str]]:
-        """Decode under each configuration in turn, and compare the medians with the first."""
-        times = [{name: self.decode(ini)[1] for name, ini in inis.items()} for _ in range(turns)]
+    def times(self, inis: Mapping[str, Path], turns: int = 2) -> Iterator[list[str]]:
+        """Compare each configuration's median with the first's.
+
+        They share one core at the same time, since the machine's speed drifts within one decoding.
+        """
+        with one_core(), ThreadPoolExecutor(len(inis)) as pool:
+            rounds = (pool.map(self.cpu_seconds, inis.values()) for _ in range(turns))
+            times = [dict(zip(inis, each, strict=True)) for each in rounds]
         medians = {name: statistics.median(each[name] for each in times) for name in inis}
         for name, median in medians.items():
             yield [name, f"{median:.1f}", f"{median / next(iter(medians.values())):.2f}"]
@@ -134,7 +150,7 @@ def replacing_times(system: System) -> Iterator[list[str]]:
     inis = {name: work / f"speed{number}.ini" for number, name in enumerate(features)}
     for name, ini in inis.items():
         ini.write_text(base.replace(second, features[name]))
-    return system.times(inis, turns=5)
+    return system.times(inis)
 
 
 def main() -> None:

@@ -24,6 +24,7 @@ from benchmarks.common.harness import (
     scratch,
 )
 from rbmlm.arrays import Longs
+from rbmlm.text.lines import join_lines
 from rbmlm.text.reader import read_blocks
 from rbmlm_rerank import FeatureWeights, Judge, NBestList, rerank, tune
 
@@ -109,8 +110,9 @@ class Bench:
         path, text = self.work / f"{self.name}.{kind}", self.data / self.task.text
         if path.exists():
             return path
-        if kind == "KenLM":
-            return kenlm_model(b"".join(read_blocks(text)), path, self.task.kenlm_order)
+        if kind.startswith("KenLM"):
+            lines = b"".join(read_blocks(text))
+            return kenlm_model(lines, path, self.task.kenlm_order, trie=kind == "KenLM.trie")
         objective, _, bits = kind.partition(".")
         if bits:
             run(*RBMLM, "quantize", self.model(objective), "-o", path, "--bits", bits)
@@ -181,6 +183,18 @@ class Bench:
         )
         figures = f"{theirs:.1f}", f"{ours['perplexity']:.1f}", f"{ours['perplexity'] / theirs:.3f}"
         return [self.task.valid, *figures, f"{ours['log_z_mean']:+.3f}", f"{ours['log_z_std']:.3f}"]
+
+
+class NineTenths(Bench):
+    """A task whose models learn the first nine tenths of its text. `held_out` is the rest."""
+
+    def __init__(self, name: str, data: Path, work: Path) -> None:
+        super().__init__(name, data, work / "nine-tenths")
+        self.work.mkdir(parents=True, exist_ok=True)
+        lines, text = list(rbmlm.read_lines(data / self.task.text)), self.work / f"{name}.txt"
+        text.write_bytes(join_lines(lines[: len(lines) * 9 // 10]))
+        self.task = self.task._replace(text=str(text.absolute()))
+        self.held_out = lines[len(lines) * 9 // 10 :]
 
 
 def costs(work: Path) -> Iterator[list[str]]:

@@ -1,4 +1,4 @@
-"""The default models, as trained and quantised, beside KenLM: speed, size and what is lost."""
+"""The speed of the default models, as trained and in 8 bits, beside KenLM's."""
 
 import contextlib
 import functools
@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import kenlm
-import numpy as np
 
 import rbmlm
 from benchmarks.common.harness import (
@@ -26,26 +25,16 @@ from benchmarks.common.harness import (
     serving,
     side_by_side,
 )
-from benchmarks.reranking.tasks import Bench
-from rbmlm import read_lines
-from rbmlm.storage.cache_folder import cache_path
-from rbmlm.text.lines import join_lines
+from benchmarks.reranking.tasks import Bench, NineTenths
+from rbmlm.text.lines import batch_lines, join_lines
 from rbmlm_client import Client
-from rbmlm_rerank import rerank, tune
-from rbmlm_training import evaluate
 
 TEXTS = {"indomain": "Multi30K", "kyoto": "Kyoto"}
-OBJECTIVES = ("sentence", "likelihood")
-JOBS = ("from ids", "text, in batches", "text, one sentence", "over gRPC", "one decoder step")
-ROUNDS = 21
-PERPLEXITY_LINES = 300  # an exact perplexity scores the whole vocabulary for each word
+KINDS = ("sentence", "sentence.8", "likelihood", "likelihood.8")
+JOBS = ("from ids", "text, one sentence", "over gRPC", "one decoder step")
+ROUNDS = 7
 
 Timer = Callable[[], float]
-
-
-def kinds(*bits: int) -> list[str]:
-    """Return `Bench`'s names of the models as trained, and quantised to each of `bits`."""
-    return [each + end for each in OBJECTIVES for end in ["", *(f".{size}" for size in bits)]]
 
 
 def label(bench: Bench, kind: str) -> list[str]:
@@ -81,7 +70,7 @@ def kenlm_timers(binary: Path, lines: list[str]) -> dict[str, Timer]:
                 state, after = after, state
 
     from_text = functools.partial(seconds, lambda: [peer.score(line) for line in lines])
-    return dict(zip(JOBS, [from_ids, *[from_text] * 3, lambda: seconds(steps)], strict=True))
+    return dict(zip(JOBS, [from_ids, from_text, from_text, lambda: seconds(steps)], strict=True))
 
 
 def our_timers(scorer: rbmlm.LocalScorer, client: Client, lines: list[str]) -> dict[str, Timer]:
@@ -97,7 +86,6 @@ def our_timers(scorer: rbmlm.LocalScorer, client: Client, lines: list[str]) -> d
 
     calls = [
         lambda: scorer.score_ids(ids, lengths),
-        lambda: scorer.score_batch(lines),
         lambda: [scorer.score(line) for line in lines],
         lambda: [client.score_batch(lines[at : at + 1000]) for at in range(0, len(lines), 1000)],
         steps,
@@ -105,13 +93,12 @@ def our_timers(scorer: rbmlm.LocalScorer, client: Client, lines: list[str]) -> d
     return {job: functools.partial(seconds, call) for job, call in zip(JOBS, calls, strict=True)}
 
 
-def speeds(bench: Bench) -> Iterator[list[str]]:
-    """Time every model on every job, in turns, on the dev and test references."""
-    paths = (bench.data / bench.task.references.format(part) for part in ("dev", "test"))
-    lines = afresh([line for path in paths for line in read_lines(path)])
+def speeds(bench: NineTenths) -> Iterator[list[str]]:
+    """Time every model on every job, in turns, each in one pass over the held-out text."""
+    lines = afresh(bench.held_out)
     timers = {"KenLM": kenlm_timers(bench.model("KenLM"), lines)}
     with contextlib.ExitStack() as stack:
-        for kind in kinds(16, 8):
+        for kind in KINDS:
             address, _ = stack.enter_context(serving(bench.model(kind)))
             client = stack.enter_context(Client(address))
             timers[kind] = our_timers(rbmlm.load(bench.model(kind)), client, lines)
@@ -142,7 +129,7 @@ def list_speeds(bench: Bench) -> Iterator[list[str]]:
     orders = afresh(texts), afresh(random.Random(0).sample(texts, len(texts)))
     peer = kenlm.Model(str(bench.model("KenLM")))
     scorers = {"KenLM": lambda lines: [peer.score(line) for line in lines]}
-    scorers |= {kind: rbmlm.load(bench.model(kind)).score_batch for kind in kinds(8)}
+    scorers |= {kind: rbmlm.load(bench.model(kind)).score_batch for kind in KINDS}
     calls = {
         (kind, number): functools.partial(score, lines)
         for kind, score in scorers.items()
@@ -159,67 +146,45 @@ def list_speeds(bench: Bench) -> Iterator[list[str]]:
         ]
 
 
-def losses(bench: Bench, folder: Path) -> Iterator[list[str]]:
-    """Compare each quantised model with the trained one, under the weights tuned for that."""
-    dev, test = bench.judge("dev"), bench.judge("test")
-    lines = list(read_lines(bench.data / bench.task.references.format("test")))
-    (folder / "sample").write_bytes(join_lines(lines[:PERPLEXITY_LINES]))
-    yield [
-        *label(bench, "KenLM"),
-        *[f"{bench.model('KenLM').stat().st_size / 1e6:.0f}"] * 2,
-        "",
-        "",
-        "",
-    ]
-    for objective in OBJECTIVES:
-        weights = tune(bench.with_features(dev, [objective]), bench.init).weights
-        for kind in (objective, f"{objective}.16", f"{objective}.8"):
-            path = bench.model(kind)
-            scorer = rbmlm.load(path)
-            files = path, cache_path(scorer.cache_dir, scorer.info.hash)
-            weights.values[f"{kind}0"] = weights.values[f"{objective}0"]
-            bleu = test.statistics.score(
-                rerank(bench.with_features(test, [kind]).nbest, weights).choice
-            )
-            scores, perplexity = np.array(scorer.score_batch(lines)), None
-            if scorer.info.is_probability:
-                model = rbmlm.read_model(path)
-                perplexity = evaluate(model, folder / "sample", cloze_words=1).perplexity
-            cells = [*label(bench, kind), *(f"{each.stat().st_size / 1e6:.0f}" for each in files)]
-            if kind == objective:
-                exact = scores, bleu, perplexity
-                yield [*cells, "", "", ""]
-                continue
-            error = np.sqrt(np.mean((scores - exact[0]) ** 2))
-            change = f"{perplexity / exact[2] - 1:+.2%}" if perplexity else ""
-            yield [*cells, f"{error:.2f}", f"{bleu - exact[1]:+.2f}", change]
+def batch_speeds(bench: NineTenths) -> Iterator[list[str]]:
+    """Time `score_batch` on the held-out text, and its step from UTF-8 lines to ids."""
+    lines, peer = afresh(bench.held_out), kenlm.Model(str(bench.model("KenLM")))
+    blocks, words = list(batch_lines(lines)), sum(len(line.split()) for line in lines)
+    calls = {"KenLM": lambda: [peer.score(line) for line in lines]}
+    for kind in KINDS:
+        scorer = rbmlm.load(bench.model(kind))
+        calls[kind] = functools.partial(scorer.score_batch, lines)
+        calls[f"{kind} ids"] = lambda engine=scorer.engine: list(map(engine.encode_lines, blocks))
+    costs = {name: each / words * 1e9 for name, each in side_by_side(calls, 3 * ROUNDS).items()}
+    for kind in ("KenLM", *KINDS):
+        cells = [f"{costs[kind]:.0f}", ""]
+        if kind != "KenLM":
+            cells = [
+                f"{cells[0]}, **{costs['KenLM'] / costs[kind]:.1f}×**",
+                f"{costs[kind + ' ids']:.0f}",
+            ]
+        yield [*label(bench, kind), *cells, f"{bench.model(kind).stat().st_size / 1e6:.0f}"]
 
 
 def main() -> None:
+    parts = {
+        "batches": (["text in batches", "of which text to ids", "MB"], batch_speeds),
+        "calls": (JOBS, speeds),
+        "lists": (["100-best list", "shuffled", "ratio"], list_speeds),
+    }
     parser = parser_with_data(__doc__)
-    parser.add_argument("work", type=Path, help="the WORK folder of benchmarks.reranking.tasks")
-    parser.add_argument("parts", nargs="+", choices=["speed", "lists", "losses"])
+    parser.add_argument("work", type=Path, help="a folder that keeps the models")
+    parser.add_argument("parts", nargs="+", choices=list(parts))
     parser.add_argument("--tasks", nargs="+", choices=TEXTS, default=list(TEXTS))
     arguments = parser.parse_args()
     if not have("lmplz", "build_binary", "kenlm_benchmark"):
         sys.exit(1)
-    arguments.work.mkdir(exist_ok=True)
-    benches = [Bench(name, arguments.data, arguments.work) for name in arguments.tasks]
-    for bench, kind in itertools.product(benches, kinds(16, 8)):
+    benches = [NineTenths(name, arguments.data, arguments.work) for name in arguments.tasks]
+    for bench, kind in itertools.product(benches, KINDS):
         bench.model(kind)  # while it may still use every core
-
-    def table(header: Sequence[str], rows: Callable[[Bench], Iterator[list[str]]]) -> None:
-        print_table(["text", "model", *header], itertools.chain.from_iterable(map(rows, benches)))
-
-    with scratch() as folder:
-        with one_core():
-            if "speed" in arguments.parts:
-                table(JOBS, speeds)
-            if "lists" in arguments.parts:
-                table(["100-best list", "shuffled", "ratio"], list_speeds)
-        if "losses" in arguments.parts:
-            header = ["file, MB", "mapped, MB", "error of a sentence", "BLEU", "perplexity"]
-            table(header, lambda bench: losses(bench, folder))
+    with scratch(), one_core():
+        for header, rows in map(parts.get, arguments.parts):
+            print_table(["text", "model", *header], itertools.chain(*map(rows, benches)))
 
 
 if __name__ == "__main__":
