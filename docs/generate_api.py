@@ -20,10 +20,13 @@ MODULES = [
     "rbmlm_rerank",
     "rbmlm_client",
     "rbmlm_server",
+    "rbmlm_adapters.batches",
+    "rbmlm_adapters.datatrove",
     "rbmlm_adapters.kenlm",
     "rbmlm_adapters.pyctcdecode",
     "rbmlm_adapters.flashlight",
 ]
+INTERNAL_METHODS = {"DocumentScorer.check_probabilities", "DocumentScorer.log_perplexities"}
 WITHOUT_PUBLIC_METHODS = {"rbmlm.Model", "rbmlm.Sources", "rbmlm.TextSettings"}
 HEADING = """# The Python interface
 
@@ -105,7 +108,8 @@ def entry(member: griffe.Object, module: str) -> Iterator[str]:
         is_override = not (is_method and each.docstring) and any(
             name in base.members for base in member.mro()
         )
-        if is_method and name[0] != "_" and not is_override:
+        is_internal = name[0] == "_" or f"{member.name}.{name}" in INTERNAL_METHODS
+        if is_method and not (is_internal or is_override):
             is_property = any(
                 str(one.value) == "on_first_use" for one in getattr(each, "decorators", ())
             )

@@ -15,7 +15,18 @@ from hypothesis import HealthCheck, settings
 import rbmlm
 from rbmlm_cli.main import main
 from rbmlm_proto.v1.scoring_pb2_grpc import ScoringServiceStub
-from support import ROOT, SMALL, build_cpp, toy_pairs, toy_sentences, write_lines
+from support import (
+    ROOT,
+    SMALL,
+    build_cpp,
+    document_perplexity,
+    likelihood_model,
+    random_documents,
+    saved,
+    toy_pairs,
+    toy_sentences,
+    write_lines,
+)
 
 settings.register_profile(
     "seeded",
@@ -97,6 +108,15 @@ def ensemble(parallel, _private_caches):
 @pytest.fixture(scope="session")
 def scorer(model_path):
     return rbmlm.load(model_path)
+
+
+@pytest.fixture(scope="session")
+def documents(tmp_path_factory, _private_caches):
+    """A random likelihood model, some documents, and their perplexities by the formula."""
+    model, texts = likelihood_model(), random_documents(60)
+    path = saved(model, tmp_path_factory.mktemp("documents") / "lm.rbm")
+    perplexities = [document_perplexity(model, text) for text in texts]
+    return SimpleNamespace(model=path, texts=texts, perplexities=perplexities)
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,9 @@
 
 import contextlib
 import fcntl
+import functools
+import http.server
+import importlib.util
 import os
 import random
 import re
@@ -9,6 +12,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -224,6 +228,63 @@ def word_log_probabilities(
     if model.formula.backward:
         terms[: len(tokens)] = terms[: len(tokens)][::-1]
     return np.minimum(terms, 0 if capped else np.inf)
+
+
+def write_arpa(path, words, seed=0):
+    """Write a bigram model that sums to 1. Return its P(word | word before)."""
+    needs(importlib.util.find_spec("kenlm"), "the `kenlm` extra")
+    generator, predicted = np.random.default_rng(seed), ["<unk>", "</s>", *words]
+    unigrams = dict(zip(predicted, generator.dirichlet(np.ones(len(predicted))), strict=True))
+    # After each history, one word has a bigram of probability one half, and the others back off.
+    seen = {before: predicted[1 + at % len(words)] for at, before in enumerate(["<s>", *words])}
+    backoffs = {before: 0.5 / (1 - unigrams[word]) for before, word in seen.items()}
+    lines = ["\\data\\", f"ngram 1={len(unigrams) + 1}", f"ngram 2={len(seen)}", "", "\\1-grams:"]
+    for word, share in {"<s>": 1e-99, **unigrams}.items():
+        lines.append(f"{np.log10(share)}\t{word}\t{np.log10(backoffs.get(word, 1))}")
+    lines += ["", "\\2-grams:", *(f"{np.log10(0.5)}\t{a} {b}" for a, b in seen.items())]
+    write_lines(path, [*lines, "", "\\end\\"])
+
+    def probability(before, word):
+        word = word if word in unigrams else "<unk>"
+        return 0.5 if seen.get(before) == word else backoffs.get(before, 1) * unigrams[word]
+
+    return probability
+
+
+def document_perplexity(model, text):
+    """Each line with words is a sentence, and each word and end counts once."""
+    terms = [word_log_probabilities(model, line) for line in text.split("\n") if line.split()]
+    return float(np.exp(-np.concatenate(terms).mean()))
+
+
+def random_documents(count, seed=0):
+    generator, words = random.Random(seed), ["a", "b", "cat", "café", "zebra", "ninechars"]
+
+    def line():
+        return " ".join(generator.choices(words, k=generator.randrange(1, 9)))
+
+    return ["\n\n".join(line() for _ in range(1 + n % 3)) + "\n" * (n % 2) for n in range(count)]
+
+
+@contextlib.contextmanager
+def file_server(folder):
+    """Serve a folder over HTTP on loopback, and yield its URL."""
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            pass
+
+        def copyfile(self, source, target):
+            with contextlib.suppress(ConnectionError):  # a client may want only the start
+                super().copyfile(source, target)
+
+    handler = functools.partial(Handler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_address[1]}"
+        finally:
+            server.shutdown()
 
 
 def token_words(model):

@@ -2,6 +2,7 @@
 
 import ast
 import contextlib
+import gzip
 import importlib.util
 import json
 import lzma
@@ -21,7 +22,18 @@ from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_proto.v1.scoring_pb2_grpc import ScoringServiceStub
 from rbmlm_training import TrainingOptions
 from server.peers import plain_channel
-from support import ROOT, needs, serving, silent_address, toy_pairs, write_lines
+from support import (
+    NOUNS,
+    ROOT,
+    likelihood_model,
+    needs,
+    saved,
+    serving,
+    silent_address,
+    toy_pairs,
+    write_arpa,
+    write_lines,
+)
 
 # Each page may use the files that those before it made.
 FIRST = ["README.md", "docs/training.md", "docs/sources.md", "docs/serving.md"]
@@ -31,8 +43,10 @@ NOT_RUN = {"python3", "pip", "uv", "git", "cp", "gunzip", "sudo", "cmake", "dock
 NOT_RUN |= {"mert-moses.pl", "mkdir", "openssl", "chmod"}
 # The blocks that import these have tests of their own, which skip if the module is missing.
 OPTIONAL_MODULES = {"pyctcdecode": "pyctcdecode", "flashlight": "flashlight-text"}
+OPTIONAL_MODULES |= {"datatrove": "datatrove", "datasets": "datasets"}
+ADAPTERS = ["batches", "datatrove", "flashlight", "kenlm", "pyctcdecode"]
 PUBLIC_MODULES = {"rbmlm", "rbmlm_client", "rbmlm_rerank", "rbmlm_server", "rbmlm_training"}
-PUBLIC_MODULES |= {f"rbmlm_adapters.{name}" for name in ("flashlight", "kenlm", "pyctcdecode")}
+PUBLIC_MODULES |= {f"rbmlm_adapters.{name}" for name in ADAPTERS}
 GRPC, HTTP = "localhost:50051", "localhost:8080"
 
 
@@ -67,6 +81,14 @@ def write_inputs(folder):
         shutil.copy(folder / "train.de", folder / name)
     shutil.copy(folder / "test.en", folder / "test.out")
     write_lines(folder / "crawl.jsonl", (json.dumps({"text": line}) for line in targets))
+    shutil.copy(folder / "crawl.jsonl", folder / "reference.jsonl")
+    (folder / "crawl").mkdir()
+    for name in ("crawl/0.jsonl.gz", "crawl/1.jsonl.gz"):
+        (folder / name).write_bytes(gzip.compress((folder / "crawl.jsonl").read_bytes()))
+    if importlib.util.find_spec("kenlm"):
+        write_arpa(folder / "big.arpa", NOUNS)
+    else:  # a file's content decides how it is read
+        saved(likelihood_model(), folder / "big.arpa")
     write_lines(folder / "moses.ini", ["[weight]", "Simulated0= 1"])
     write_lines(folder / "lexicon.txt", ["a a |", "man m a n |"])
     np.save(folder / "logits.npy", np.random.default_rng(0).normal(size=(9, 29)) * 9)

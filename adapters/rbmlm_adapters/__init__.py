@@ -1,1 +1,1 @@
-"""Stand-ins for KenLM, one module for each program that takes it. docs/adapters.md shows them."""
+"""rbmlm within other programs, one module for each. The manual shows them."""

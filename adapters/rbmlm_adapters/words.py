@@ -11,7 +11,7 @@ from rbmlm.api.decoder import State
 from rbmlm.errors import InputError, ModelError
 from rbmlm.files import PathLike
 from rbmlm.limits import BOS, EOS, NOT_WORDS, RESERVED_WORDS, UNK
-from rbmlm.scoring.local_scorer import load
+from rbmlm.loading import load
 from rbmlm.text.units import WORD_START, is_unit
 
 LOG10_E = math.log10(math.e)

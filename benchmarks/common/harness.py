@@ -50,10 +50,12 @@ def seconds(call: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def side_by_side(calls: Mapping[str, Callable[[], object]], rounds: int = 9) -> dict[str, float]:
+def side_by_side(
+    calls: Mapping[str, Callable[[], object]], rounds: int = 9, *, warm_up: bool = True
+) -> dict[str, float]:
     """Return each call's median time. They take turns, after a warm-up, so noise hits all alike."""
-    times = [{name: seconds(call) for name, call in calls.items()} for _ in range(1 + rounds)]
-    return {name: statistics.median(each[name] for each in times[1:]) for name in calls}
+    times = [{name: seconds(call) for name, call in calls.items()} for _ in range(warm_up + rounds)]
+    return {name: statistics.median(each[name] for each in times[warm_up:]) for name in calls}
 
 
 def run(*command: object, stdin: bytes = b"", cwd: Path | None = None) -> bytes:

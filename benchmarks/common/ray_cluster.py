@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
@@ -59,9 +60,11 @@ def two_nodes() -> Iterator[tuple[list[str], dict[str, str]]]:
                 env=environment | {"PYTHONUNBUFFERED": "1"},
                 stdout=held.enter_context(open(log, "wb")),
                 stderr=subprocess.STDOUT,
+                start_new_session=True,
             )
             held.callback(node.wait)
-            held.callback(node.terminate)  # `ray stop` would end other people's nodes too
+            # `ray stop` would end other people's nodes too, and SIGTERM can take half a minute.
+            held.callback(os.killpg, node.pid, signal.SIGKILL)
             while b"--block" not in log.read_bytes():
                 if node.poll() is not None:
                     raise RuntimeError(f"a Ray node did not start:\n{log.read_text()}")

@@ -38,6 +38,14 @@ def whole_number(low: int, high: int = 2**31 - 1) -> Callable[[str], int]:
     return number
 
 
+def numbers(text: str) -> list[float]:
+    """Parse a list of weights, as an argument type."""
+    try:
+        return list(map(float, text.split(",")))
+    except ValueError:
+        raise argparse.ArgumentTypeError("write a number for each, such as 5,1") from None
+
+
 def add_encoding(parser: Parser) -> None:
     """Add --encoding."""
     parser.add_argument(

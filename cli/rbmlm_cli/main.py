@@ -19,6 +19,7 @@ from rbmlm_cli.commands import (
     features,
     filter,
     inspect,
+    mix,
     nbest,
     predict,
     quantize,
@@ -31,7 +32,7 @@ from rbmlm_cli.logs import FORMATTERS
 from rbmlm_cli.terminal import escape_controls
 
 _COMMANDS = (
-    *(demo, train, quantize, score, predict, filter, serve),
+    *(demo, train, quantize, mix, score, predict, filter, serve),
     *(nbest, inspect, words, features, cache),
 )
 _INTERRUPTED = 130

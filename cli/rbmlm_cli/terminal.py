@@ -24,6 +24,11 @@ def for_terminal(text: str) -> str:
     return escape_controls(text) if sys.stdout.isatty() else text
 
 
+def bytes_for_terminal(text: bytes) -> bytes:
+    """Like `for_terminal`, for UTF-8."""
+    return escape_controls(text.decode()).encode() if sys.stdout.isatty() else text
+
+
 def show(text: str) -> None:
     """Print a line that may hold users' text."""
     print(for_terminal(text))

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rbmlm.api.decoder import Decoder
+from rbmlm.api.decoder import BatchDecoder
 from rbmlm_proto.v1 import scoring_pb2 as pb
 
 
-class RemoteDecoder(Decoder):
+class RemoteDecoder(BatchDecoder):
     """States hold ids, so it stays with the model that gave the first one."""
 
     def __init__(

@@ -15,10 +15,13 @@ from .errors import InputError as InputError
 from .errors import LimitError as LimitError
 from .errors import ModelError as ModelError
 from .errors import RbmlmError as RbmlmError
+from .filtering.document_scorer import DocumentScorer as DocumentScorer
+from .loading import load as load
+from .loading import load_ensemble as load_ensemble
+from .mixing.fitting import MixReport as MixReport
+from .mixing.fitting import mix as mix
 from .model import Model as Model
 from .scoring.local_scorer import LocalScorer as LocalScorer
-from .scoring.local_scorer import load as load
-from .scoring.local_scorer import load_ensemble as load_ensemble
 from .storage.model_file import read_model as read_model
 from .storage.model_file import write_model as write_model
 from .tables.quantizing import quantize as quantize

@@ -93,9 +93,18 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     It keeps the old file's permissions, less those that `derived_from` takes away. A stream is
     appended to instead, and cannot seek.
     """
+    with (
+        naming_write_errors(path),
+        _open_stream(path) if is_stream(path) else _replacement(path) as file,
+    ):
+        yield file
+
+
+@contextlib.contextmanager
+def naming_write_errors(path: PathLike) -> Iterator[None]:
+    """Report an OSError in this block as one of writing `path`."""
     try:
-        with _open_stream(path) if is_stream(path) else _replacement(path) as file:
-            yield file
+        yield
     except OSError as error:
         raise RbmlmError(f"{path}: cannot write: {error.strerror or error}") from error
 
@@ -103,13 +112,30 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
 @contextlib.contextmanager
 def text_output(path: PathLike) -> Iterator[BinaryIO]:
     """Like `atomic_write`, and compressed if the name ends in .gz, .bz2, .xz or .zst."""
-    ending = Path(path).suffix[1:]
-    with atomic_write(path) as file:
-        if ending not in _COMPRESSIONS:
+    with text_outputs(path) as (file,):
+        yield file
+
+
+@contextlib.contextmanager
+def text_outputs(*paths: PathLike) -> Iterator[list[BinaryIO]]:
+    """Like `text_output`, for files that belong together: none is replaced until all are whole."""
+    with contextlib.ExitStack() as replacing:
+        files = [replacing.enter_context(atomic_write(path)) for path in paths]
+        with contextlib.ExitStack() as writing:
+            yield list(map(writing.enter_context, map(_finished_on_exit, paths, files)))
+
+
+@contextlib.contextmanager
+def _finished_on_exit(path: PathLike, file: BinaryIO) -> Iterator[BinaryIO]:
+    with naming_write_errors(path):
+        if (ending := Path(path).suffix[1:]) in _COMPRESSIONS:
+            with xopen(file, "wb", threads=0, format=ending) as compressed:
+                yield compressed
+        else:
             yield file
-            return
-        with xopen(file, "wb", threads=0, format=ending) as compressed:
-            yield compressed
+        file.flush()
+        if not is_stream(path):
+            os.fsync(file.fileno())
 
 
 def _open_stream(path: PathLike) -> BinaryIO:
@@ -119,14 +145,19 @@ def _open_stream(path: PathLike) -> BinaryIO:
     return io.BufferedWriter(_Unseekable(descriptor, "w", closefd=False))
 
 
-@contextlib.contextmanager
-def _replacement(path: PathLike) -> Iterator[BinaryIO]:
-    """Write in a private folder beside the target, so that nobody can open the file too early."""
+def remove_partials(path: PathLike, seconds: float = _ABANDONED_SECONDS) -> None:
+    """Remove what killed writers of a file have left, if nothing was added for so long."""
     target = Path(os.path.realpath(path))
     for left in target.parent.glob(f".{glob.escape(target.name)}.*.partial/file"):
         with contextlib.suppress(OSError):
-            if time.time() - left.stat().st_mtime > _ABANDONED_SECONDS:  # its writer was killed
+            if time.time() - left.stat().st_mtime >= seconds:
                 shutil.rmtree(left.parent)
+
+
+@contextlib.contextmanager
+def _replacement(path: PathLike) -> Iterator[BinaryIO]:
+    """Write in a private folder beside the target, so that nobody can open the file too early."""
+    remove_partials(target := Path(os.path.realpath(path)))
     with tempfile.TemporaryDirectory(".partial", f".{target.name}.", target.parent) as folder:
         with open(partial := Path(folder, "file"), "xb") as file:
             yield file

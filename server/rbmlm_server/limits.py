@@ -68,6 +68,8 @@ def reply_memory(method: str, request: Any, size: int, info: ModelInfo) -> int:
         return 256 * min(int(request.top), info.vocabulary_sizes[0])
     if method in ("GetVocabulary", "GetRows"):  # all words as strings, and one reply of 1 MiB
         return 80 * sum(info.vocabulary_sizes) + (COPIES << 20)
+    if getattr(request, "want_words", False):  # each word is a string, and then a number
+        return 200 * words
     return COPIES * 9 * words if getattr(request, "want_ngrams", False) else 0
 
 

@@ -9,9 +9,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from rbmlm.api.scorer import Scorer
+from rbmlm.api.values import ModelInfo
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike, default_cache_dir
-from rbmlm.scoring.local_scorer import LocalScorer, load
+from rbmlm.loading import load
+from rbmlm.mixing.mixture import Mixture
+from rbmlm.scoring.engine import Engine
+from rbmlm.scoring.local_scorer import LocalScorer
 from rbmlm.scoring.warm_up import warm_up
 from rbmlm.storage.ensemble_folder import member_paths
 from rbmlm.storage.pruning import tidy_caches
@@ -27,10 +32,10 @@ _REBUILD_PAUSE_SECONDS = 2.0  # between two attempts to rebuild a cache
 class _Entry:
     path: PathLike
     stamp: object  # the identity, size and time of the file that was last loaded or refused
-    current: LocalScorer
+    current: Scorer
     # Earlier versions by hash, with the end of their grace period. The dict is replaced, never
     # changed in place, so calls read it without a lock.
-    retired: dict[str, tuple[LocalScorer, float]] = field(default_factory=dict)
+    retired: dict[str, tuple[Scorer, float]] = field(default_factory=dict)
     next_rebuild: float = 0.0
 
 
@@ -60,11 +65,25 @@ def _member_files(
     return files, members
 
 
-def _load(path: PathLike, cache_dir: Path) -> LocalScorer:
+def _load(path: PathLike, cache_dir: Path) -> Scorer:
     """Open a model and compile its kernels, so that no call has to wait for that."""
     scorer = load(path, cache_dir)
-    warm_up(scorer.engine.folded)
+    for engine in _engines(scorer):
+        warm_up(engine.folded)
     return scorer
+
+
+def _engines(scorer: Scorer) -> list[Engine]:
+    members = scorer.members if isinstance(scorer, Mixture) else [scorer]
+    return [each.engine for each in members if isinstance(each, LocalScorer)]
+
+
+def _cache_has_changed(scorer: Scorer) -> bool:
+    if isinstance(
+        scorer, LocalScorer
+    ):  # this runs in every call, and `isinstance` is slow to say no
+        return scorer.engine.cache_has_changed()
+    return any(engine.cache_has_changed() for engine in _engines(scorer))
 
 
 class Models:
@@ -89,7 +108,7 @@ class Models:
         self._forced = self._closed = False
         threading.Thread(target=self._watch, name="models", daemon=True).start()
 
-    def find(self, name: str, model_hash: str) -> tuple[str, LocalScorer]:
+    def find(self, name: str, model_hash: str) -> tuple[str, Scorer]:
         """Return the name and the model that a request asks for, at once, or raise CallError."""
         name = name or self._default
         if name in self._members:
@@ -105,7 +124,7 @@ class Models:
                 self._wake.set()  # another server may have seen a new file first
                 message = f"the model's hash is {current}, not the pinned {model_hash[:64]!r}"
                 raise CallError(Status.FAILED_PRECONDITION, message)
-        if scorer.engine.cache_has_changed():
+        if _cache_has_changed(scorer):
             self._wake.set()
             raise CallError(Status.UNAVAILABLE, "the model's cache is being rebuilt; try again")
         return name, scorer
@@ -114,6 +133,10 @@ class Models:
         """Return the hashes of an ensemble's members, by name. A single model has none."""
         names = self._members.get(name or self._default, ())
         return {each: self._entries[each].current.info.hash for each in names}
+
+    def infos(self) -> dict[str, ModelInfo]:
+        """Return each model's description, by name. The first is the default."""
+        return {name: entry.current.info for name, entry in self._entries.items()}
 
     def hashes(self) -> dict[str, str]:
         """Return each model's current hash, by name."""
@@ -142,13 +165,13 @@ class Models:
                     return
                 if forced or (polling and _stamp(entry.path) != entry.stamp):
                     self._refresh(name, entry)
-                elif now >= entry.next_rebuild and entry.current.engine.cache_has_changed():
+                elif now >= entry.next_rebuild and _cache_has_changed(entry.current):
                     self._refresh(name, entry)
                     entry.next_rebuild = time.monotonic() + _REBUILD_PAUSE_SECONDS
                 entry.retired = {
                     model_hash: (scorer, end)
                     for model_hash, (scorer, end) in entry.retired.items()
-                    if now < end and not scorer.engine.cache_has_changed()
+                    if now < end and not _cache_has_changed(scorer)
                 }
             if not woken:
                 tidy_caches(self._cache_dir)

@@ -14,11 +14,13 @@ LINES = toy_sentences(30_000, seed=3)
 @pytest.fixture
 def processes(monkeypatch):
     """Hand a job over after its first item. Return the list of the pools' sizes."""
-    sizes, hand_over = [], workers._map_in_processes
+    sizes, hand_over = [], workers.map_in_processes
     monkeypatch.setattr(workers, "SERIAL_SECONDS", 0)
     monkeypatch.setattr(workers, "_until_done", lambda _, items: itertools.islice(items, 1))
     monkeypatch.setattr(
-        workers, "_map_in_processes", lambda *given: sizes.append(given[2]) or hand_over(*given)
+        workers,
+        "map_in_processes",
+        lambda *given, **more: sizes.append(given[2]) or hand_over(*given, **more),
     )
     return sizes
 

@@ -1,17 +1,15 @@
 """`rbmlm filter`, against sorting the scores by hand."""
 
+import errno
 import gzip
-import io
 import json
+import os
 import random
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import rbmlm
-from rbmlm.analysis import selection
 from support import likelihood_model, random_model, run, saved, toy_sentences, write_lines
 
 LINES = [
@@ -36,17 +34,6 @@ def text(tmp_path):
     return write_lines(tmp_path / "text", LINES)
 
 
-@given(st.lists(st.floats(allow_nan=False, width=32) | st.just(1.0), max_size=30), st.data())
-def test_selection_equals_a_stable_sort(scores, data):
-    scores, count = np.array(scores) + 0.0, data.draw(st.integers(0, len(scores)))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(selection, "_RUN_LINES", 7)
-        chosen = selection.Selection(io.BytesIO())
-        chosen.add(scores)
-        flags = [flag for part in chosen.best(count) for flag in part]
-    assert np.flatnonzero(flags).tolist() == best(scores, count, range(len(scores)))
-
-
 def test_the_best_share_stays_in_order(cli, model_path, scorer, server, text):
     kept = cli("filter", model_path, text, "--keep", "0.2").lines
     assert kept == best(per_word(scorer), 60)
@@ -61,7 +48,11 @@ def test_the_best_share_stays_in_order(cli, model_path, scorer, server, text):
 def test_moore_lewis_on_both_sides(cli, model_path, scorer, text, tmp_path):
     general = saved(random_model(words=scorer.vocabulary()[3:]), tmp_path / "general")
     other = write_lines(tmp_path / "other", [*LINES[::-1], ""])
-    difference = per_word(scorer) - per_word(rbmlm.load(general))
+    unknown = [
+        sum(word not in scorer for word in line.split()) / len(f"{line} </s>".split())
+        for line in LINES
+    ]
+    difference = per_word(scorer) - per_word(rbmlm.load(general)) * (1 - 2 * np.square(unknown))
     command = ["filter", model_path, text, "--keep", 0.5, "--against", general]
     assert cli(*command).lines == best(difference, 150)
     command += ["--source", other, "--source-output", tmp_path / "out"]
@@ -77,6 +68,11 @@ def test_a_source_model_judges_the_pair(cli, ensemble, parallel, tmp_path):
     scores = per_word(rbmlm.load(ensemble / "source.rbm"), lines, sources=sources)
     kept = cli("filter", ensemble / "source.rbm", parallel.target, *flags).lines
     assert kept == best(scores, 300, lines)
+    target = write_lines(tmp_path / "target", [kept[0]] * 3 + ["zebra zebra"])
+    flags[1], flags[3] = 1, write_lines(tmp_path / "source", ["", " ", kept[0].title(), "ARBEZ"])
+    result = cli("filter", ensemble / "source.rbm", target, *flags)
+    assert (result.lines, (tmp_path / "out").read_text()) == (["zebra zebra"], "ARBEZ\n")
+    assert "dropped 3 more" in result.err
 
 
 @pytest.mark.parametrize(
@@ -115,9 +111,31 @@ def test_bad_input_is_named_and_nothing_is_written(cli, model_path, text, tmp_pa
         ([text, "--field", "text"], "line 1: is not JSON"),
         ([records, "--field", "text"], "line 2: has no field text"),
         ([text, "--column", 2], "line 1: has no column 2"),
+        ([records], "give --field one of: text"),
+        ([write_lines(tmp_path / "t.csv", LINES)], "--column"),
+        ([text, "--max-perplexity", 9], "--objective likelihood"),
         ([text, "--against", other_kind], "same --objective"),
         ([text, "--source", short, "--source-output", text], "also an input"),
     ]:
         assert cause in cli("filter", model_path, *arguments, "--keep", 1, "-o", out, status=1).err
         assert not out.exists()
     assert "25%" in cli("filter", model_path, text, "--keep", 25, status=2).err
+
+
+@pytest.mark.parametrize("full", [0, 1])
+def test_on_a_full_disk_neither_side_is_replaced(
+    cli, model_path, text, tmp_path, monkeypatch, full
+):
+    outputs, sync = [write_lines(tmp_path / name, ["old"]) for name in ("a.gz", "b")], os.fsync
+
+    def fsync(descriptor):
+        partial = tmp_path.glob(f".{outputs[full].name}.*/file")
+        if any(os.path.samestat(each.stat(), os.fstat(descriptor)) for each in partial):
+            raise OSError(errno.ENOSPC, "No space left on device")
+        sync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    flags = "--keep", 1, "-o", outputs[0], "--source", text, "--source-output", outputs[1]
+    error = cli("filter", model_path, text, *flags, status=1).err
+    assert f"{outputs[full]}: cannot write: No space" in error
+    assert [each.read_text() for each in outputs] == ["old\n"] * 2

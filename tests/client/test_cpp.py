@@ -9,7 +9,15 @@ import pytest
 
 import rbmlm
 from rbmlm_server import Server
-from support import WORDS, build_cpp, likelihood_model, random_model, saved, silent_address
+from support import (
+    WORDS,
+    build_cpp,
+    likelihood_model,
+    random_model,
+    saved,
+    silent_address,
+    word_log_probabilities,
+)
 
 
 def query(program, *options, text="", status=0):
@@ -38,19 +46,34 @@ def from_file_and_server(optimised, cpp_query, path, rows, text):
     return answers
 
 
+ODD_SHAPES = [
+    {"order": 2, "hidden": 1},
+    {"order": 3, "hidden": 16, "scale": 300},
+    {"order": 3, "hidden": 20, "tags": ["b", "NN"]},
+]
+SHAPES = [
+    {"order": 3, "hidden": 32, "classes": 3, "embedding": 4},
+    {"order": 5, "hidden": 33, "scale": 20},
+    {"order": 5, "hidden": 1024, "scale": 50},
+]
+
+
+@pytest.mark.parametrize("shape", ODD_SHAPES, ids=str)
+def test_odd_shapes_of_likelihood_models_give_the_formula(cli, optimised, tmp_path, shape):
+    """Python's decoder would have to be compiled for each."""
+    model, phrases = likelihood_model(**shape), ["a|b cat|NN", "zebra b|b a", "café"]
+    cli("export", saved(model, tmp_path / "m"), "--rows", tmp_path / "rows")
+    ((score, *steps),) = query(optimised, f"path={tmp_path / 'rows'}", text="\t".join(phrases))
+    terms = word_log_probabilities(model, " ".join(phrases))
+    expected = [terms.sum(), *np.add.reduceat(terms, [0, 2, 5, 6])]
+    assert [score, *steps[1::2], steps[-1]] == pytest.approx(expected, abs=1e-3)
+
+
 @pytest.mark.parametrize(
-    "shape",
-    [
-        {"order": 2, "hidden": 1},
-        {"order": 3, "hidden": 32, "classes": 3, "embedding": 4},
-        {"order": 5, "hidden": 33, "scale": 20},
-        {"order": 5, "hidden": 1024, "scale": 50},
-        {"order": 3, "hidden": 16, "scale": 300},
-        {"order": 3, "hidden": 20, "tags": ["b", "NN"]},
-    ],
-    ids=str,
+    ("make", "shape"),
+    [(random_model, x) for x in SHAPES + ODD_SHAPES] + [(likelihood_model, x) for x in SHAPES],
+    ids=lambda value: getattr(value, "__name__", str(value)),
 )
-@pytest.mark.parametrize("make", [random_model, likelihood_model])
 def test_any_split_sums_to_pythons_score(cli, optimised, cpp_query, tmp_path, shape, make):
     path = saved(make(**shape), tmp_path / "m")
     cli("export", path, "--rows", tmp_path / "rows")

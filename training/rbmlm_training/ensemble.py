@@ -14,6 +14,7 @@ from rbmlm.cores import usable_cores
 from rbmlm.errors import InputError, ModelError, RbmlmError
 from rbmlm.files import PathLike, atomic_write
 from rbmlm.permissions import copy_permissions, derived_from
+from rbmlm.plotting import check_plot
 from rbmlm.storage.ensemble_folder import (
     LIST_NAME,
     UNFINISHED,
@@ -36,7 +37,6 @@ from rbmlm_training.loop.settings import (
     without_same_language,
 )
 from rbmlm_training.options import flag
-from rbmlm_training.plots import check_plot
 from rbmlm_training.registry import DEFAULT_OBJECTIVE, SOURCE_OBJECTIVE, foreign_options
 
 _logger = logging.getLogger("rbmlm")
@@ -85,8 +85,8 @@ def train_ensemble(
         skip_bad_bytes: Leave out bytes that are not valid in the encoding, rather than fail.
         **settings: The `**settings` of `train`, except `objective` and `backward`. Also its
             arguments about input files: `valid`, `class_files`, `vocab`, `source`, `valid_source`,
-            `alignments`, `source_language`, `field`, `column`, `source_field`, `source_column`
-            and `as_is`.
+            `alignments`, `source_language`, `field`, `column`, `source_field`, `source_column`,
+            `as_is` and `skip_bad_lines`.
 
     Returns:
         Each member's file, by its name.

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import os
 import re
 from array import array
 from collections import defaultdict
@@ -13,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from rbmlm.analysis.next_words import log_sums, next_word_scores, next_word_windows
+from rbmlm.api.scorer import Scorer
 from rbmlm.api.source_files import read_with_sources
 from rbmlm.api.sources import Sources
 from rbmlm.arrays import Doubles, Ints
@@ -21,13 +23,18 @@ from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 from rbmlm.kernels.gaps import score_candidates
 from rbmlm.limits import BOS, EOS, RESERVED_WORDS, UNK
+from rbmlm.loading import load
+from rbmlm.mixing.mixture import Mixture
+from rbmlm.mixing.word_scorer import WordScorer
 from rbmlm.model import Model
+from rbmlm.records.opening import RecordReader
 from rbmlm.scoring.local_scorer import LocalScorer
+from rbmlm.storage.container import is_kenlm
+from rbmlm.storage.mixture_file import is_mixture
 from rbmlm.storage.model_file import read_model
 from rbmlm.tables.folded_model import FoldedModel
 from rbmlm.tables.translations import read_translations
 from rbmlm.tables.vocabulary import Encoded
-from rbmlm.text.reader import read_blocks
 from rbmlm.text.settings import TextSettings
 from rbmlm.text.streams import source_name
 from rbmlm_training.data.vocabulary import Vocabulary
@@ -79,7 +86,7 @@ class Evaluation:
 
 
 def evaluate(
-    model: Model | LocalScorer | PathLike,
+    model: Model | Scorer | PathLike,
     path: PathLike,
     *,
     encoding: str = "utf-8",
@@ -87,13 +94,18 @@ def evaluate(
     cloze_words: int | None = None,
     source: PathLike | None = None,
     alignments: PathLike | None = None,
+    field: str | None = None,
+    column: int | str | None = None,
+    as_is: bool = False,
+    skip_bad_lines: bool = False,
 ) -> Evaluation:
     """Evaluate a model on a text file, as `rbmlm eval` does.
 
     A literal `<unk>` in the text is not skipped as unknown. It is scored as "some rare word".
 
     Args:
-        model: A trained model, a loaded one, or a model's file.
+        model: A trained model, a loaded one, or a file that `rbmlm.load` opens. A mixture or a
+            KenLM model gets no cloze test, and no figure that includes unknown words.
         path: The text, with a sentence on each line.
         encoding: The encoding of files that have no byte order mark.
         threads: How many threads to use. By default, one for each usable core.
@@ -101,6 +113,10 @@ def evaluate(
             or 1,000 for a likelihood model. A model that reads a source guesses none.
         source: The file that the text translates, for a model that reads a source.
         alignments: A file of alignment links between the two. By default, the model aligns them.
+        field: Read the file as JSON lines or Parquet, and take the text from this field.
+        column: Read the file as a table, and take the text from this column, as for `train`.
+        as_is: Take lines as text even if they look like records.
+        skip_bad_lines: Leave out broken records, and lines with bad bytes, rather than fail.
 
     Returns:
         The figures, each computed exactly over the whole vocabulary.
@@ -110,6 +126,17 @@ def evaluate(
             does not fit the model.
         ModelError: If the model's file is missing or damaged.
     """
+    reader = RecordReader(field, column, encoding, skip_bad_lines, as_is)
+    if source and (reader.part or skip_bad_lines):
+        raise InputError("--source takes plain lines, and no --skip-bad-lines")
+    if isinstance(model, str | os.PathLike) and (is_mixture(model) or is_kenlm(model)):
+        model = load(model)
+    if isinstance(model, WordScorer):
+        if source:
+            raise model.refusal("use for a source")
+        return _evaluate_words(model, reader.sentence_blocks(path), source_name(path), threads)
+    if isinstance(model, Scorer) and not isinstance(model, LocalScorer):
+        raise InputError("evaluation needs the model's file, and not a server")
     if not isinstance(model, Model):
         model = read_model(model.path if isinstance(model, LocalScorer) else model)
     folded = FoldedModel.from_model(_with_unk_as_one_event(model))
@@ -120,7 +147,7 @@ def evaluate(
         blocks, to_guess = read_with_sources(path, source, alignments, encoding), 0
         folded.source_side()
     else:
-        blocks = ((block, None) for block in read_blocks(path, encoding))
+        blocks = ((block, None) for block in reader.sentence_blocks(path))
         folded.check_needs_no_source()
     words = skipped = 0
     figures: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))  # one for each word
@@ -151,9 +178,7 @@ def evaluate(
                 figures["loss"].extend(loss[known])
                 figures["loss_with_oov"].extend(open_loss + ~known * math.log(_UNKNOWN_WORDS))
                 figures["log_z"].extend(log_z[known])
-    if words == skipped:
-        cause = "none of its words is in the model's vocabulary" if words else "it is empty"
-        raise InputError(f"{source_name(path)}: nothing to evaluate: {cause}")
+    _check_has_words(source_name(path), words, skipped)
     # With several factors, the sum over one field is the probability of the others, and not 1.
     has_log_z = likelihood and folded.factors == 1
     return Evaluation(
@@ -171,6 +196,47 @@ def evaluate(
             None if likelihood else _perplexity(figures["cloze_with_oov"])
         ),
     )
+
+
+def _check_has_words(name: str, words: int, skipped: int) -> None:
+    if words == skipped:
+        cause = "none of its words is in the model's vocabulary" if words else "it is empty"
+        raise InputError(f"{name}: nothing to evaluate: {cause}")
+
+
+def _evaluate_words(
+    model: WordScorer, blocks: Iterable[bytes], name: str, threads: int | None
+) -> Evaluation:
+    """A mixture's Z is the weighted sum of its members', and a KenLM model's is 1."""
+    members = (
+        [*zip(model.members, model.weights, strict=True)] if isinstance(model, Mixture) else []
+    )
+    losses, log_zs, words, skipped = array("d"), array("d"), 0, 0
+    with ThreadPoolExecutor(threads or usable_cores()) as pool:
+        for block in blocks:
+            terms, unknown, lengths = model.word_scores(block, True, True)
+            known, sums = ~np.insert(unknown, np.cumsum(lengths), False), np.ones(len(terms))
+            for member, weight in members:
+                if isinstance(member, LocalScorer) and len(lengths):
+                    sums += weight * np.expm1(_log_z(pool, member, block))
+            losses.extend((np.log(sums) - terms)[known])
+            log_zs.extend(np.log(sums)[known])
+            words, skipped = words + len(unknown), skipped + int(unknown.sum())
+    _check_has_words(name, words, skipped)
+    log_z = float(np.mean(log_zs)), float(np.std(log_zs))
+    return Evaluation(
+        None, None, skipped / words, words, skipped, 0, _perplexity(losses), *log_z, None, None
+    )
+
+
+def _log_z(pool: ThreadPoolExecutor, scorer: LocalScorer, lines: bytes) -> Doubles:
+    folded, (ids, lengths, _) = scorer.engine.folded, scorer.engine.encode_lines(lines)
+    windows = next_word_windows(folded, np.split(ids[:, None], np.cumsum(lengths)[:-1]), None)
+
+    def log_z(part: Ints) -> Doubles:
+        return log_sums(np.minimum(next_word_scores(folded, part), 0))[None]
+
+    return np.asarray(_in_tasks(pool, log_z, windows, 1)[0])
 
 
 def _perplexity(losses: Sequence[float]) -> float | None:

@@ -1,46 +1,23 @@
 """Pictures: a run's learning curve, and a map of a model's words. They need the `plot` extra."""
 
-import importlib.util
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from rbmlm.analysis.vectors import WordVectors
 from rbmlm.errors import InputError
-from rbmlm.files import PathLike, atomic_write
+from rbmlm.files import PathLike
+from rbmlm.plotting import check_plot, new_figure, save_figure
 from rbmlm.text.lines import printable
 
-_FORMATS = ("png", "svg", "pdf")
-_DPI = 110
 _MAX_NUDGE = 40  # half lines that a label may move
-
-
-def check_plot(path: PathLike) -> None:
-    """Raise InputError if a plot cannot be drawn. Call it before any long work."""
-    if not all(map(importlib.util.find_spec, ("matplotlib", "sklearn"))):
-        raise InputError('plots need an extra: run pip install ".[plot]" in the rbmlm checkout')
-    if Path(path).suffix[1:].lower() not in _FORMATS:
-        raise InputError(f"{path}: a plot's name must end in .png, .svg or .pdf")
-
-
-def _figure(width: float, height: float) -> Any:
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
-    from matplotlib.figure import Figure
-
-    return FigureCanvasAgg(Figure(figsize=(width, height), dpi=_DPI)).figure
-
-
-def _save(figure: Any, path: PathLike) -> None:
-    with atomic_write(path) as file:
-        figure.savefig(file, format=Path(path).suffix[1:].lower(), bbox_inches="tight")
 
 
 def draw_learning_curve(records: Sequence[dict[str, float]], path: PathLike) -> None:
     """Draw the losses of each epoch."""
-    figure = _figure(6, 4)
+    figure = new_figure(6, 4)
     axes, epochs = figure.subplots(), [record["epoch"] for record in records]
     for key, label in (("train_loss", "training"), ("valid_loss", "validation")):
         if key in records[0]:
@@ -48,12 +25,12 @@ def draw_learning_curve(records: Sequence[dict[str, float]], path: PathLike) -> 
     axes.set(xlabel="epoch", ylabel="loss")
     axes.xaxis.get_major_locator().set_params(integer=True)
     axes.legend()
-    _save(figure, path)
+    save_figure(figure, path)
 
 
 def draw_word_map(vectors: WordVectors, path: PathLike, count: int = 400, seed: int = 1) -> None:
     """Draw a t-SNE map of the most frequent words, coloured by k-means clusters of the map."""
-    check_plot(path)
+    check_plot(path, "sklearn")
     from sklearn.cluster import KMeans
     from sklearn.manifold import TSNE
 
@@ -65,7 +42,7 @@ def draw_word_map(vectors: WordVectors, path: PathLike, count: int = 400, seed: 
     )
     points = projection.fit_transform(vectors.vectors[: len(words)])
     inches = max(4.0, 0.55 * len(words) ** 0.5)
-    figure = _figure(1.3 * inches, inches)
+    figure = new_figure(1.3 * inches, inches)
     axes = figure.add_axes((0, 0, 1, 1))
     axes.update_datalim(points)
     axes.autoscale_view()
@@ -79,7 +56,7 @@ def draw_word_map(vectors: WordVectors, path: PathLike, count: int = 400, seed: 
             for word, point, cluster in zip(words, points, clusters, strict=True)
         ]
         _spread(labels, axes.transData)
-        _save(figure, path)
+        save_figure(figure, path)
 
 
 def _spread(labels: Sequence[Any], to_pixels: Any) -> None:

@@ -13,6 +13,7 @@ from rbmlm.errors import InputError
 from rbmlm.files import PathLike, check_output, is_stream
 from rbmlm.limits import EOS, RESERVED_WORDS
 from rbmlm.permissions import derived_from
+from rbmlm.plotting import check_plot
 from rbmlm.text.lines import batch_lines
 from rbmlm_training.cluster.driver import ray_engine
 from rbmlm_training.data.class_induction import ClassInducer
@@ -25,7 +26,6 @@ from rbmlm_training.loop.checkpoint import checkpoint_path, marked_unfinished, m
 from rbmlm_training.loop.engine import Engine
 from rbmlm_training.loop.fitting import Run
 from rbmlm_training.loop.settings import normalize_settings, split_settings
-from rbmlm_training.plots import check_plot
 from rbmlm_training.trained import TrainedModel
 
 
@@ -59,6 +59,7 @@ def train(
     source_field: str | None = None,
     source_column: int | str | None = None,
     as_is: bool = False,
+    skip_bad_lines: bool = False,
     **settings: Any,
 ) -> TrainedModel:
     """Train a model on files or on a list of sentences, as `rbmlm train` does.
@@ -88,12 +89,13 @@ def train(
             By default, the text is aligned here.
         source_language: The source's language code, for `tokenize` and `lowercase`.
         skip_bad_bytes: Leave out bytes that are not valid in the encoding, rather than fail.
-        field: Read the files as JSON lines, and take the text from this field.
+        field: Read the files as JSON lines or Parquet, and take the text from this field.
         column: Read the files as tables, and take the text from this column: a name, a number
             from 1, or `"N-"` for each line's words from the Nth on.
         source_field: Like `field`, for the source. By default, the source is read like the corpus.
         source_column: Like `column`, for the source.
         as_is: Accept text that does not look like sentences.
+        skip_bad_lines: Leave out broken records, and lines with bad bytes, rather than fail.
         **settings: Any fields of `TrainingOptions` and of `rbmlm.TextSettings`. Also `language`,
             the language code for `tokenize=True` and `lowercase`; and `piece_count`, the most
             pieces for `units="sentencepiece"`.
@@ -127,6 +129,7 @@ def train(
             source_field=source_field,
             source_column=source_column,
             as_is=as_is,
+            skip_bad_lines=skip_bad_lines,
         )
         _check_outputs(files, output, init, log, plot)
         held.enter_context(derived_from(*files.paths, init))
@@ -203,6 +206,7 @@ def induce_classes(
     field: str | None = None,
     column: int | str | None = None,
     as_is: bool = False,
+    skip_bad_lines: bool = False,
     **settings: Any,
 ) -> dict[str, int]:
     """Cluster a corpus's words with the exchange algorithm, as `rbmlm classes` does.
@@ -214,10 +218,11 @@ def induce_classes(
         encoding: The encoding of text files that have no byte order mark.
         work_dir: The folder for the encoded corpus, which takes 4 bytes a word.
         skip_bad_bytes: Leave out bytes that are not valid in the encoding, rather than fail.
-        field: Read the files as JSON lines, and take the text from this field.
+        field: Read the files as JSON lines or Parquet, and take the text from this field.
         column: Read the files as tables, and take the text from this column: a name, a number
             from 1, or `"N-"` for each line's words from the Nth on.
         as_is: Accept text that does not look like sentences.
+        skip_bad_lines: Leave out broken records, and lines with bad bytes, rather than fail.
         **settings: Any fields of `rbmlm.TextSettings`, and `language`, as for `train`. Also
             `min_count` and `vocab_size`, which leave out rare words.
 
@@ -232,7 +237,13 @@ def induce_classes(
     if not classes:
         raise InputError("--classes must be at least 1")
     threads = threads or usable_cores()
-    files = InputFiles(corpus=as_paths(corpus), field=field, column=column, as_is=as_is)
+    files = InputFiles(
+        corpus=as_paths(corpus),
+        field=field,
+        column=column,
+        as_is=as_is,
+        skip_bad_lines=skip_bad_lines,
+    )
     reading = Reading(text, encoding, threads, work_dir, skip_bad_bytes=skip_bad_bytes)
     side = Inputs.read(files, reading).target
     (vocab,) = choose_vocabularies(side.counts[:1], options)

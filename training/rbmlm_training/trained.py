@@ -8,7 +8,7 @@ from typing import Any
 from rbmlm.files import PathLike
 from rbmlm.forking import on_first_use
 from rbmlm.model import Model
-from rbmlm.scoring.local_scorer import LocalScorer, load
+from rbmlm.scoring.local_scorer import LocalScorer
 from rbmlm.storage.model_file import write_model
 
 
@@ -38,7 +38,7 @@ class TrainedModel(Model):
         # The scorer maps its files, so it needs them no longer. Windows cannot delete them yet.
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             self.save(path := Path(folder, "model.rbm"))
-            return load(path, folder)
+            return LocalScorer(path, folder)
 
     def score(self, sentence: str, bos: bool = True, eos: bool = True, **given: Any) -> float:
         """Score one sentence, as `rbmlm.Scorer.score` does.

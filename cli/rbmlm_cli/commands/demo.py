@@ -1,7 +1,9 @@
 """`rbmlm demo`."""
 
 import argparse
+import functools
 import itertools
+import json
 import logging
 import os
 import random
@@ -18,6 +20,7 @@ from rbmlm.text.lines import split_words
 from rbmlm.text.reader import read_lines
 from rbmlm.text.streams import source_name
 from rbmlm_cli.arguments import Arguments, Commands, add_command, add_encoding
+from rbmlm_cli.commands import filter as filter_command
 from rbmlm_cli.commands import nbest
 from rbmlm_cli.outputs import check_outputs
 from rbmlm_cli.simulation import simulated_list
@@ -44,7 +47,7 @@ def register(commands: Commands) -> None:
 
 
 def demo(arguments: Arguments) -> None:
-    """Train a small model, serve it, score with it, and rerank a simulated n-best list."""
+    """Train a small model, serve it, score with it, rerank a simulated list, and filter."""
     given = arguments.corpus and read_lines(arguments.corpus, arguments.encoding)
     sentences = _distinct_sentences(given or _python_manual())
     held_out = [text for text in sentences[1::_HOLD_OUT_EVERY] if len(set(text.split(" "))) > 1]
@@ -61,9 +64,10 @@ def demo(arguments: Arguments) -> None:
     for name, references in {"dev": held_out[::2], "test": held_out[1::2] or held_out}.items():
         texts[folder / f"{name}.ref"] = references
         texts[folder / f"{name}.nbest"] = simulated_list(references, words, generator)
-    steps = _reranking_steps(folder, held_out)
+    texts[folder / "documents.jsonl"] = _documents(held_out, generator)
+    steps, filtering = _reranking_steps(folder, held_out), _filtering_step(folder)
     checkpoint = Path(f"{model}.checkpoint")
-    outputs = [model, checkpoint, *texts, *(Path(step[-1]) for step in steps)]
+    outputs = [model, checkpoint, *texts, *(Path(step[-1]) for step in [*steps, filtering])]
     check_outputs(arguments, outputs, [arguments.corpus])
     for path, text in texts.items():
         with atomic_write(path) as file:
@@ -92,6 +96,10 @@ def demo(arguments: Arguments) -> None:
         "\ngain far less.\n"
     )
     _run(steps, arguments)
+    print("\nFiltering documents, of which every other one has its words scrambled.\n")
+    _run([filtering], arguments)
+    kinds = [json.loads(line)["kind"] for line in read_lines(filtering[-1])]
+    print(f"{kinds.count('real')} of the {len(kinds)} that were kept are real.")
     print("\nTry next:\n")
     _show("score", model, test, "--words")
     _show("eval", model, test)
@@ -105,31 +113,52 @@ def _show(*words: object) -> None:
     sys.stdout.flush()
 
 
+def _documents(sentences: list[str], generator: random.Random) -> Iterator[str]:
+    """Yield JSON lines: a few sentences as they are, and then scrambled, in turn."""
+    for start in range(0, min(len(sentences), 60), 3):
+        real = sentences[start : start + 3]
+        for kind, lines in {
+            "real": real,
+            "scrambled": [_scramble(x, generator) for x in real],
+        }.items():
+            yield json.dumps({"kind": kind, "text": "\n".join(lines)})
+
+
+def _within(folder: Path, name: str) -> str:
+    """Return a path that cannot be taken for a flag."""
+    return os.path.join(os.curdir if str(folder).startswith("-") else "", folder, name)
+
+
+def _filtering_step(folder: Path) -> list[str]:
+    model, given, kept = (
+        _within(folder, x) for x in ("model.rbm", "documents.jsonl", "kept.jsonl")
+    )
+    return ["filter", model, given, "--field", "text", "--keep", "50%", "-o", kept]
+
+
 def _reranking_steps(folder: Path, references: list[str]) -> list[list[str]]:
     """Return the words of some `rbmlm nbest` commands. Each ends with its output."""
-
-    def at(name: str) -> str:
-        return os.path.join(os.curdir if str(folder).startswith("-") else "", folder, name)
-
+    at = functools.partial(_within, folder)
     model, weights = ["--model", at("model.rbm")], ["--weights", at("weights")]
     # BLEU needs sentences of four words. Subwords stay, because the model was trained on them.
     flags = ["--metric", "wer"] * all(text.count(" ") < 3 for text in references[::2])
     flags += ["--undo", "none"] * bool(subwords_in(references))
     return [
-        ["add", at("dev.nbest"), *model, "-o", at("dev.scored")],
-        ["add", at("test.nbest"), *model, "-o", at("test.scored")],
-        ["tune", at("dev.scored"), "--ref", at("dev.ref"), *flags, "-o", at("weights")],
-        ["rerank", at("test.scored"), *weights, "--ref", at("test.ref"), "-o", at("out")],
+        ["nbest", "add", at("dev.nbest"), *model, "-o", at("dev.scored")],
+        ["nbest", "add", at("test.nbest"), *model, "-o", at("test.scored")],
+        ["nbest", "tune", at("dev.scored"), "--ref", at("dev.ref"), *flags, "-o", at("weights")],
+        ["nbest", "rerank", at("test.scored"), *weights, "--ref", at("test.ref"), "-o", at("out")],
     ]
 
 
 def _run(steps: list[list[str]], arguments: Arguments) -> None:
     """Print each command, and run it."""
     parser = argparse.ArgumentParser()
-    nbest.register(parser.add_subparsers())
+    nbest.register(commands := parser.add_subparsers())
+    filter_command.register(commands)
     for words in steps:
-        _show("nbest", *words)
-        step = parser.parse_args(["nbest", *words], Arguments(until_exit=arguments.until_exit))
+        _show(*words)
+        step = parser.parse_args(words, Arguments(until_exit=arguments.until_exit))
         step.run(step)
 
 

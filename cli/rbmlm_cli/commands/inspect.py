@@ -14,11 +14,11 @@ from rbmlm_cli.arguments import (
     Arguments,
     Commands,
     add_command,
-    add_encoding,
     add_threads,
     whole_number,
 )
 from rbmlm_cli.outputs import check_outputs
+from rbmlm_cli.records import add_record_flags, record_flags
 from rbmlm_cli.scorers import add_connection, add_source, open_members
 from rbmlm_cli.terminal import show, show_json
 
@@ -58,11 +58,13 @@ def register(commands: Commands) -> None:
         "(default: all, or 1,000 under a likelihood model)",
     )
     add_threads(parser)
-    add_encoding(parser)
+    add_record_flags(parser)
 
 
 def info(arguments: Arguments) -> None:
     """Describe a model, and how it was trained."""
+    from rbmlm.storage.container import is_kenlm
+    from rbmlm.storage.mixture_file import is_mixture
     from rbmlm.storage.model_file import read_info
 
     if (arguments.model is None) == (arguments.server is None):
@@ -72,6 +74,8 @@ def info(arguments: Arguments) -> None:
         members = {name: client.info for name, client in clients.items()}
     elif os.path.isdir(arguments.model):
         members = {name: read_info(path) for name, path in member_paths(arguments.model).items()}
+    elif is_mixture(arguments.model) or is_kenlm(arguments.model):
+        members = {"": rbmlm.load(arguments.model).info}
     else:
         members = {"": read_info(arguments.model)}
     if arguments.json:
@@ -89,6 +93,10 @@ def _summary(member: str, model: "ModelInfo") -> Iterator[tuple[str, object]]:
     yield "format version", model.format_version
     yield "formula", model.formula + (" likelihood" if model.is_probability else "")
     yield "order", model.order
+    if not model.hidden:  # a mixture, or a KenLM model
+        for each in model.training.get("members", ()):
+            yield "member", f"{each['name']}, with weight {each['weight']:.3f}"
+        return
     yield "hidden units", model.hidden
     yield "weights", f"{model.bits} bits"
     yield "vocabulary", " + ".join(f"{size:,}" for size in model.vocabulary_sizes)
@@ -141,15 +149,14 @@ def evaluate(arguments: Arguments) -> None:
     """Report a likelihood model's exact perplexity, and any model's accuracy on a cloze test."""
     if arguments.alignments and not arguments.source:
         arguments.parser.error("--alignments goes with --source")
-    model = rbmlm.read_model(arguments.model)
     result = rbmlm_training.evaluate(
-        model,
+        arguments.model,
         arguments.file,
-        encoding=arguments.encoding,
         threads=arguments.threads,
         cloze_words=arguments.cloze_words,
         source=arguments.source,
         alignments=arguments.alignments,
+        **record_flags(arguments),
     )
     figures = {key: value for key, value in dataclasses.asdict(result).items() if value is not None}
     if arguments.json:

@@ -14,13 +14,14 @@ from rbmlm_cli.arguments import (
     Commands,
     Parser,
     add_command,
-    add_encoding,
     add_text_settings,
     add_threads,
+    numbers,
     text_settings,
     whole_number,
 )
 from rbmlm_cli.outputs import check_outputs
+from rbmlm_cli.records import add_record_flags
 from rbmlm_training.options import (
     DEFAULT_CLASSES,
     DEFAULT_MERGES,
@@ -33,7 +34,16 @@ from rbmlm_training.options import (
 _logger = logging.getLogger("rbmlm")
 
 # Flags that `train`, `train_ensemble` and `induce_classes` take under the same name.
-_READING = ("threads", "encoding", "work_dir", "skip_bad_bytes", "field", "column", "as_is")
+_READING = (
+    "threads",
+    "encoding",
+    "work_dir",
+    "skip_bad_bytes",
+    "field",
+    "column",
+    "as_is",
+    "skip_bad_lines",
+)
 # Those that only the first two take.
 _RUN = ("valid", "corpus_weights", "class_files", "vocab", "resume", "log", "plot")
 _SOURCE = (
@@ -55,7 +65,7 @@ def register(commands: Commands) -> None:
     )
     parser.add_argument(
         "--corpus-weights",
-        type=_numbers,
+        type=numbers,
         metavar="5,1",
         help="how much a sentence of each CORPUS counts; only the ratios matter",
     )
@@ -137,32 +147,14 @@ def register(commands: Commands) -> None:
     )
 
 
-def _numbers(text: str) -> list[float]:
-    try:
-        return list(map(float, text.split(",")))
-    except ValueError:
-        raise argparse.ArgumentTypeError("write a number for each corpus, such as 5,1") from None
-
-
 def _add_corpus(parser: Parser, output: str) -> None:
     parser.add_argument(
         "corpus", nargs="*", default=["-"], metavar="CORPUS", help="one sentence on each line"
     )
     parser.add_argument("-o", "--output", required=True, metavar=output, help="the file to write")
-    within = parser.add_mutually_exclusive_group().add_argument
-    within("--field", metavar="NAME", help="the files are JSON lines; read this field, or a.b")
-    within(
-        "--column",
-        metavar="N|NAME",
-        help="the files are TSV or CSV; read this column, counted from 1 or named in the header. "
-        "N- reads each line's words from the Nth on, as 2- does after an id",
-    )
-    parser.add_argument(
-        "--as-is", action="store_true", help="accept text that does not look like sentences"
-    )
+    add_record_flags(parser)
     parser.add_argument("--work-dir", metavar="DIR", help="for the encoded corpus, 4 bytes a word")
     add_threads(parser)
-    add_encoding(parser)
     parser.add_argument(
         "--skip-bad-bytes",
         action="store_true",

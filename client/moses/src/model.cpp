@@ -40,7 +40,8 @@ void CheckSource(const Tables& tables) {
 // A state, and up to N-1 tokens after it.
 struct Seam {
   Seam(const State& state, const Word* after, std::size_t size) {
-    std::copy_n(after, size, std::copy_n(state.words.data(), state.size, words));
+    std::copy(state.words.begin(), state.words.end(), words);  // a fixed size is faster
+    std::copy_n(after, size, words + state.size);
   }
   Word words[2 * kMaxStateWords];
 };

@@ -8,7 +8,7 @@ from rbmlm.errors import InputError
 from rbmlm.text.lines import batch_lines, join_lines
 
 State: TypeAlias = bytes
-"""A decoder's state: the ids of the last N − 1 tokens. Hypotheses with equal states recombine."""
+"""A decoder's state: the last N − 1 tokens, packed. Hypotheses with equal states recombine."""
 
 _BATCH = 20_000
 
@@ -51,6 +51,7 @@ class Decoder(abc.ABC):
         """
         return self._first_state
 
+    @abc.abstractmethod
     def extend(self, pairs: Iterable[tuple[State, str]]) -> list[Extension]:
         """Extend many states.
 
@@ -60,6 +61,60 @@ class Decoder(abc.ABC):
         Returns:
             The result for each pair.
         """
+
+    def step(self, state: State, phrase: str) -> tuple[float, State, int]:
+        """Extend one state. This is the fastest way to do so.
+
+        Args:
+            state: The state before the phrase.
+            phrase: Any number of words.
+
+        Returns:
+            The fields of an `Extension`, as a tuple.
+        """
+        return self.extend([(state, phrase)])[0]
+
+    @abc.abstractmethod
+    def end(self, states: Iterable[State]) -> list[float]:
+        """End sentences.
+
+        Args:
+            states: The states after their last words.
+
+        Returns:
+            The score that each end adds.
+        """
+
+    @abc.abstractmethod
+    def estimate(self, phrases: Iterable[str]) -> list[float]:
+        """Score phrases whose context is not known, for future costs.
+
+        Args:
+            phrases: The texts.
+
+        Returns:
+            An estimate of what each adds to a sentence.
+        """
+
+
+class TokenDecoder(Decoder):
+    """A decoder in this process, with what mixtures and adapters need besides."""
+
+    no_context: State  # before a fragment
+
+    @abc.abstractmethod
+    def step_token(self, state: State, token: str) -> tuple[float, State, int]:
+        """Like `step`, for one word or unit, which is not tokenised or cut any further."""
+
+    @abc.abstractmethod
+    def context_length(self, state: State) -> int:
+        """Return how many words of context a state holds. `<s>` counts as one."""
+
+
+class BatchDecoder(Decoder):
+    """A decoder whose states all have one size, and which works on many at once."""
+
+    def extend(self, pairs: Iterable[tuple[State, str]]) -> list[Extension]:
         pairs, size = list(pairs), len(self._first_state)
         extensions: list[Extension] = []
         for start in range(0, len(pairs), _BATCH):
@@ -75,40 +130,12 @@ class Decoder(abc.ABC):
             )
         return extensions
 
-    def step(self, state: State, phrase: str) -> tuple[float, State, int]:
-        """Extend one state. This is the fastest way to do so.
-
-        Args:
-            state: The state before the phrase.
-            phrase: Any number of words.
-
-        Returns:
-            The fields of an `Extension`, as a tuple.
-        """
-        return self.extend([(state, phrase)])[0]
-
     def end(self, states: Iterable[State]) -> list[float]:
-        """End sentences.
-
-        Args:
-            states: The states after their last words.
-
-        Returns:
-            The score that each end adds.
-        """
         states = list(states)
         batches = (self._join(states[at : at + _BATCH]) for at in range(0, len(states), _BATCH))
         return [score for batch in batches for score in self._end(batch)]
 
     def estimate(self, phrases: Iterable[str]) -> list[float]:
-        """Score phrases whose context is not known, for future costs.
-
-        Args:
-            phrases: The texts.
-
-        Returns:
-            An estimate of what each adds to a sentence.
-        """
         return [score for lines in batch_lines(phrases) for score in self._estimate(lines)]
 
     def _join(self, states: Sequence[State]) -> bytes:

@@ -1,7 +1,7 @@
 """What every scorer offers, whether the model is in this process or behind a server."""
 
 import abc
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -374,3 +374,8 @@ class Scorer(abc.ABC):
     def __contains__(self, word: str) -> bool:
         count, unknown = self._count_words(join_lines([word]))
         return not unknown and (count == 1 if self.info.text.has_whole_words else count > 0)
+
+
+def word_counter(scorer: Scorer) -> Callable[[bytes], tuple[int, int]]:
+    """Return a function from some lines to their counts of words and of unknown words."""
+    return scorer._count_words

@@ -65,7 +65,9 @@ def map_on_cores(
     yield from map(job, itertools.islice(remaining, 1))  # not timed, as it may compile kernels
     for item in remaining:
         if processes > 1 and seconds >= SERIAL_SECONDS:
-            yield from _map_in_processes(job, itertools.chain([item], remaining), processes)
+            yield from map_in_processes(
+                job, itertools.chain([item], remaining), processes, helps=True
+            )
             return
         started = time.thread_time()
         result = job(item)
@@ -73,16 +75,17 @@ def map_on_cores(
         yield result
 
 
-def _map_in_processes(
-    job: Callable[[Item], Result], items: Iterator[Item], processes: int
+def map_in_processes(
+    job: Callable[[Item], Result], items: Iterable[Item], processes: int, *, helps: bool = False
 ) -> Iterator[Result]:
+    """Like `map`, in other processes. If this one `helps`, it works until they have started."""
     # Unlike those of `multiprocessing`, loky's processes do not run the caller's script again.
     from joblib.externals.loky import ProcessPoolExecutor
 
     pool = ProcessPoolExecutor(processes, timeout=_IDLE_SECONDS, initializer=_start, initargs=[job])
     try:
-        # This process works on until the first of the others has answered.
-        yield from map(job, _until_done(pool.submit(int), items))
+        if helps:
+            yield from map(job, _until_done(pool.submit(int), items := iter(items)))
         yield from map_in_flight(pool, _run, items, 4 * processes)
     except BrokenExecutor:
         raise RbmlmError(

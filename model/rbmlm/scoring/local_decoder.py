@@ -4,17 +4,17 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from rbmlm.api.decoder import Decoder, Extension, State
+from rbmlm.api.decoder import BatchDecoder, Extension, State, TokenDecoder
 from rbmlm.arrays import Ints
 from rbmlm.errors import InputError
-from rbmlm.limits import BOS
+from rbmlm.limits import BOS, EOS, UNK
 from rbmlm.scoring.engine import Engine
 from rbmlm.scoring.fast_path import DECLINED
 
 _FEW = 200  # steps, below which a batch costs more to set up than it saves
 
 
-class LocalDecoder(Decoder):
+class LocalDecoder(BatchDecoder, TokenDecoder):
     """Checks states and phrases, and runs the kernel."""
 
     def __init__(self, engine: Engine, lookahead: bool) -> None:
@@ -22,6 +22,18 @@ class LocalDecoder(Decoder):
         self._folded.check_left_to_right()
         self._state_ids = (self._folded.order - 1) * self._folded.factors
         super().__init__(np.full(self._state_ids, BOS, "<u4").tobytes(), lookahead)
+        # A free-energy model has only the context of a sentence's start.
+        start = np.frombuffer(self.begin(), "<i4")
+        self.no_context = self._folded.formula.unknown_context(start).tobytes()
+
+    def step_token(self, state: State, token: str) -> tuple[float, State, int]:
+        text = self._engine.info.text
+        token = text.recase(text.fold(token)) if text.has_whole_words else token
+        return self._fast.extend(state, token, self.lookahead, False)
+
+    def context_length(self, state: State) -> int:
+        ids = memoryview(state).cast("I")[:: self._folded.factors].tolist()
+        return sum(each == UNK or each > EOS for each in ids) + (BOS in ids)
 
     def step(self, state: State, phrase: str) -> tuple[float, State, int]:
         if isinstance(state, bytes) and isinstance(phrase, str):

@@ -11,7 +11,6 @@ from rbmlm.analysis.gaps import WordFit, explain, fill
 from rbmlm.analysis.hidden_features import hidden_features
 from rbmlm.analysis.next_words import predict
 from rbmlm.api.batches import split_ids
-from rbmlm.api.decoder import Decoder
 from rbmlm.api.scorer import Scorer
 from rbmlm.api.sources import Sources
 from rbmlm.api.values import Guess, ModelInfo, Scores
@@ -21,7 +20,8 @@ from rbmlm.files import PathLike, default_cache_dir
 from rbmlm.scoring.engine import Engine
 from rbmlm.scoring.fast_path import DECLINED
 from rbmlm.scoring.local_decoder import LocalDecoder
-from rbmlm.storage.ensemble_folder import member_paths
+from rbmlm.storage.downloads import is_url, local_copy, pinned_url
+from rbmlm.storage.model_file import MODEL_FILE
 from rbmlm.tables.translations import (
     read_translations,
 )
@@ -32,58 +32,31 @@ from rbmlm.text.mismatch import MismatchWatch
 _WATCHED_SOURCES = 1000  # of each batch, to notice a source in the wrong language or form
 
 
-def load(path: PathLike, cache_dir: PathLike | None = None) -> "LocalScorer":
-    """Open a model for scoring. The first call for a model builds its cache.
-
-    Args:
-        path: A model file.
-        cache_dir: The folder for caches. By default `$RBMLM_CACHE_DIR`, or the user's cache folder.
-
-    Returns:
-        The scorer.
-
-    Raises:
-        ModelError: If the file is missing, damaged, not a model, or from a newer release.
-    """
-    return LocalScorer(path, cache_dir)
-
-
-def load_ensemble(folder: PathLike, cache_dir: PathLike | None = None) -> dict[str, "LocalScorer"]:
-    """Open each member of an ensemble.
-
-    Args:
-        folder: What `rbmlm train --ensemble` wrote.
-        cache_dir: The folder for caches. By default `$RBMLM_CACHE_DIR`, or the user's cache folder.
-
-    Returns:
-        A scorer for each member, by its name.
-
-    Raises:
-        ModelError: If the folder is not a finished ensemble, or a member cannot be opened.
-    """
-    return {name: LocalScorer(path, cache_dir) for name, path in member_paths(folder).items()}
-
-
 class LocalScorer(Scorer):
     """A model that is mapped into this process, as `load` returns it.
 
-    It is thread-safe, releases the GIL for batches, and pickles by its path.
+    It is thread-safe, releases the GIL for batches, and pickles by its path or URL.
 
     Args:
-        path: A model file.
+        path: A model's file or URL.
         cache_dir: The folder for caches. By default `$RBMLM_CACHE_DIR`, or the user's cache folder.
     """
 
     def __init__(self, path: PathLike, cache_dir: PathLike | None = None) -> None:
         super().__init__()
-        self.path = Path(os.path.abspath(path))
-        self._cache_dir = Path(os.path.abspath(cache_dir or default_cache_dir()))
-        self.engine = Engine(Path(path), self._cache_dir)  # internal: for rbmlm's own packages
+        file, self._cache_dir = (
+            local_copy(path, MODEL_FILE, cache_dir),
+            cache_dir and os.path.abspath(cache_dir),
+        )
+        self.path = Path(os.path.abspath(file))
+        # Internal: for rbmlm's own packages.
+        self.engine = Engine(Path(file), Path(os.path.abspath(cache_dir or default_cache_dir())))
+        self._name = pinned_url(str(path), self.engine.info.hash) if is_url(path) else self.path
         self._info, self._folded = self.engine.info, self.engine.folded
         self._source_watch = MismatchWatch("source's words")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.path, self._cache_dir, self._info.hash)
+        return _reopen, (self._name, self._cache_dir, self._info.hash)
 
     @property
     def info(self) -> ModelInfo:
@@ -196,7 +169,7 @@ class LocalScorer(Scorer):
         ids, lengths, _ = self.engine.encode_lines(lines)
         return hidden_features(self._folded, ids, lengths), lengths
 
-    def decoder(self, *, lookahead: bool = True) -> Decoder:
+    def decoder(self, *, lookahead: bool = True) -> LocalDecoder:
         return LocalDecoder(self.engine, lookahead)
 
     def predict(self, prefix: str, top: int = 10, *, bos: bool = True) -> list[Guess]:
@@ -233,7 +206,7 @@ class LocalScorer(Scorer):
         return explain(self._folded, self._info.text, sentence, top)
 
 
-def _reopen(path: Path, cache_dir: Path, model_hash: str) -> LocalScorer:
+def _reopen(path: PathLike, cache_dir: PathLike | None, model_hash: str) -> LocalScorer:
     scorer = LocalScorer(path, cache_dir)
     if scorer.info.hash != model_hash:
         raise ModelError(f"{path}: is no longer the model that was pickled")

@@ -4,25 +4,37 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from rbmlm.arrays import Tensors
-from rbmlm.errors import ModelError
+from rbmlm.errors import InputError, ModelError
 from rbmlm.files import PathLike, atomic_write
 from rbmlm.storage.tensor_stream import read_tensors, tensor_parts
+from rbmlm.text.streams import read_chunks
 
 _METADATA_KEY = "rbmlm"
 _BLANK_HASH = "0" * 64
 _MAX_HEADER_BYTES = 100_000_000  # safetensors' own limit
 _FOREIGN_FILES = {
     b"\\data\\": "an ARPA n-gram model",
+    b'{\n  "kind": "rbmlm mixture"': "a mixture",
     b"mmap lm ": "a KenLM binary model",
     b"\x1f\x8b": "a gzip archive (an ARPA model, or a model still to be unpacked)",
     b"PK\x03\x04": "a zip or npz archive",
     b"version https://git-lfs": "a Git LFS pointer",
 }
+_KENLM_START = re.compile(rb"mmap lm |(\s|#.*\n)*+\\data\\")  # of a binary, and of an ARPA file
+
+
+def is_kenlm(path: PathLike) -> bool:
+    """Say whether a file is a KenLM binary, or an ARPA file that may be compressed."""
+    with contextlib.suppress(InputError):  # opening it as a model gives the better message
+        if os.path.isfile(path):
+            return bool(_KENLM_START.match(next(read_chunks(os.path.abspath(path), 1 << 14), b"")))
+    return False
 
 
 @dataclass(frozen=True)

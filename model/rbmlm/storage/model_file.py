@@ -28,6 +28,7 @@ from rbmlm.model import (
 )
 from rbmlm.precision import stored_precision
 from rbmlm.storage.container import Container
+from rbmlm.storage.downloads import local_copy
 from rbmlm.text.lines import join_lines
 from rbmlm.text.settings import TextSettings
 
@@ -74,7 +75,7 @@ def read_model(path: PathLike) -> Model:
 
 def read_model_and_hash(path: PathLike) -> tuple[Model, str]:
     """Read a model, and the hash of the very bytes that it came from."""
-    description, tensors = MODEL_FILE.read(path)
+    description, tensors = MODEL_FILE.read(local_copy(path, MODEL_FILE))
     try:
         return assemble_model(description, tensors), description["hash"]
     except MALFORMED as error:
@@ -83,7 +84,7 @@ def read_model_and_hash(path: PathLike) -> tuple[Model, str]:
 
 def read_info(path: PathLike) -> ModelInfo:
     """Check a model file and describe it, without loading its weights."""
-    description, words = MODEL_FILE.read(path, ".words")
+    description, words = MODEL_FILE.read(local_copy(path, MODEL_FILE), ".words")
     try:
         return ModelInfo(
             hash=description["hash"],

@@ -2,12 +2,15 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
 from rbmlm.errors import InputError, LimitError
 from rbmlm.limits import MAX_LINE_BYTES
+
+Item = TypeVar("Item")
 
 _WORD = re.compile(r"[^ \t\r\n]+")
 _BATCH_SENTENCES = 2000
@@ -53,6 +56,16 @@ def batch_lines(sentences: Iterable[str]) -> Iterator[bytes]:
     while batch := list(itertools.islice(remaining, _BATCH_SENTENCES)):
         yield join_lines(batch, number)
         number += len(batch)
+
+
+def take(items: Iterator[Item], size: int, size_of: Callable[[Item], int]) -> list[Item]:
+    """Take items from an iterator until their sizes add up to `size`."""
+    taken = []
+    for item in items:
+        taken.append(item)
+        if (size := size - size_of(item)) <= 0:
+            break
+    return taken
 
 
 def check_lines(text: bytes) -> bytes:

@@ -58,17 +58,22 @@ def open_text(
     skip_bad_bytes: bool = False,
     cut_long_lines: bool = False,
     progress: bool = False,
+    mark: bool = False,
 ) -> tuple[bytes, str, Iterator[bytes]]:
-    """Return a file's byte order mark, if any, the encoding that applies, and `read_blocks`."""
+    """Return a file's byte order mark, if any, the encoding that applies, and `read_blocks`.
+
+    With `mark`, a bad byte is no error, but leaves its line invalid as UTF-8.
+    """
     name, chunks = source_name(path), read_chunks(path, block_bytes, progress)
-    head, mark = next(chunks, b""), b""
+    head, bom = next(chunks, b""), b""
     while len(head) < 3 and not head.isascii() and (more := next(chunks, b"")):
         head += more  # a pipe may deliver a byte order mark in parts
     # A byte order mark overrules `encoding`. Without one, the fallback Latin-1 comes back.
     if (found := webencodings.decode(head[:3], "latin1")[1]).name.startswith("utf"):
-        encoding, mark = found.codec_info.name, found.codec_info.encode("\ufeff")[0]
-    text = _as_utf8(itertools.chain([head[len(mark) :]], chunks), encoding, name, skip_bad_bytes)
-    return mark, encoding, _whole_lines(text, name, cut_long_lines)
+        encoding, bom = found.codec_info.name, found.codec_info.encode("\ufeff")[0]
+    chunks = itertools.chain([head[len(bom) :]], chunks)
+    text = _as_utf8(chunks, encoding, name, skip_bad_bytes, mark)
+    return bom, encoding, _whole_lines(text, name, cut_long_lines)
 
 
 def read_lines(path: PathLike, encoding: str = "utf-8") -> Iterator[str]:
@@ -90,7 +95,7 @@ def read_lines(path: PathLike, encoding: str = "utf-8") -> Iterator[str]:
 
 
 def _as_utf8(
-    chunks: Iterator[bytes], encoding: str, name: str, skip_bad_bytes: bool
+    chunks: Iterator[bytes], encoding: str, name: str, skip_bad_bytes: bool, mark: bool
 ) -> Iterator[bytes]:
     try:
         "".encode(encoding)
@@ -114,7 +119,7 @@ def _as_utf8(
                 "text; for UTF-16 with no byte order mark, pass --encoding utf-16-le"
             )
         try:
-            chunk = text.encode()
+            chunk = text.encode(errors="surrogatepass" if mark else "strict")
         except UnicodeEncodeError as bad:
             line, byte = line_at(text, bad.start), ord(text[bad.start]) & 0xFF
             if not skip_bad_bytes:

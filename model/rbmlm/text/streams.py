@@ -5,6 +5,7 @@ import io
 import lzma
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from xopen import xopen
@@ -15,8 +16,21 @@ from rbmlm.files import PathLike
 _PROGRESS_DELAY = 1.0  # seconds, so that a short run shows no bar
 
 
+@dataclass(frozen=True)
+class PipeCopy:
+    """A temporary file with what came through a pipe. Messages give the pipe's name."""
+
+    path: str
+    name: str
+
+    def __fspath__(self) -> str:
+        return self.path
+
+
 def source_name(path: PathLike) -> str:
     """Return what messages call a path."""
+    if isinstance(path, PipeCopy):
+        return path.name
     return "standard input" if path == "-" else os.fspath(path)
 
 
@@ -37,11 +51,17 @@ class _WatchedFile(io.BufferedReader):
         return content
 
 
-def _with_progress_bar(chunks: Iterator[bytes], file: io.FileIO) -> Iterator[bytes]:
+def progress_bar(total: int | None, unit: str, is_shown: bool = True) -> Any:
+    """Return a tqdm bar, which appears only in a long run and leaves no trace."""
     from tqdm import tqdm  # slow to import
 
+    looks: dict[str, Any] = {"unit_scale": unit == "B", "leave": False, "delay": _PROGRESS_DELAY}
+    return tqdm(total=total, unit=unit, disable=not is_shown, **looks)
+
+
+def _with_progress_bar(chunks: Iterator[bytes], file: io.FileIO) -> Iterator[bytes]:
     size = os.fstat(file.fileno()).st_size if file.seekable() else None
-    with tqdm(total=size, unit="B", unit_scale=True, leave=False, delay=_PROGRESS_DELAY) as bar:
+    with progress_bar(size, "B") as bar:
         for chunk in chunks:
             yield chunk
             bar.update(file.tell() - bar.n if size else len(chunk))

@@ -296,6 +296,171 @@ class ScoreNgramsResponse(google.protobuf.message.Message):
 global___ScoreNgramsResponse = ScoreNgramsResponse
 
 @typing.final
+class ScoreDocumentsRequest(google.protobuf.message.Message):
+    """A batch of documents. Each line that has words is a sentence."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: builtins.int
+    TEXTS_FIELD_NUMBER: builtins.int
+    WANT_WORDS_FIELD_NUMBER: builtins.int
+    want_words: builtins.bool
+    """Fill `words` and `word_log_probabilities` in the reply."""
+    @property
+    def model(self) -> global___ModelSpec:
+        """The model to use."""
+
+    @property
+    def texts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """One string for each document."""
+
+    def __init__(
+        self,
+        *,
+        model: global___ModelSpec | None = ...,
+        texts: collections.abc.Iterable[builtins.str] | None = ...,
+        want_words: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["model", b"model"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["model", b"model", "texts", b"texts", "want_words", b"want_words"]) -> None: ...
+
+global___ScoreDocumentsRequest = ScoreDocumentsRequest
+
+@typing.final
+class ScoreDocumentsResponse(google.protobuf.message.Message):
+    """The scores of a batch of documents."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODEL_HASH_FIELD_NUMBER: builtins.int
+    DOCUMENTS_FIELD_NUMBER: builtins.int
+    model_hash: builtins.str
+    """The hash of the model that answered."""
+    @property
+    def documents(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___DocumentScore]:
+        """In the order of the texts."""
+
+    def __init__(
+        self,
+        *,
+        model_hash: builtins.str = ...,
+        documents: collections.abc.Iterable[global___DocumentScore] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["documents", b"documents", "model_hash", b"model_hash"]) -> None: ...
+
+global___ScoreDocumentsResponse = ScoreDocumentsResponse
+
+@typing.final
+class DocumentScore(google.protobuf.message.Message):
+    """One document's sums over its sentences."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PERPLEXITY_FIELD_NUMBER: builtins.int
+    LOG_PROBABILITY_FIELD_NUMBER: builtins.int
+    WORD_COUNT_FIELD_NUMBER: builtins.int
+    UNKNOWN_COUNT_FIELD_NUMBER: builtins.int
+    SENTENCE_COUNT_FIELD_NUMBER: builtins.int
+    WORDS_FIELD_NUMBER: builtins.int
+    WORD_LOG_PROBABILITIES_FIELD_NUMBER: builtins.int
+    perplexity: builtins.float
+    """exp(-log_probability / (word_count + sentence_count)). Lower is better."""
+    log_probability: builtins.float
+    """The natural log of the sentences' probability."""
+    word_count: builtins.int
+    """The number of words, or of a model's smaller units."""
+    unknown_count: builtins.int
+    """How many of those are unknown to the model."""
+    sentence_count: builtins.int
+    """The number of lines that have words."""
+    @property
+    def words(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The words as the model reads them, with </s> after each sentence (a backward model: <s>)."""
+
+    @property
+    def word_log_probabilities(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """The natural-log probability of each of `words`."""
+
+    def __init__(
+        self,
+        *,
+        perplexity: builtins.float = ...,
+        log_probability: builtins.float = ...,
+        word_count: builtins.int = ...,
+        unknown_count: builtins.int = ...,
+        sentence_count: builtins.int = ...,
+        words: collections.abc.Iterable[builtins.str] | None = ...,
+        word_log_probabilities: collections.abc.Iterable[builtins.float] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["perplexity", b"perplexity", "result", b"result"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["log_probability", b"log_probability", "perplexity", b"perplexity", "result", b"result", "sentence_count", b"sentence_count", "unknown_count", b"unknown_count", "word_count", b"word_count", "word_log_probabilities", b"word_log_probabilities", "words", b"words"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["result", b"result"]) -> typing.Literal["perplexity"] | None: ...
+
+global___DocumentScore = DocumentScore
+
+@typing.final
+class ListModelsRequest(google.protobuf.message.Message):
+    """Asks which models there are."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ListModelsRequest = ListModelsRequest
+
+@typing.final
+class ListModelsResponse(google.protobuf.message.Message):
+    """A server's models."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MODELS_FIELD_NUMBER: builtins.int
+    @property
+    def models(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ListedModel]:
+        """The first is the default. An ensemble is listed by its members."""
+
+    def __init__(
+        self,
+        *,
+        models: collections.abc.Iterable[global___ListedModel] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["models", b"models"]) -> None: ...
+
+global___ListModelsResponse = ListModelsResponse
+
+@typing.final
+class ListedModel(google.protobuf.message.Message):
+    """One of a server's models. GetModelInfo says more."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    HASH_FIELD_NUMBER: builtins.int
+    FORMULA_FIELD_NUMBER: builtins.int
+    ORDER_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """Its name, for ModelSpec."""
+    hash: builtins.str
+    """Its present hash."""
+    formula: builtins.str
+    """As in GetModelInfoResponse: all but "free-energy" give probabilities."""
+    order: builtins.int
+    """N, the number of words in an n-gram."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        hash: builtins.str = ...,
+        formula: builtins.str = ...,
+        order: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["formula", b"formula", "hash", b"hash", "name", b"name", "order", b"order"]) -> None: ...
+
+global___ListedModel = ListedModel
+
+@typing.final
 class GetModelInfoRequest(google.protobuf.message.Message):
     """Asks what a model is."""
 

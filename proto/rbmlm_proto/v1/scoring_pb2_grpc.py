@@ -19,6 +19,8 @@ class ScoringServiceStub(object):
     terms, the last for </s>. For such a model, read "-F" below as that log probability. A backward
     one does the same on the reversed sentence. One that reads the source (see
     GetModelInfoResponse.source) needs ScoreRequest.sources, and refuses the calls that have none.
+    A mixture or a KenLM model is a forward one with 0 hidden units. It scores text, and refuses the
+    calls that need word ids, states or rows.
 
     Errors, each with the cause in its message:
     INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit, or a
@@ -56,6 +58,16 @@ class ScoringServiceStub(object):
                 '/rbmlm.v1.ScoringService/ScoreNgrams',
                 request_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.ScoreNgramsRequest.SerializeToString,
                 response_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.ScoreNgramsResponse.FromString,
+                )
+        self.ScoreDocuments = channel.unary_unary(
+                '/rbmlm.v1.ScoringService/ScoreDocuments',
+                request_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.ScoreDocumentsRequest.SerializeToString,
+                response_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.ScoreDocumentsResponse.FromString,
+                )
+        self.ListModels = channel.unary_unary(
+                '/rbmlm.v1.ScoringService/ListModels',
+                request_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.ListModelsRequest.SerializeToString,
+                response_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.ListModelsResponse.FromString,
                 )
         self.GetModelInfo = channel.unary_unary(
                 '/rbmlm.v1.ScoringService/GetModelInfo',
@@ -118,6 +130,8 @@ class ScoringServiceServicer(object):
     terms, the last for </s>. For such a model, read "-F" below as that log probability. A backward
     one does the same on the reversed sentence. One that reads the source (see
     GetModelInfoResponse.source) needs ScoreRequest.sources, and refuses the calls that have none.
+    A mixture or a KenLM model is a forward one with 0 hidden units. It scores text, and refuses the
+    calls that need word ids, states or rows.
 
     Errors, each with the cause in its message:
     INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit, or a
@@ -151,6 +165,20 @@ class ScoringServiceServicer(object):
 
     def ScoreNgrams(self, request, context):
         """Scores single n-grams, with no padding added.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ScoreDocuments(self, request, context):
+        """Gives documents' perplexities. It needs a likelihood model.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListModels(self, request, context):
+        """Lists the server's models.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -245,6 +273,16 @@ def add_ScoringServiceServicer_to_server(servicer, server):
                     request_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.ScoreNgramsRequest.FromString,
                     response_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.ScoreNgramsResponse.SerializeToString,
             ),
+            'ScoreDocuments': grpc.unary_unary_rpc_method_handler(
+                    servicer.ScoreDocuments,
+                    request_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.ScoreDocumentsRequest.FromString,
+                    response_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.ScoreDocumentsResponse.SerializeToString,
+            ),
+            'ListModels': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListModels,
+                    request_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.ListModelsRequest.FromString,
+                    response_serializer=rbmlm__proto_dot_v1_dot_scoring__pb2.ListModelsResponse.SerializeToString,
+            ),
             'GetModelInfo': grpc.unary_unary_rpc_method_handler(
                     servicer.GetModelInfo,
                     request_deserializer=rbmlm__proto_dot_v1_dot_scoring__pb2.GetModelInfoRequest.FromString,
@@ -311,6 +349,8 @@ class ScoringService(object):
     terms, the last for </s>. For such a model, read "-F" below as that log probability. A backward
     one does the same on the reversed sentence. One that reads the source (see
     GetModelInfoResponse.source) needs ScoreRequest.sources, and refuses the calls that have none.
+    A mixture or a KenLM model is a forward one with 0 hidden units. It scores text, and refuses the
+    calls that need word ids, states or rows.
 
     Errors, each with the cause in its message:
     INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit, or a
@@ -376,6 +416,40 @@ class ScoringService(object):
         return grpc.experimental.unary_unary(request, target, '/rbmlm.v1.ScoringService/ScoreNgrams',
             rbmlm__proto_dot_v1_dot_scoring__pb2.ScoreNgramsRequest.SerializeToString,
             rbmlm__proto_dot_v1_dot_scoring__pb2.ScoreNgramsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ScoreDocuments(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/rbmlm.v1.ScoringService/ScoreDocuments',
+            rbmlm__proto_dot_v1_dot_scoring__pb2.ScoreDocumentsRequest.SerializeToString,
+            rbmlm__proto_dot_v1_dot_scoring__pb2.ScoreDocumentsResponse.FromString,
+            options, channel_credentials,
+            insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
+
+    @staticmethod
+    def ListModels(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(request, target, '/rbmlm.v1.ScoringService/ListModels',
+            rbmlm__proto_dot_v1_dot_scoring__pb2.ListModelsRequest.SerializeToString,
+            rbmlm__proto_dot_v1_dot_scoring__pb2.ListModelsResponse.FromString,
             options, channel_credentials,
             insecure, call_credentials, compression, wait_for_ready, timeout, metadata)
 

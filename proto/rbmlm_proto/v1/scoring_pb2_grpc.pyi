@@ -31,6 +31,8 @@ class ScoringServiceStub:
     terms, the last for </s>. For such a model, read "-F" below as that log probability. A backward
     one does the same on the reversed sentence. One that reads the source (see
     GetModelInfoResponse.source) needs ScoreRequest.sources, and refuses the calls that have none.
+    A mixture or a KenLM model is a forward one with 0 hidden units. It scores text, and refuses the
+    calls that need word ids, states or rows.
 
     Errors, each with the cause in its message:
       INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit, or a
@@ -66,6 +68,18 @@ class ScoringServiceStub:
         rbmlm_proto.v1.scoring_pb2.ScoreNgramsResponse,
     ]
     """Scores single n-grams, with no padding added."""
+
+    ScoreDocuments: grpc.UnaryUnaryMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.ScoreDocumentsRequest,
+        rbmlm_proto.v1.scoring_pb2.ScoreDocumentsResponse,
+    ]
+    """Gives documents' perplexities. It needs a likelihood model."""
+
+    ListModels: grpc.UnaryUnaryMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.ListModelsRequest,
+        rbmlm_proto.v1.scoring_pb2.ListModelsResponse,
+    ]
+    """Lists the server's models."""
 
     GetModelInfo: grpc.UnaryUnaryMultiCallable[
         rbmlm_proto.v1.scoring_pb2.GetModelInfoRequest,
@@ -145,6 +159,8 @@ class ScoringServiceAsyncStub:
     terms, the last for </s>. For such a model, read "-F" below as that log probability. A backward
     one does the same on the reversed sentence. One that reads the source (see
     GetModelInfoResponse.source) needs ScoreRequest.sources, and refuses the calls that have none.
+    A mixture or a KenLM model is a forward one with 0 hidden units. It scores text, and refuses the
+    calls that need word ids, states or rows.
 
     Errors, each with the cause in its message:
       INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit, or a
@@ -179,6 +195,18 @@ class ScoringServiceAsyncStub:
         rbmlm_proto.v1.scoring_pb2.ScoreNgramsResponse,
     ]
     """Scores single n-grams, with no padding added."""
+
+    ScoreDocuments: grpc.aio.UnaryUnaryMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.ScoreDocumentsRequest,
+        rbmlm_proto.v1.scoring_pb2.ScoreDocumentsResponse,
+    ]
+    """Gives documents' perplexities. It needs a likelihood model."""
+
+    ListModels: grpc.aio.UnaryUnaryMultiCallable[
+        rbmlm_proto.v1.scoring_pb2.ListModelsRequest,
+        rbmlm_proto.v1.scoring_pb2.ListModelsResponse,
+    ]
+    """Lists the server's models."""
 
     GetModelInfo: grpc.aio.UnaryUnaryMultiCallable[
         rbmlm_proto.v1.scoring_pb2.GetModelInfoRequest,
@@ -258,6 +286,8 @@ class ScoringServiceServicer(metaclass=abc.ABCMeta):
     terms, the last for </s>. For such a model, read "-F" below as that log probability. A backward
     one does the same on the reversed sentence. One that reads the source (see
     GetModelInfoResponse.source) needs ScoreRequest.sources, and refuses the calls that have none.
+    A mixture or a KenLM model is a forward one with 0 hidden units. It scores text, and refuses the
+    calls that need word ids, states or rows.
 
     Errors, each with the cause in its message:
       INVALID_ARGUMENT     text that is not UTF-8, an id out of range, lengths that do not fit, or a
@@ -298,6 +328,22 @@ class ScoringServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[rbmlm_proto.v1.scoring_pb2.ScoreNgramsResponse, collections.abc.Awaitable[rbmlm_proto.v1.scoring_pb2.ScoreNgramsResponse]]:
         """Scores single n-grams, with no padding added."""
+
+    @abc.abstractmethod
+    def ScoreDocuments(
+        self,
+        request: rbmlm_proto.v1.scoring_pb2.ScoreDocumentsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[rbmlm_proto.v1.scoring_pb2.ScoreDocumentsResponse, collections.abc.Awaitable[rbmlm_proto.v1.scoring_pb2.ScoreDocumentsResponse]]:
+        """Gives documents' perplexities. It needs a likelihood model."""
+
+    @abc.abstractmethod
+    def ListModels(
+        self,
+        request: rbmlm_proto.v1.scoring_pb2.ListModelsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[rbmlm_proto.v1.scoring_pb2.ListModelsResponse, collections.abc.Awaitable[rbmlm_proto.v1.scoring_pb2.ListModelsResponse]]:
+        """Lists the server's models."""
 
     @abc.abstractmethod
     def GetModelInfo(

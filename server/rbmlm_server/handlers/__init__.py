@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from rbmlm_server.handlers import decoding, describing, sentences
+from rbmlm_server.handlers import decoding, describing, documents, sentences
 from rbmlm_server.handlers.work import Work
 
 HANDLERS: dict[str, Callable[[Work, Any], Any]] = {
     "Score": sentences.score_reply,
     "ScoreStream": sentences.stream_reply,
     "ScoreNgrams": sentences.ngrams_reply,
+    "ScoreDocuments": documents.documents_reply,
+    "ListModels": describing.models_reply,
     "GetHiddenFeatures": sentences.features_reply,
     "Predict": sentences.predict_reply,
     "GetModelInfo": describing.info_reply,

@@ -16,8 +16,8 @@ from rbmlm_server.handlers.work import Work
 def _phrases(work: Work, phrases: pb.Phrases) -> Encoded:
     lines = checked_lines(phrases.lines, phrases.texts)
     if not phrases.HasField("word_ids"):
-        return work.encode(lines, work.scorer.engine.encode_phrases)
-    ids, lengths, _ = checked_ids(work.scorer, phrases.word_ids, lines)
+        return work.encode(lines, work.engine.encode_phrases)
+    ids, lengths, _ = checked_ids(work.engine, phrases.word_ids, lines)
     return work.folded.as_phrases(ids, lengths)
 
 
@@ -27,7 +27,7 @@ def _states(work: Work, decoder: LocalDecoder, states: bytes, prefixes: Sequence
     if states:
         raise InputError("set only one of states and prefixes")
     work.check_reply_size(len(decoder.begin()) * len(prefixes))
-    words = work.encode(checked_lines(b"", prefixes), work.scorer.engine.encode_phrases)
+    words = work.encode(checked_lines(b"", prefixes), work.engine.encode_phrases)
     starts = decoder.unpack(decoder.begin() * len(prefixes))
     parts = work.map(
         words,
@@ -40,13 +40,13 @@ def _states(work: Work, decoder: LocalDecoder, states: bytes, prefixes: Sequence
 def begin_reply(work: Work, _: object) -> pb.BeginSentenceResponse:
     """Give the first state."""
     return pb.BeginSentenceResponse(
-        model_hash=work.scorer.info.hash, state=work.scorer.decoder().begin()
+        model_hash=work.scorer.info.hash, state=LocalDecoder(work.engine, True).begin()
     )
 
 
 def extend_reply(work: Work, request: pb.ExtendRequest) -> pb.ExtendResponse:
     """Extend states by phrases."""
-    folded, decoder = work.folded, LocalDecoder(work.scorer.engine, request.lookahead)
+    folded, decoder = work.folded, LocalDecoder(work.engine, request.lookahead)
     phrases, packed = _phrases(work, request.phrases), request.states
     if not (packed or request.prefixes):
         packed = decoder.begin() * len(request.phrases.texts)
@@ -72,7 +72,7 @@ def extend_reply(work: Work, request: pb.ExtendRequest) -> pb.ExtendResponse:
 
 def end_reply(work: Work, request: pb.EndSentenceRequest) -> pb.EndSentenceResponse:
     """Close sentences."""
-    folded, decoder = work.folded, LocalDecoder(work.scorer.engine, request.lookahead)
+    folded, decoder = work.folded, LocalDecoder(work.engine, request.lookahead)
     states = _states(work, decoder, request.states, request.prefixes)
     check_batch_size(len(states), "states")
     zeros = np.zeros(len(states), np.int32)

@@ -43,6 +43,16 @@ def info_reply(
     )
 
 
+def models_reply(work: Work, _: pb.ListModelsRequest) -> pb.ListModelsResponse:
+    """List the server's models."""
+    return pb.ListModelsResponse(
+        models=[
+            pb.ListedModel(name=name, hash=info.hash, formula=info.formula, order=info.order)
+            for name, info in work.shared.models.infos().items()
+        ]
+    )
+
+
 def vocabulary_replies(
     work: Work, request: pb.GetVocabularyRequest
 ) -> Iterator[pb.GetVocabularyResponse]:
@@ -68,7 +78,7 @@ def rows_replies(work: Work, request: pb.GetRowsRequest) -> Iterator[pb.GetRowsR
             f"this model needs version {needed} of the rows, which is newer than the "
             "client reads; upgrade the client"
         )
-    listed = work.encode(checked_lines(b"", request.words), scorer.engine.encode_lines).ids
+    listed = work.encode(checked_lines(b"", request.words), work.engine.encode_lines).ids
     header = _header(folded)
     header.info.CopyFrom(info_reply(work, request))
     yield reply(header=header)

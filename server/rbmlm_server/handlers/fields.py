@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from rbmlm.api.sources import Sources, given_sources
 from rbmlm.errors import InputError, LimitError
 from rbmlm.limits import MAX_LINE_BYTES
-from rbmlm.scoring.local_scorer import LocalScorer
+from rbmlm.scoring.engine import Engine
 from rbmlm.tables.vocabulary import Encoded
 from rbmlm.text.lines import batch_lines, count_lines
 from rbmlm_proto.limits import MAX_BATCH_ITEMS
@@ -62,13 +62,13 @@ def checked_sources(request: pb.ScoreRequest, sentences: int) -> Sources | None:
     return sources
 
 
-def checked_ids(scorer: LocalScorer, packed: pb.WordIds, text: bytes) -> Encoded:
+def checked_ids(engine: Engine, packed: pb.WordIds, text: bytes) -> Encoded:
     """Return a request's sentences of ids, unless it has `text` too."""
     if text:
         raise InputError("set only one of word_ids and text")
     lengths = unpack(packed.lengths, "word_ids.lengths")
     check_batch_size(len(lengths), "sentences")
-    encoded = scorer.engine.checked_sentences(unpack(packed.ids, "word_ids.ids"), lengths)
+    encoded = engine.checked_sentences(unpack(packed.ids, "word_ids.ids"), lengths)
     if lengths.max(initial=0) > _MAX_SENTENCE_WORDS:
         raise LimitError(f"a sentence is over the limit of {_MAX_SENTENCE_WORDS:,} words")
     return encoded

@@ -6,7 +6,8 @@ import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 
-from rbmlm.scoring.local_scorer import LocalScorer
+from rbmlm.api.scorer import Scorer, word_counter
+from rbmlm.scoring.engine import Engine
 from rbmlm.text.lines import join_lines
 from rbmlm.text.mismatch import MismatchWatch
 from rbmlm.text.settings import TextSettings
@@ -26,27 +27,25 @@ class TextWatch:
     def __init__(self, pool: Executor) -> None:
         self._pool, self._checking = pool, threading.Lock()
         # For each model and kind of text, its watch and when that one's period may end.
-        self._watches = weakref.WeakKeyDictionary[
-            LocalScorer, dict[str, tuple[MismatchWatch, float]]
-        ]()
+        self._watches = weakref.WeakKeyDictionary[Scorer, dict[str, tuple[MismatchWatch, float]]]()
 
-    def note_text(
-        self, name: str, scorer: LocalScorer, lines: bytes, words: int, unknown: int
-    ) -> None:
+    def note_text(self, name: str, scorer: Scorer, lines: bytes, words: int, unknown: int) -> None:
         """Note lines that were sent to the model `name`, with their counts of words."""
         watch = self._watch_of(scorer, f"words sent to {name}")
         if watch.is_due(lines, words, unknown):
-            self._check(watch, scorer.engine.count_words, scorer.info.text)
+            self._check(watch, word_counter(scorer), scorer.info.text)
 
-    def note_sources(self, name: str, scorer: LocalScorer, sources: Sequence[str]) -> None:
+    def note_sources(
+        self, name: str, scorer: Scorer, engine: Engine, sources: Sequence[str]
+    ) -> None:
         """Note source sentences that were sent to the model `name`."""
         watch = self._watch_of(scorer, f"source words sent to {name}")
         if watch.words < _SOURCE_WORDS_PER_PERIOD:
             lines = join_lines([each[:_SOURCE_CHARACTERS] for each in sources[:_SOURCES_PER_CALL]])
-            if watch.is_due(lines, *scorer.engine.count_source_words(lines)):
-                self._check(watch, scorer.engine.count_source_words, scorer.info.source_text)
+            if watch.is_due(lines, *engine.count_source_words(lines)):
+                self._check(watch, engine.count_source_words, scorer.info.source_text)
 
-    def _watch_of(self, scorer: LocalScorer, what: str) -> MismatchWatch:
+    def _watch_of(self, scorer: Scorer, what: str) -> MismatchWatch:
         watches, now = self._watches.setdefault(scorer, {}), time.monotonic()
         watch, end = watches.get(what, (None, now))
         if watch is None or (now >= end and watch.words >= _PERIOD_WORDS):

@@ -1,13 +1,19 @@
 """One request's work. A large one runs in slices on shared threads, and stops if abandoned."""
 
+import functools
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
 from rbmlm.api.batches import BATCH_BYTES, BATCH_IDS, map_ahead, split_ids, split_lines
+from rbmlm.api.values import Scores
 from rbmlm.errors import LimitError
+from rbmlm.mixing.word_scorer import WordScorer
+from rbmlm.scoring.engine import Engine
+from rbmlm.scoring.local_scorer import LocalScorer
+from rbmlm.tables.folded_model import FoldedModel
 from rbmlm.tables.vocabulary import Encoded
 from rbmlm.text.lines import count_lines
 from rbmlm.text.settings import decode_lines
@@ -38,7 +44,18 @@ class Work:
     def __init__(self, shared: Shared, spec: pb.ModelSpec) -> None:
         self.shared = shared
         self.name, self.scorer = shared.models.find(spec.name, spec.hash)
-        self.folded = self.scorer.engine.folded
+
+    @property
+    def engine(self) -> Engine:
+        """The model's word ids and tables. A mixture or a KenLM model refuses."""
+        if isinstance(self.scorer, LocalScorer):
+            return self.scorer.engine
+        raise cast(WordScorer, self.scorer).refusal()
+
+    @property
+    def folded(self) -> FoldedModel:
+        """The model's tables."""
+        return self.engine.folded
 
     def check_reply_size(self, size: int) -> None:
         """Refuse, before the work, a request whose reply could not be sent."""
@@ -59,6 +76,19 @@ class Work:
         words, unknown = len(encoded.ids) // self.folded.factors, int(encoded.unknown_counts.sum())
         self.shared.text_watch.note_text(self.name, self.scorer, lines, words, unknown)
         return encoded
+
+    def score_words(self, lines: bytes, bos: bool, eos: bool, details: bool) -> list[Scores]:
+        """Score text with a model that has no word ids."""
+        if not lines.isascii():
+            _check_utf8(lines)
+        score = functools.partial(self.scorer.score_lines, bos=bos, eos=eos, details=details)
+        slices = list(split_lines(lines))
+        parts = self._in_threads(score, slices) if slices[1:] else [score(lines)]
+        words = sum(int(each.word_counts.sum()) for each in parts)
+        unknown = sum(int(each.unknown_counts.sum()) for each in parts)
+        self.count(words, unknown, eos * sum(len(each.totals) for each in parts))
+        self.shared.text_watch.note_text(self.name, self.scorer, lines, words, unknown)
+        return parts
 
     def count(self, words: int, unknown_words: int, extra_ngrams: int) -> None:
         """Note scored words, and how many more n-grams than words they made."""

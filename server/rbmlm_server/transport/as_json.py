@@ -43,12 +43,16 @@ def request_from_json(
         raise InputError(f"the body is not JSON in UTF-8: {error}") from None
     if not isinstance(fields, dict):
         raise InputError('the body must be a JSON object, such as {"sentences": ["a man"]}')
+    if isinstance(fields.get("model"), str):
+        fields["model"] = {"name": fields["model"]}
     _check_base64(fields, method.input_type)
     try:
         request = json_format.ParseDict(fields, getattr(pb, method.input_type.name)())
     except Exception as error:  # protobuf raises many kinds, and the body is its only input
         raise InputError(" ".join(str(error).split())[:500]) from None
     for name, value in query:
+        if not hasattr(request, "model"):
+            raise InputError("this route takes no parameters")
         _set_model_field(request.model, name, value)
     return request
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_server.errors import BusyError, CallError, ErrorLog, Status
 from rbmlm_server.handlers import HANDLERS
 from rbmlm_server.handlers.work import Shared, Work
@@ -16,6 +17,7 @@ from rbmlm_server.transport.credentials import Credentials
 Result = TypeVar("Result")
 
 _TINY_BYTES = 1024  # handing so little to a thread would cost more than the work
+_DEFAULT_MODEL = pb.ModelSpec()
 _NEVER_TINY = ("Predict", "GetVocabulary", "GetRows")  # their work grows with the vocabulary
 
 
@@ -70,7 +72,7 @@ class Call:
     async def answer(self, request: Any) -> Any:
         """Return what the request's handler does: a reply, or an iterator of replies."""
         fields = request.batch if self._method == "ScoreStream" else request
-        self._work = work = Work(self._service.shared, fields.model)
+        self._work = work = Work(self._service.shared, getattr(fields, "model", _DEFAULT_MODEL))
         if self._size <= _TINY_BYTES and self._method not in _NEVER_TINY:
             reply = HANDLERS[self._method](work, request)
         else:

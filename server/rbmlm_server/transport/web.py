@@ -14,14 +14,9 @@ from rbmlm_server.limits import COPIES, MAX_WAITING_CALLS, Waiting
 from rbmlm_server.transport.as_json import reply_as_json, request_from_json
 from rbmlm_server.transport.calls import Call, Service
 from rbmlm_server.transport.listening import with_port
+from rbmlm_server.transport.openapi import ROUTES, description
 from rbmlm_server.transport.rpc import METHODS
 
-_ROUTES = {
-    "Score": "/v1/score",
-    "ScoreNgrams": "/v1/score-ngrams",
-    "Predict": "/v1/predict",
-    "GetModelInfo": "/v1/info",
-}
 _HTTP_STATUSES = {
     Status.INVALID_ARGUMENT: 400,
     Status.UNAUTHENTICATED: 401,
@@ -51,7 +46,9 @@ class _Connection(web.RequestHandler):
 def _as_json_error(plain: web.StreamResponse) -> web.Response:
     status, message, headers = Status.INVALID_ARGUMENT, f"malformed HTTP: {plain.reason}", {}
     if plain.status == 404:
-        routes = ", ".join([*_ROUTES.values(), "/health"])
+        routes = ", ".join(
+            [*dict.fromkeys(path for _, path, _ in ROUTES), "/health", "/openapi.json"]
+        )
         status, message = Status.UNIMPLEMENTED, f"there is no such route; this server has {routes}"
     elif allowed := plain.headers.get("Allow"):
         status, message = Status.UNIMPLEMENTED, f"this route takes only {allowed}"
@@ -78,9 +75,9 @@ class Web:
         """Listen, and return the address with the port that was really taken."""
         app = web.Application()
         app.router.add_get("/health", self._health)
-        app.router.add_get("/v1/info", functools.partial(self._call, METHODS["GetModelInfo"]))
-        for name, route in _ROUTES.items():
-            app.router.add_post(route, functools.partial(self._call, METHODS[name]))
+        app.router.add_get("/openapi.json", self._openapi)
+        for verb, route, name in ROUTES:
+            app.add_routes([web.route(verb, route, functools.partial(self._call, METHODS[name]))])
         app.on_response_prepare.append(self._note_request)
         # By the time that it stops, the server has already waited for the calls in flight.
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
@@ -120,6 +117,9 @@ class Web:
     async def _note_request(self, request: web.Request, _: object = None) -> None:
         if timer := self._silent.pop(request.protocol, None):
             timer.cancel()
+
+    async def _openapi(self, _: web.Request) -> web.Response:
+        return web.json_response(description())
 
     async def _health(self, _: web.Request) -> web.Response:
         if not self._stopping.is_set():

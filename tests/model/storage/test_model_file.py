@@ -37,7 +37,7 @@ def test_a_model_comes_back_whole(tmp_path):
 )
 def test_foreign_files(cli, tmp_path, content, cause):
     (tmp_path / "m").write_bytes(content)
-    error = cli("info", tmp_path / "m", status=1).err
+    error = cli("quantize", tmp_path / "m", "-o", tmp_path / "o", status=1).err
     assert cause in error
     assert str(tmp_path / "m") in error
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import importlib.util
 import json
 import socket
 import ssl
@@ -14,7 +15,7 @@ from rbmlm_proto.addresses import split_address
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_server import Server
 from server.peers import ask, metrics_of, skip_time
-from support import random_model, saved, wait_until
+from support import likelihood_model, needs, random_model, saved, wait_until, word_log_probabilities
 
 LOOPBACK = "127.0.0.1:0"
 
@@ -177,3 +178,59 @@ def test_the_decoder_calls_take_plain_strings(stub, scorer):
     assert first + second + end[0] == pytest.approx(scorer.score("a man rides"), abs=1e-4)
     estimates = stub.EstimatePhrases(pb.EstimatePhrasesRequest(phrases=phrases)).scores
     assert estimates == scorer.decoder().estimate(phrases["texts"])
+
+
+@pytest.fixture(scope="module")
+def two_models(model_path, documents):
+    with Server(
+        {"toy": model_path, "lm": documents.model}, LOOPBACK, http_listen=LOOPBACK
+    ) as server:
+        yield server
+
+
+@pytest.mark.quick
+def test_perplexities_and_the_list_of_models(two_models, documents):
+    body = {"model": "lm", "texts": [" \n", *documents.texts], "want_words": True}
+    empty, *scored = ask(two_models, body, "/v1/perplexity")[1]["documents"]
+    assert ("perplexity" not in empty, empty["words"]) == (True, [])
+    assert [each["perplexity"] for each in scored] == pytest.approx(documents.perplexities, 1e-4)
+    lines = list(filter(None, documents.texts[2].split("\n")))
+    terms = [term for line in lines for term in word_log_probabilities(likelihood_model(), line)]
+    assert scored[2]["word_log_probabilities"] == pytest.approx(terms, abs=1e-4)
+    assert scored[2]["words"] == " </s> ".join([*lines, ""]).split()
+    assert ask(two_models, {"model": "lm"}, "/v1/perplexity")[1]["documents"] == []
+    status, refusal = ask(two_models, {"texts": ["a"]}, "/v1/perplexity")
+    assert (status, "--objective likelihood" in refusal["error"]) == (400, True)
+    listed = ask(two_models, None, "/v1/models")[1]["models"]
+    assert [(x["name"], x["formula"]) for x in listed] == [
+        ("toy", "free-energy"),
+        ("lm", "forward"),
+    ]
+    assert ask(two_models, None, "/v1/models?model=lm")[0] == 400
+
+
+def test_the_openapi_description_is_valid_and_fits_the_replies(two_models):
+    needs(importlib.util.find_spec("openapi_spec_validator"), "openapi-spec-validator")
+    import jsonschema
+    import openapi_spec_validator
+
+    description = ask(two_models, None, "/openapi.json")[1]
+    openapi_spec_validator.validate(description)
+
+    def check(value, part):
+        schema = part["content"]["application/json"]["schema"]
+        jsonschema.validate(value, {**schema, "components": description["components"]})
+
+    for path, body in {
+        "/v1/perplexity": {"model": "lm", "texts": ["a b"], "want_words": True},
+        "/v1/score": {"model": {"name": "lm"}, "sentences": ["a b"], "want_ngrams": True},
+        "/v1/models": None,
+        "/v1/info": None,
+    }.items():
+        operation = description["paths"][path]["post" if body else "get"]
+        status, reply = ask(two_models, body, path)
+        check(reply, operation["responses"][str(status)])
+        if body:
+            check(body, operation["requestBody"])
+    with pytest.raises(jsonschema.ValidationError):
+        check({"texts": "a"}, description["paths"]["/v1/perplexity"]["post"]["requestBody"])

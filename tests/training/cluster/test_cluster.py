@@ -24,6 +24,7 @@ from rbmlm_training.cluster.shard import Shard
 from rbmlm_training.data import numbering
 from rbmlm_training.parameters.packing import copy_weights, pack, parameters
 from support import (
+    ROOT,
     needs,
     random_model,
     run,
@@ -49,6 +50,23 @@ def listeners(record):
 
 logging.getLogger("rbmlm").addFilter(listeners)
 sys.exit(main([*sys.argv[1:], "--workers", "1"]) or main([*sys.argv[1:], "--workers", "3"]))
+"""
+# The workers have a cache folder of their own, and find the model only at its URL.
+ON_RAY = """
+import json, os, sys, ray
+from rbmlm_adapters.batches import AddPerplexity
+from support import file_server
+
+head, folder, texts = sys.argv[1], sys.argv[2], json.load(sys.stdin)
+ray.init(head, runtime_env={"env_vars": {"RBMLM_CACHE_DIR": f"{folder}/workers"}})
+with file_server(folder) as address:
+    add, parts = AddPerplexity(f"{address}/lm.rbm"), []
+    for node in ray.nodes():
+        here = ray.util.scheduling_strategies.NodeAffinitySchedulingStrategy(node["NodeID"], False)
+        rows = ray.data.from_items([{"text": text} for text in texts], override_num_blocks=1)
+        parts.append(rows.map_batches(add, scheduling_strategy=here).take_all())
+with open(f"{folder}/results", "w") as file:
+    json.dump([[row["perplexity"] for row in part] for part in parts], file)
 """
 LOOPBACK = {"0100007F", "0000000000000000FFFF00000100007F", "00000000000000000000000001000000"}
 
@@ -264,3 +282,19 @@ def test_a_missing_cluster_is_a_quick_error(cli, corpus, tmp_path):
     assert (
         "go with --ray" in cli("train", corpus, "-o", tmp_path / "m", "--workers", 2, status=2).err
     )
+
+
+def test_ray_data_adds_perplexities_on_two_nodes(cluster, documents, tmp_path):
+    needs(importlib.util.find_spec("pandas"), "pandas, for Ray Data")
+    inside, environment = cluster[1]["inside"], cluster[1]["env"]
+    (tmp_path / "lm.rbm").write_bytes(documents.model.read_bytes())
+    subprocess.run(
+        [*inside, sys.executable, "-c", ON_RAY, HEAD, tmp_path],
+        input=json.dumps(documents.texts).encode(),
+        env=environment,
+        cwd=ROOT / "tests",
+        check=True,
+    )
+    results = json.loads((tmp_path / "results").read_text())
+    assert results == [pytest.approx(documents.perplexities, 1e-4)] * 2
+    assert len(list(tmp_path.glob("workers/downloads/*.rbm"))) == 1

@@ -11,8 +11,8 @@ import shlex
 import pytest
 
 from rbmlm import InputError
+from rbmlm.records.opening import Record, RecordReader
 from rbmlm.text.reader import read_lines
-from rbmlm.text.records import Record
 from rbmlm_training import train
 from rbmlm_training.data.corpus_check import check_sentences
 from rbmlm_training.data.corpus_files import CorpusFormat
@@ -40,7 +40,7 @@ def table(rows, **dialect):
 
 
 def read(path, lines, field=None, column=None, **options):
-    blocks = CorpusFormat.of(field, column, False).read(
+    blocks = CorpusFormat(RecordReader(field, column)).read(
         write_lines(path, lines), "utf-8", **options
     )
     return list(filter(None, b"".join(blocks).decode().split("\n")))

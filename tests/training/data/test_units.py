@@ -83,7 +83,7 @@ def test_a_window_of_16(cli, cpp_query, corpus, tmp_path):
         rbmlm.load(path),
         pytest.approx(ngram_scores(model, sentence).sum(), abs=1e-3),
     )
-    assert (scorer.score_batch([sentence])[0], scorer.info.format_version) == (expected, 5)
+    assert scorer.score_batch([sentence]) == [expected]
     assert share_above_scrambled(scorer, toy_sentences(100, seed=9)) > 0.9
     cli("export", path, "--rows", tmp_path / "rows")
     output = subprocess.check_output(

@@ -18,8 +18,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from rbmlm.errors import InputError
+from rbmlm.records.opening import Record
+from rbmlm.records.tables import DELIMITERS, TAB, Table, has_header
 from rbmlm.text.lines import printable
-from rbmlm.text.records import DELIMITERS, TAB, Record, Table, TextSelector
 from rbmlm_training.data import token_kinds as kinds
 
 SAMPLE_BYTES = 1 << 18
@@ -36,7 +37,6 @@ _POSITIONS = 8  # ids and values are looked for in this many tokens at a line's 
 _UNSPACED_BYTES = 45  # a line with more bytes than this for each word lacks spaces
 
 _NOT_DELIMITERS = re.compile(rf"&#?\w+;|{kinds.SPECIAL_TOKEN.pattern}")
-_COLUMN_NAME = re.compile(r"[^\W\d][\w.-]*")
 _LINE_NUMBER = re.compile(r"[(\[]?([0-9]{1,18})[)\].:,]?")
 _LAST_LETTERS = re.compile(r"(?<![^\W\d_])[^\W\d_]+$")
 _QUOTED_ITEM = re.compile(r"""["'].*["'],""")
@@ -57,7 +57,7 @@ class _Fault(NamedTuple):
 
 
 def check_sentences(
-    sample: Sequence[Record], name: str, needs_spaces: bool, selector: TextSelector | None = None
+    sample: Sequence[Record], name: str, needs_spaces: bool, part: str | None = None
 ) -> None:
     """Refuse text that is not sentences.
 
@@ -65,7 +65,7 @@ def check_sentences(
         sample: The text's first lines, blank ones too, each with its line in the file.
         name: What the error calls the file.
         needs_spaces: Whether the model's units are the words between spaces.
-        selector: How the text was taken out of the file's records, if it was.
+        part: The field or column that the text was taken from, if any.
 
     Raises:
         InputError: Naming the line, the cause and the remedy.
@@ -88,8 +88,8 @@ def check_sentences(
     for line, cause, remedy in faults:
         if any(each.text == "\\data\\" for each in lines):  # no column of an ARPA file is a corpus
             remedy = "It is an ARPA model; train on the text that it was made from"
-        if selector:
-            cause = f"in {selector}, {cause}"
+        if part:
+            cause = f"in {part}, {cause}"
             remedy = remedy if "--units" in remedy else "Choose another, or clean its text first"
         raise InputError(
             f"{name}, line {line}: this is not a sentence on each line: {cause}. {remedy}. "
@@ -184,10 +184,7 @@ def _text_column(rows: Sequence[Sequence[str]]) -> str:
         return sum(map(str.isalpha, words)), sum(map(len, words))
 
     index = max(range(len(rows[0])), key=size)
-    names = [cell.strip() for cell in rows[0]]
-    are_names = names[index] and all(_COLUMN_NAME.fullmatch(name) for name in names if name)
-    has_header = are_names and not all(_COLUMN_NAME.fullmatch(row[index]) for row in rows[1:3])
-    return names[index] if has_header else str(index + 1)
+    return rows[0][index].strip() if has_header(rows, index) else str(index + 1)
 
 
 def _data_before_words(lines: Sequence[_Line]) -> Iterator[_Fault]:

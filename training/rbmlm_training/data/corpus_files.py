@@ -1,32 +1,25 @@
 """From a corpus's file to its sentences: take the text out of any records, and check it."""
 
+import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TypeVar
 
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
+from rbmlm.records.opening import Record, RecordReader, is_parquet
+from rbmlm.text.lines import take
 from rbmlm.text.reader import BLOCK_BYTES, BadByteError, read_blocks
-from rbmlm.text.records import Record, TextSelector
 from rbmlm.text.streams import source_name
 from rbmlm_training.data.corpus_check import SAMPLE_BYTES, check_sentences
-
-Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
 class CorpusFormat:
     """What a corpus's files hold. By default, a sentence on each line."""
 
-    selector: TextSelector | None = None  # for files of records
-    as_is: bool = False  # do not check that the text is sentences
-
-    @classmethod
-    def of(cls, field: str | None, column: int | str | None, as_is: bool) -> "CorpusFormat":
-        """Return the format that `--field`, `--column` and `--as-is` give."""
-        return cls(None if field is None and column is None else TextSelector(field, column), as_is)
+    reader: RecordReader = dataclasses.field(default_factory=RecordReader)
 
     def read(
         self,
@@ -53,33 +46,39 @@ class CorpusFormat:
         Raises:
             InputError: If the file cannot be read, has a broken record, or is not sentences.
         """
-        name = source_name(path)
-        may_cut = not (is_parallel or self.selector)
-        blocks = read_blocks(
-            path, encoding, block_bytes, skip_bad_bytes=skip_bad_bytes, cut_long_lines=may_cut
-        )
+        name, part = source_name(path), self.reader.part
         try:
-            if self.selector:
-                records = self.selector.records(blocks, name)
+            if part or self.reader.skip_bad_lines or is_parquet(path):
+                reader = dataclasses.replace(self.reader, encoding=encoding, as_is=True)
+                records = _records(reader, path, skip_bad_bytes)
                 lines = _lines_of(
                     records, is_parallel, name, Counter() if dropped is None else dropped
                 )
-                sample = _take(lines, SAMPLE_BYTES, _line_size)
+                sample = take(lines, SAMPLE_BYTES, _line_size)
                 blocks = _as_blocks(itertools.chain(sample, lines), block_bytes)
             else:
-                head = _take(blocks, SAMPLE_BYTES, len)
+                flags = {"skip_bad_bytes": skip_bad_bytes, "cut_long_lines": not is_parallel}
+                blocks = read_blocks(path, encoding, block_bytes, **flags)
+                head = take(blocks, SAMPLE_BYTES, len)
                 texts = b"".join(head)[:SAMPLE_BYTES].decode(errors="ignore").split("\n")
                 sample = list(itertools.starmap(Record, enumerate(texts, 1)))
                 blocks = itertools.chain(head, blocks)
-            if not self.as_is:
-                check_sentences(sample, name, needs_spaces, self.selector)
+            if not self.reader.as_is:
+                check_sentences(sample, name, needs_spaces, part)
             yield from blocks
         except BadByteError as error:
             raise InputError(f"{error}; or, if few are broken, pass --skip-bad-bytes") from None
 
 
+def _records(reader: RecordReader, path: PathLike, skip_bad_bytes: bool) -> Iterator[Record]:
+    """A record that is skipped has no text, so that parallel files stay in step."""
+    form, batches = reader.open(path, skip_bad_bytes=skip_bad_bytes)
+    for batch in batches:
+        yield from map(Record, batch.places, (text or "" for text in form.texts(batch)))
+
+
 def _lines_of(
-    records: Iterable[Record], is_parallel: bool, name: str, dropped: Counter[str]
+    records: Iterator[Record], is_parallel: bool, name: str, dropped: Counter[str]
 ) -> Iterator[Record]:
     """Yield each line of each document, or for parallel text each document as one line."""
     empty = 0
@@ -95,19 +94,10 @@ def _lines_of(
         dropped[name] = empty
 
 
-def _take(items: Iterator[Item], size: int, size_of: Callable[[Item], int]) -> list[Item]:
-    """Take items from an iterator until their sizes add up to `size`."""
-    taken = []
-    while size > 0 and (item := next(items, None)):
-        taken.append(item)
-        size -= size_of(item)
-    return taken
-
-
 def _line_size(line: Record) -> int:
     return len(line.text) + 1
 
 
 def _as_blocks(lines: Iterator[Record], size: int) -> Iterator[bytes]:
-    while taken := _take(lines, size, _line_size):
+    while taken := take(lines, size, _line_size):
         yield "".join(f"{text}\n" for _, text in taken).encode()

@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 from rbmlm.arrays import Ints
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike, check_output
+from rbmlm.records.opening import RecordReader
 from rbmlm.text.reader import BLOCK_BYTES
 from rbmlm.text.settings import TextSettings
 from rbmlm.text.streams import check_readable, read_chunks
@@ -50,6 +51,7 @@ class InputFiles:
     source_field: str | None = None  # with neither, the source is read like the corpus
     source_column: int | str | None = None
     as_is: bool = False
+    skip_bad_lines: bool = False
 
     @classmethod
     def among(
@@ -65,13 +67,18 @@ class InputFiles:
     @property
     def format(self) -> CorpusFormat:
         """What the corpus and the validation text hold."""
-        return CorpusFormat.of(self.field, self.column, self.as_is)
+        return self._format(self.field, self.column)
 
     @property
     def source_format(self) -> CorpusFormat:
         """What their sources hold."""
-        own = CorpusFormat.of(self.source_field, self.source_column, self.as_is)
-        return own if own.selector else self.format
+        own = self._format(self.source_field, self.source_column)
+        return own if own.reader.part else self.format
+
+    def _format(self, field: str | None, column: int | str | None) -> CorpusFormat:
+        return CorpusFormat(
+            RecordReader(field, column, as_is=self.as_is, skip_bad_lines=self.skip_bad_lines)
+        )
 
     @property
     def paths(self) -> list[PathLike]:
@@ -110,7 +117,7 @@ class InputFiles:
                     f"give {name} once for each corpus: there are {len(self.corpus)} corpora, and "
                     f"it names {len(paths)}"
                 )
-        if self.format.selector and is_read_alike and list(self.source) == list(self.corpus):
+        if self.format.reader.part and is_read_alike and list(self.source) == list(self.corpus):
             raise InputError(
                 "--source is the corpus itself; say where its text is, with --source-field or "
                 "--source-column"

@@ -58,7 +58,7 @@ class NumberedText:
         """Log how many records of each file had no text."""
         for name, count in self.dropped.items():
             records = "record" if count == 1 else "records"
-            _logger.warning("%s: dropped %s %s with no text", name, f"{count:,}", records)
+            _logger.warning("%s: dropped %s %s with no text to read", name, f"{count:,}", records)
 
 
 @dataclass(frozen=True)

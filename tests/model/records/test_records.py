@@ -3,24 +3,31 @@
 import csv
 import io
 import json
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rbmlm import InputError
-from rbmlm.text.records import TextSelector
+from rbmlm.records.opening import RecordReader
 
 PIECES = st.sampled_from(["a", "bé", " ", " ", '"', ",", ";", "\n", "'", "\\"])
 DOCUMENTS = st.lists(st.lists(PIECES, max_size=8).map(lambda p: "x" + "".join(p)), min_size=1)
 
 
 def records(content, **selector):
-    return list(TextSelector(**selector).records([content.encode()], "f"))
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "f")).write_bytes(content.encode())
+        form, batches = RecordReader(**selector).open(path)
+        return [
+            pair for each in batches for pair in zip(each.places, form.texts(each), strict=True)
+        ]
 
 
 def texts(content, **selector):
-    return [record.text for record in records(content, **selector)]
+    return [text for _, text in records(content, **selector)]
 
 
 @given(
@@ -76,6 +83,10 @@ def test_a_name_may_differ_in_case_if_none_is_exact():
     assert texts("TEXT,text\n1,a\n", column="text") == ["a"]
 
 
+def test_a_title_may_stand_before_the_header():
+    assert texts("sep=;\nA report\nid;text\n1;a\n2;b\n3;c\n", column="text") == ["a", "b", "c"]
+
+
 def test_words_after_ids():
     assert texts("u1 a b\nu2\tc  d\n\n u3\n", column="2-") == ["a b", "c d", "", ""]
 
@@ -103,6 +114,7 @@ def test_json_lines(documents, is_ascii):
         ("1\ta\n2\tb\tc\n3\td\n", {"column": 2}, "f, line 2: has 3 columns"),
         ("1,a\n2,well, b\n3,c\n", {"column": 2}, "f, line 2: has 3 columns"),
         ('1,a\n2,"b\n3,c\n', {"column": 2}, "f, line 2: its quotes are broken"),
+        ('{"id": 1}\n', {}, "f: its lines are JSON; give --field one of: id"),
         ("a\n", {"column": "0"}, "counted from 1"),
         ("a\n", {"column": 1, "field": "t"}, "either"),
     ],
@@ -111,3 +123,18 @@ def test_json_lines(documents, is_ascii):
 def test_errors(content, selector, error):
     with pytest.raises(InputError, match=error):
         records(content, **selector)
+
+
+@pytest.mark.parametrize(
+    ("content", "selector"),
+    [
+        ('{"t": "a"}\n{"t": "b\n{"t": "c"}\n', {"field": "t"}),
+        ('{"t": "a"}\n{"t": 3}\n{"t": "c"}\n', {"field": "t"}),
+        ('1,a\n2,"b\n3,c\n', {"column": 2}),
+        ("1\ta\n2\n3\tc\n", {"column": 2}),
+    ],
+)
+def test_a_broken_record_is_skipped_on_request(content, selector):
+    with pytest.raises(InputError, match=r"line 2: .*--skip-bad-lines"):
+        records(content, **selector)
+    assert texts(content, **selector, skip_bad_lines=True) == ["a", None, "c"]

@@ -1,0 +1,49 @@
+"""A callable for batches of columns, as Ray Data and Hugging Face `datasets` pass them."""
+
+from collections.abc import MutableMapping
+from typing import Any, TypeVar
+
+from rbmlm.api.scorer import Scorer
+from rbmlm.errors import InputError
+from rbmlm.files import PathLike
+from rbmlm.filtering.document_scorer import DocumentScorer
+
+__all__ = ["AddPerplexity"]
+
+Columns = TypeVar("Columns", bound=MutableMapping[str, Any])
+
+
+class AddPerplexity:
+    """Call it on a batch to add a column with each document's perplexity, or NaN for no text.
+
+    Each worker opens the model itself. If they share no disk, name it by a URL.
+
+    Args:
+        model: A likelihood model's file or URL, or a `Client`.
+        against: A general model, as for `rbmlm.DocumentScorer`.
+        column: The column that holds the text.
+        added_column: The column to add.
+
+    Raises:
+        ModelError: If a model cannot be opened.
+        InputError: If a model gives no probabilities.
+    """
+
+    def __init__(
+        self,
+        model: Scorer | PathLike,
+        against: Scorer | PathLike | None = None,
+        *,
+        column: str = "text",
+        added_column: str = "perplexity",
+    ) -> None:
+        self._scorer = DocumentScorer(model, against)
+        self._scorer.check_probabilities()
+        self._column, self._added_column = column, added_column
+
+    def __call__(self, batch: Columns) -> Columns:
+        if self._column not in batch:
+            names = ", ".join(map(str, batch))
+            raise InputError(f"there is no column {self._column}; give column= one of: {names}")
+        batch[self._added_column] = self._scorer.perplexities(batch[self._column])
+        return batch

@@ -1,0 +1,52 @@
+"""Open any kind of model for scoring, by its file's content."""
+
+import os
+
+from rbmlm.api.scorer import Scorer
+from rbmlm.files import PathLike
+from rbmlm.mixing.members import load_member
+from rbmlm.mixing.mixture import Mixture
+from rbmlm.mixing.word_scorer import WordScorer
+from rbmlm.scoring.local_scorer import LocalScorer
+from rbmlm.storage.ensemble_folder import member_paths
+from rbmlm.storage.mixture_file import is_mixture
+
+
+def load(path: PathLike, cache_dir: PathLike | None = None) -> LocalScorer | WordScorer:
+    """Open a model for scoring. The first call for a model builds its cache.
+
+    Args:
+        path: A model's file or URL; a mixture's file; or an ARPA file or a KenLM binary.
+        cache_dir: The folder for caches. By default `$RBMLM_CACHE_DIR`, or the user's cache folder.
+
+    Returns:
+        A `LocalScorer` for an rbmlm model. For the others, a `Scorer` that gives natural-log
+        probabilities, and raises InputError for calls that need word ids or hidden units.
+
+    Raises:
+        ModelError: If the file is missing, damaged, not a model, or from a newer release.
+    """
+    return Mixture.read(path, cache_dir) if is_mixture(path) else load_member(path, cache_dir)
+
+
+def load_ensemble(folder: PathLike, cache_dir: PathLike | None = None) -> dict[str, LocalScorer]:
+    """Open each member of an ensemble.
+
+    Args:
+        folder: What `rbmlm train --ensemble` wrote.
+        cache_dir: The folder for caches. By default `$RBMLM_CACHE_DIR`, or the user's cache folder.
+
+    Returns:
+        A scorer for each member, by its name.
+
+    Raises:
+        ModelError: If the folder is not a finished ensemble, or a member cannot be opened.
+    """
+    return {name: LocalScorer(path, cache_dir) for name, path in member_paths(folder).items()}
+
+
+def load_members(path: PathLike, cache_dir: PathLike | None = None) -> dict[str, Scorer]:
+    """Return an ensemble's members by name, or any other model under the name ""."""
+    return (
+        dict(load_ensemble(path, cache_dir)) if os.path.isdir(path) else {"": load(path, cache_dir)}
+    )

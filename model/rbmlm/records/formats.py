@@ -1,0 +1,177 @@
+"""What every format of records does, and the two that have one record on each line."""
+
+import abc
+import codecs
+import contextlib
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO, Any, ClassVar, NamedTuple
+
+from rbmlm.errors import InputError
+from rbmlm.text.lines import printable
+
+SKIP_ADVICE = "to leave such records out, pass --skip-bad-lines"
+
+_BLANKS = re.compile(r"[ \t]+")
+_LISTED_NAMES = 12
+
+
+class BrokenRecordError(Exception):
+    """One record cannot be read. The message is the cause, without a place."""
+
+
+class Batch(NamedTuple):
+    """A run of records, not yet parsed. It has at least one."""
+
+    places: Sequence[int]  # the line on which each starts, or its row, counted from 1
+    records: Any  # a sequence, of whatever its format makes
+
+    def part(self, records: slice) -> "Batch":
+        """Return some of the records."""
+        return Batch(self.places[records], self.records[records])
+
+
+def listed(names: Iterable[str], prefix: str = "") -> str:
+    """Return some names from a user's file, for a message."""
+    shown = itertools.islice(names, _LISTED_NAMES)
+    return ", ".join(printable(f"{prefix}{name}"[:40]) for name in shown)
+
+
+@dataclass(kw_only=True)
+class Format(abc.ABC):
+    """Parses and writes the batches of one file. It holds no file, so workers can have a copy."""
+
+    PLACE: ClassVar[str] = "line"
+
+    name: str  # what errors call the file
+    skips_broken: bool = False
+    added_field: str | None = None  # which `render` adds to each record
+
+    def texts(self, batch: Batch) -> list[str | None]:
+        """Return each record's text, which may be empty, or None for one that is skipped."""
+        texts: list[str | None] = []
+        for place, record in zip(batch.places, self._each(batch.records), strict=True):
+            try:
+                texts.append(self._text_of(record))
+            except UnicodeError:  # the reader has marked bad bytes, so they are to be skipped
+                texts.append(None)
+            except BrokenRecordError as error:
+                if not self.skips_broken:
+                    where = f"{self.name}, {self.PLACE} {place}"
+                    raise InputError(f"{where}: {error}; {SKIP_ADVICE}") from None
+                texts.append(None)
+        return texts
+
+    def _each(self, records: Any) -> Iterable[Any]:
+        return records  # type: ignore[no-any-return]
+
+    @abc.abstractmethod
+    def _text_of(self, record: Any) -> str: ...
+
+    @abc.abstractmethod
+    def check_output(self, name: str) -> None:
+        """Refuse an output's name, or "" for standard output, that promises another format."""
+
+    @abc.abstractmethod
+    def render(self, batch: Batch, kept: Sequence[bool], values: Sequence[float]) -> Any:
+        """Return the records that are kept, for `writer`. Each gets a value for `added_field`."""
+
+    @abc.abstractmethod
+    def writer(self, file: IO[bytes]) -> contextlib.AbstractContextManager[Callable[[Any], object]]:
+        """Start a file like the input, and give a function that takes what `render` returns."""
+
+
+@dataclass(kw_only=True)
+class Lines(Format):
+    """Each line is a text, from one of its words on. A record is a line's UTF-8 bytes."""
+
+    mark: bytes = b""  # the file's byte order mark
+    encoding: str = "utf-8"
+    header: bytes = b""  # whole lines, which stay in front of the records
+    first_word: int = 0  # counted from 1, or 0 for the line as it is
+
+    def _text_of(self, record: Any) -> str:
+        text: str = record.decode()
+        if not self.first_word:
+            return text
+        return " ".join(_BLANKS.split(text.strip(" \t\r\ufeff"))[self.first_word - 1 :])
+
+    def check_output(self, name: str) -> None:
+        if name.endswith(".parquet"):
+            raise InputError(f"{name}: an output has its input's format, which is not Parquet")
+
+    def _raw(self, record: Any) -> bytes:
+        return record  # type: ignore[no-any-return]
+
+    def _with_value(self, record: Any, value: float) -> bytes:
+        raise NotImplementedError  # `open_records` refuses an added field
+
+    def render(self, batch: Batch, kept: Sequence[bool], values: Sequence[float]) -> bytes:
+        records = itertools.compress(batch.records, kept)
+        if self.added_field is None:
+            return b"\n".join([*map(self._raw, records), b""])
+        return b"\n".join([*map(self._with_value, records, values), b""])
+
+    @contextlib.contextmanager
+    def writer(self, file: IO[bytes]) -> Iterator[Callable[[bytes], object]]:
+        encode = codecs.getincrementalencoder(self.encoding)().encode
+        file.write(self.mark + encode(self.header.decode()))
+        yield file.write if self.encoding == "utf-8" else lambda x: file.write(encode(x.decode()))
+
+
+@dataclass(kw_only=True)
+class JsonLines(Lines):
+    """Each line is an object, whose text is in `field`; or with `a.b`, in an inner object."""
+
+    field: str
+
+    def _text_of(self, record: bytes) -> str:
+        fields = json_object(record.decode())
+        if self.added_field in fields:
+            raise InputError(f"{self.name}: {taken_name(self.added_field)}")
+        value = self.find(fields)[1]
+        if not isinstance(value, str | None):
+            cause = f"has no field {self.field} that holds text"
+            if isinstance(value, dict):
+                raise BrokenRecordError(
+                    f"{cause}; give --field one of: {listed(value, self.field + '.')}"
+                )
+            raise BrokenRecordError(f"{cause}; its value must be a string or null")
+        text = value or ""  # JSON can spell half a character, which is not text
+        return text if text.isascii() else text.encode(errors="replace").decode()
+
+    def find(self, fields: dict[str, Any]) -> tuple[bool, Any]:
+        """Return whether an object has the field, and its value."""
+        value: Any = fields
+        for key in [self.field] if self.field in fields else self.field.split("."):
+            if not (isinstance(value, dict) and key in value):
+                return False, None
+            value = value[key]
+        return True, value
+
+    def _with_value(self, record: bytes, value: float) -> bytes:
+        """Insert the field as text, so that the others keep their spelling."""
+        start, _, end = record.rpartition(b"}")
+        return b"%b, %b: %a}%b" % (start, json.dumps(self.added_field).encode(), value, end)
+
+
+def json_object(line: str) -> dict[str, Any]:
+    """Parse a line, or raise BrokenRecordError."""
+    try:
+        if isinstance(fields := json.loads(line.lstrip("\ufeff")), dict):
+            return fields
+        cause = "it does not start with {"
+    except (ValueError, RecursionError) as error:
+        cause = getattr(error, "msg", "too large or too deep")
+    raise BrokenRecordError(
+        f"is not JSON with an object on each line ({cause}), which --field needs"
+        + ("; `jq -c '.[]'` makes that from an array" if line.lstrip()[:1] == "[" else "")
+    )
+
+
+def taken_name(field: str | None) -> str:
+    """Return why a field cannot be added."""
+    return f"already has {field}; give --add-field another name"
