@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from rbmlm.files import PathLike
-from rbmlm_adapters.words import END, LOG10_E, WordModel
+from rbmlm_adapters.words import END, LOG10_E, UNKNOWN, WordModel
 
 __all__ = [
     "ARPALoadComplain",
@@ -21,6 +21,7 @@ __all__ = [
 ]
 
 _MARKER = re.compile(r"(<(?<!\S<)/?s>)(?!\S)", re.ASCII)
+_UNDECODED_WORD = re.compile(r"(?<!\S)\S*?[\udc80-\udcff]\S*", re.ASCII)
 
 LoadMethod = enum.IntEnum(
     "LoadMethod", "LAZY POPULATE_OR_LAZY POPULATE_OR_READ READ PARALLEL_READ", start=0
@@ -70,6 +71,12 @@ class State:
 
     ids: bytes = b""
 
+    def __copy__(self) -> "State":
+        return State(self.ids)
+
+    def __deepcopy__(self, memo: object = None) -> "State":
+        return State(self.ids)
+
 
 class Model:
     """A forward likelihood model, with the methods of `kenlm.Model`. `word in model` works too.
@@ -106,6 +113,8 @@ class Model:
             Its log10 probability.
         """
         text, score, total = _as_text(sentence), self._words.scorer.score, 0.0
+        if "\f" in text or "\v" in text:  # KenLM takes these as spaces too
+            text = " ".join(_split(text))
         if "s>" in text:  # KenLM scores `<s>` and `</s>` anywhere, so they cut the text into parts
             *parts, text = _MARKER.split(text)
             for words, marker in zip(parts[::2], parts[1::2], strict=True):
@@ -207,7 +216,12 @@ class LanguageModel(Model):
 
 
 def _as_text(text: str | bytes) -> str:
-    return text if isinstance(text, str) else str(text, "utf-8")
+    if isinstance(text, str):
+        return text
+    try:
+        return str(text, "utf-8")
+    except UnicodeDecodeError:  # KenLM compares bytes, so to it such a word is merely unknown
+        return _UNDECODED_WORD.sub(UNKNOWN, str(text, "utf-8", "surrogateescape"))
 
 
 def _split(sentence: str | bytes) -> list[str]:

@@ -2,8 +2,12 @@
 
 import math
 import os
+import re
 import shlex
+import shutil
 import struct
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +20,7 @@ from rbmlm.text.units import WORD_START, is_unit
 
 LOG10_E = math.log10(math.e)
 UNKNOWN, BEGIN, END = RESERVED_WORDS
+_BLANK = re.compile(r"\s", re.ASCII)  # what separates words in KenLM
 _IN_UNITS = b"\1"  # appended to a state if the caller has cut this sentence into units
 
 
@@ -28,6 +33,7 @@ class WordModel:
 
     def __init__(self, path: PathLike | bytes, *, needs_probabilities: bool = False) -> None:
         name = os.fsdecode(path)
+        self._path, self._needs_probabilities = os.path.abspath(name), needs_probabilities
         remedy = "rbmlm train CORPUS -o {} --objective likelihood".format
         try:
             self.scorer = scorer = load(name)
@@ -55,7 +61,7 @@ class WordModel:
             return self._decoder.end([state[: self._ids.size]])[0], self.no_context, 0
         if word == BEGIN:
             return 0.0, self.begin, 0
-        return self._step(state, word if word and " " not in word else UNKNOWN)
+        return self._step(state, word if word.isalnum() or _is_word(word) else UNKNOWN)
 
     def _step_in_units(self, state: State, token: str) -> tuple[float, State, int]:
         """For a model of subwords or characters, score a whole word or a single unit.
@@ -79,5 +85,16 @@ class WordModel:
         ids = self._ids.unpack_from(state)[:: self.scorer.engine.folded.factors]
         return sum(each == UNK or each > EOS for each in ids) + (BOS in ids)
 
+    def copy_to(self, path: PathLike) -> None:
+        """Copy the model's file, so that the copy opens by itself."""
+        shutil.copy(self._path, path)
+
     def __contains__(self, word: str) -> bool:
-        return word in (BEGIN, END) or word in self.scorer
+        return word in (BEGIN, END) or (_is_word(word) and word in self.scorer)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(WordModel, needs_probabilities=self._needs_probabilities), (self._path,)
+
+
+def _is_word(text: str) -> bool:
+    return bool(text) and not _BLANK.search(text)

@@ -59,7 +59,7 @@ def model(kenlm, tmp_path_factory):
 
 @pytest.mark.parametrize("bos", [True, False])
 @pytest.mark.parametrize("eos", [True, False])
-@pytest.mark.parametrize("text", ["a b zebra café a", "", " a\tb\n"])
+@pytest.mark.parametrize("text", ["a b zebra café a", "", " a\tb\n", "a\fb\v a"])
 def test_every_way_to_score_agrees(kenlm, model, text, bos, eos):
     state, after, steps = kenlm.State(), kenlm.State(), []
     (model.BeginSentenceWrite if bos else model.NullContextWrite)(state)
@@ -86,10 +86,18 @@ def test_lengths_unknown_words_and_markers(kenlm, model):
     assert model.score("<s> a b", bos=False) == pytest.approx(model.score("a b"))
     assert model.perplexity("a b") == pytest.approx(10 ** (-model.score("a b") / 3))
     known = ["a", "café", b"b", "<s>", "</s>"]
-    assert [word for word in [*known, "<unk>", "zebra", "", "a b"] if word in model] == known
+    assert [word for word in [*known, "<unk>", "zebra", "", "a b", "a\n"] if word in model] == known
     new, unknown = kenlm.State, model.score("zebra", False, False)
-    for word in ("", "a b", "<unk>"):
+    for word in ("", "a b", "a\tb", "a\f", "<unk>"):
         assert model.BaseScore(new(), word, new()) == pytest.approx(unknown)
+
+
+def test_bytes_that_are_not_utf_8_are_an_unknown_word(model):
+    text, alike = b"a caf\xe9s b\x0c\xff caf\xc3\xa9", "a zebra b zebra café"
+    assert list(model.full_scores(text)) == list(model.full_scores(alike))
+    assert model.score(text) == model.score(alike)
+    assert model.perplexity(text) == model.perplexity(alike)
+    assert b"caf\xe9" not in model
 
 
 def test_states_are_values(kenlm, model):
@@ -104,8 +112,10 @@ def test_states_are_values(kenlm, model):
     assert first == second != third
     assert len({first, second, third}) == 2
     assert (first < third) != (first > third)
+    copies = [first.__copy__(), first.__deepcopy__()]
     model.NullContextWrite(first)
     assert first == kenlm.State() != second
+    assert copies == [second, second]
 
 
 def test_the_model_as_an_object(kenlm, model, tmp_path):
