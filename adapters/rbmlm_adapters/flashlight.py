@@ -1,7 +1,11 @@
 """A language model for the decoders of flashlight-text, and so for torchaudio's `ctc_decoder`."""
 
+import array
 import functools
+import weakref
+from typing import Any
 
+from flashlight.lib.text import decoder
 from flashlight.lib.text.decoder import LM, LMState
 from flashlight.lib.text.dictionary import Dictionary
 
@@ -12,12 +16,14 @@ from rbmlm_adapters.words import END, LOG10_E, WordModel
 __all__ = ["LanguageModel"]
 
 _END_INDEX = -1
+_CACHED = 1 << 14  # queries; a search needs only those of its last few frames
+_LEAF = LMState()
 
 
 class LanguageModel(LM):  # type: ignore[misc]
     """An rbmlm model for flashlight's decoders. Like flashlight's `KenLM`, it scores in log10.
 
-    It holds one utterance's states, so each decoder needs its own. They share the model's memory.
+    Several decoders may share it, and its memory is bounded however long a stream is.
 
     Args:
         path: A forward likelihood model, or a default one.
@@ -34,20 +40,19 @@ class LanguageModel(LM):  # type: ignore[misc]
         super().__init__()
         words = self._words = WordModel(path)
         tokens = [*map(usr_token_dict.get_entry, range(usr_token_dict.index_size())), END]
-        states: dict[LMState, State] = {}  # flashlight's states cannot carry our data
-        self._states = states
+        unpack = functools.lru_cache(_CACHED)(_unpacked)
 
-        # A search repeats its queries at every frame, and this cache answers those in C.
-        @functools.cache
+        # A search repeats its queries at every frame, and this cache answers those in C. It also
+        # gives equal histories one state, by which the search merges them.
+        @functools.lru_cache(_CACHED)
         def score(state: LMState, usr_token_idx: int) -> tuple[LMState, float]:
-            after = LMState()
-            value, states[after], _ = words.step(states[state], tokens[usr_token_idx])
-            return after, value * LOG10_E
+            value, after, _ = words.step(unpack(state), tokens[usr_token_idx])
+            return _packed(after), value * LOG10_E
 
         self.score = score
 
     def start(self, start_with_nothing: bool) -> LMState:
-        """Begin an utterance, and forget the states of the one before.
+        """Begin an utterance.
 
         Args:
             start_with_nothing: Whether to begin with no context instead of `<s>`.
@@ -55,11 +60,7 @@ class LanguageModel(LM):  # type: ignore[misc]
         Returns:
             The first state.
         """
-        self.score.cache_clear()
-        self._states.clear()
-        state = LMState()
-        self._states[state] = self._words.no_context if start_with_nothing else self._words.begin
-        return state
+        return _packed(self._words.no_context if start_with_nothing else self._words.begin)
 
     def finish(self, state: LMState) -> tuple[LMState, float]:
         """End an utterance.
@@ -71,3 +72,39 @@ class LanguageModel(LM):  # type: ignore[misc]
             The final state, and the score of `</s>`.
         """
         return self.score(state, _END_INDEX)
+
+
+def _packed(state: State) -> LMState:
+    """Store a state in the only field that flashlight's has: the keys of its children.
+
+    A table of ours could not tell when the search drops a state. Each key has a position and two
+    bytes, and a last one has the length. All are negative, so no word's index is among them.
+    """
+    pairs = memoryview(state + b"\0" * (len(state) % 2)).cast("H")
+    keys = [~(at << 16 | value) for at, value in enumerate([*pairs, len(state)])]
+    packed = LMState()
+    packed.children = dict.fromkeys(keys, _LEAF)
+    return packed
+
+
+def _unpacked(packed: LMState) -> State:
+    *pairs, length = (~key & 0xFFFF for key in sorted(packed.children, reverse=True) if key < 0)
+    return array.array("H", pairs).tobytes()[:length]
+
+
+def _keep_models_alive(decoder_class: Any) -> None:
+    """Make a decoder hold our model. By itself it holds only the C++ half of a Python model."""
+    initialize = decoder_class.__init__
+
+    @functools.wraps(initialize)
+    def holding(self: Any, *arguments: Any, **keywords: Any) -> None:
+        initialize(self, *arguments, **keywords)
+        for each in (*arguments, *keywords.values()):
+            if isinstance(each, LanguageModel):
+                weakref.finalize(self, id, each)
+
+    decoder_class.__init__ = holding
+
+
+for _name in ("Lexicon", "LexiconFree", "LexiconSeq2Seq", "LexiconFreeSeq2Seq"):
+    _keep_models_alive(getattr(decoder, f"{_name}Decoder"))

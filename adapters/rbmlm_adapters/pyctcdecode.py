@@ -1,22 +1,39 @@
 """A language model for pyctcdecode's beam search."""
 
 import bisect
+import json
+import logging
 from collections.abc import Collection
+from numbers import Real
+from pathlib import Path
 from typing import Any
 
-from pyctcdecode import Alphabet, BeamSearchDecoderCTC, constants
+import pyctcdecode
+from pyctcdecode import Alphabet, constants
+from pyctcdecode.alphabet import verify_alphabet_coverage
 from pyctcdecode.language_model import AbstractLanguageModel
 
 from rbmlm.api.decoder import State
+from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 from rbmlm.limits import RESERVED_WORDS
+from rbmlm.text.reader import read_lines
 from rbmlm_adapters.words import END, LOG10_E, WordModel
 
-__all__ = ["LanguageModel", "build_ctcdecoder"]
+__all__ = ["BeamSearchDecoderCTC", "LanguageModel", "build_ctcdecoder"]
+
+_logger = logging.getLogger("rbmlm")
+
+_SETTINGS = {"alpha": Real, "beta": Real, "unk_score_offset": Real, "score_boundary": bool}
+# A saved model's files. The first two are as pyctcdecode writes them for KenLM.
+_SETTINGS_FILE, _UNIGRAMS_FILE, _MODEL_FILE = "attrs.json", "unigrams.txt", "model.rbm"
+_FEW_KNOWN = 0.1  # the share of the unigrams below which pyctcdecode warns
 
 
 class LanguageModel(AbstractLanguageModel):  # type: ignore[misc]
     """An rbmlm model for pyctcdecode. The arguments mean what they do for KenLM.
+
+    It can be pickled; the pickle names the model's file.
 
     Args:
         model_path: A forward likelihood model, or a default one.
@@ -45,6 +62,13 @@ class LanguageModel(AbstractLanguageModel):  # type: ignore[misc]
         self._text = text = self._words.scorer.info.text
         if unigrams is None and text.has_whole_words:
             unigrams = self._words.scorer.vocabulary()[len(RESERVED_WORDS) :]
+        elif unigrams:
+            given, unigrams = len(unigrams), [word for word in unigrams if word in self._words]
+            if len(unigrams) < _FEW_KNOWN * given:
+                _logger.warning(
+                    "%s knows only %d of the %d unigrams; check that they belong together",
+                    *(model_path, len(unigrams), given),
+                )
         # With no unigrams, as for a model of characters, no spelling is penalised.
         self._unigrams = frozenset(map(self._fold, unigrams or ()))
         self._sorted_unigrams = sorted(self._unigrams)
@@ -52,6 +76,12 @@ class LanguageModel(AbstractLanguageModel):  # type: ignore[misc]
     def _fold(self, word: str) -> str:
         """Normalise a word or a prefix as the model does. The labels may be in another case."""
         return self._text.recase(self._text.fold(word))
+
+    def _check_alphabet(self, alphabet: Alphabet) -> None:
+        """Let pyctcdecode warn if the labels cannot spell the words, in either letter case."""
+        if self._unigrams:
+            folded = Alphabet(list(map(self._fold, alphabet.labels)), alphabet.is_bpe)
+            verify_alphabet_coverage(folded, self._unigrams)
 
     @property
     def order(self) -> int:
@@ -63,10 +93,60 @@ class LanguageModel(AbstractLanguageModel):  # type: ignore[misc]
 
         Args:
             **params: Any of `alpha`, `beta`, `unk_score_offset` and `score_boundary`.
+
+        Raises:
+            InputError: If a weight is not a number, or `score_boundary` is not a bool.
         """
-        for name in ("alpha", "beta", "unk_score_offset", "score_boundary"):
-            if params.get(name) is not None:
-                setattr(self, name, params[name])
+        for name, kind in _SETTINGS.items():
+            if (value := params.get(name)) is not None:
+                if not isinstance(value, kind):
+                    raise InputError(f"{name} cannot be {value!r}")
+                setattr(self, name, value)
+
+    def save_to_dir(self, filepath: PathLike, unigram_encoding: str | None = None) -> None:
+        """Save the weights, the unigrams and a copy of the model.
+
+        Args:
+            filepath: A folder that exists.
+            unigram_encoding: The encoding of the unigrams' file. By default, UTF-8.
+        """
+        settings = {
+            name: (bool if kind is bool else float)(getattr(self, name))
+            for name, kind in _SETTINGS.items()
+        }
+        unigrams = "".join(f"{word}\n" for word in self._sorted_unigrams)
+        Path(filepath, _SETTINGS_FILE).write_text(json.dumps(settings), "utf-8")
+        Path(filepath, _UNIGRAMS_FILE).write_text(unigrams, unigram_encoding or "utf-8")
+        self._words.copy_to(Path(filepath, _MODEL_FILE))
+
+    @classmethod
+    def load_from_dir(
+        cls, filepath: PathLike, unigram_encoding: str | None = None
+    ) -> "LanguageModel":
+        """Load what `save_to_dir` wrote.
+
+        Args:
+            filepath: The folder.
+            unigram_encoding: The encoding of the unigrams' file. By default, UTF-8.
+
+        Returns:
+            The model.
+
+        Raises:
+            InputError: If the weights or the unigrams are missing or damaged.
+            OSError: If the model is.
+        """
+        path = Path(filepath, _SETTINGS_FILE)
+        try:
+            settings = json.loads("\n".join(read_lines(path)))
+        except json.JSONDecodeError as error:
+            raise InputError(f"{path}, line {error.lineno}: is not JSON ({error.msg})") from None
+        if not isinstance(settings, dict) or settings.keys() != _SETTINGS.keys():
+            raise InputError(f"{path}: expected an object with {', '.join(_SETTINGS)}")
+        unigrams = read_lines(Path(filepath, _UNIGRAMS_FILE), unigram_encoding or "utf-8")
+        model = cls(Path(filepath, _MODEL_FILE), list(unigrams))
+        model.reset_params(**settings)
+        return model
 
     def get_start_state(self) -> State:
         """Begin an utterance.
@@ -115,6 +195,32 @@ class LanguageModel(AbstractLanguageModel):  # type: ignore[misc]
         return self.alpha * score + bonus, state
 
 
+class BeamSearchDecoderCTC(pyctcdecode.BeamSearchDecoderCTC):  # type: ignore[misc]
+    """pyctcdecode's decoder, with the same arguments and methods. It loads rbmlm's models."""
+
+    @classmethod
+    def load_from_dir(
+        cls, filepath: PathLike, unigram_encoding: str | None = None
+    ) -> "BeamSearchDecoderCTC":
+        """Load what `save_to_dir` wrote.
+
+        Args:
+            filepath: The folder.
+            unigram_encoding: The encoding of the unigrams' file. By default, UTF-8.
+
+        Returns:
+            The decoder.
+
+        Raises:
+            ValueError: If a file is missing or damaged.
+            OSError: If that is the model's.
+        """
+        paths = cls.parse_directory_contents(filepath)
+        folder = paths["language_model"]
+        model = LanguageModel.load_from_dir(folder, unigram_encoding) if folder else None
+        return cls(Alphabet.loads(Path(paths["alphabet"]).read_text("utf-8")), model)
+
+
 def build_ctcdecoder(
     labels: list[str],
     kenlm_model_path: PathLike | None = None,
@@ -136,11 +242,14 @@ def build_ctcdecoder(
         lm_score_boundary: Whether to score the sentence's start and end.
 
     Returns:
-        pyctcdecode's decoder.
+        The decoder. A warning is logged if the labels cannot spell the unigrams.
 
     Raises:
         OSError: If the file is not a model, or the model reads backward or needs a source.
     """
     settings = unigrams, alpha, beta, unk_score_offset, lm_score_boundary
     model = None if kenlm_model_path is None else LanguageModel(kenlm_model_path, *settings)
-    return BeamSearchDecoderCTC(Alphabet.build_alphabet(labels), model)
+    alphabet = Alphabet.build_alphabet(labels)
+    if model:
+        model._check_alphabet(alphabet)
+    return BeamSearchDecoderCTC(alphabet, model)
