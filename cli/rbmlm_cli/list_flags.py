@@ -7,7 +7,7 @@ import re
 
 import rbmlm_rerank
 from rbmlm_cli.arguments import Arguments, Parser, add_encoding, whole_number
-from rbmlm_rerank.lists.formats import IDS, SUBWORDS, ListFormat
+from rbmlm_rerank.lists.formats import IDS, NORMALIZERS, SUBWORDS, ListFormat
 from rbmlm_rerank.lists.reading import DIALECTS
 from rbmlm_rerank.metrics.counting import METRICS
 
@@ -20,6 +20,12 @@ def add_list(parser: Parser) -> None:
     add("nbest", nargs="?", default="-", metavar="NBEST", help="default: standard input")
     add("--format", choices=DIALECTS, default="auto", help="`moses` covers Joshua, cdec and Marian")
     add("--undo", choices=SUBWORDS, help="join subwords into words")
+    add(
+        "--normalize",
+        choices=[*NORMALIZERS, "none"],
+        help="score plain words, and judge after Whisper's normaliser: `speech` for English, "
+        "`basic` for other languages",
+    )
     add(
         "--factor",
         type=whole_number(-1, 999),
@@ -97,6 +103,7 @@ def recall(arguments: Arguments, settings: "rbmlm_rerank.TuningSettings") -> Non
     if arguments.ref:
         # Defaults stay unset, so that these references are checked for case and tokenisation too.
         saved["metric"] = None if settings.metric == "bleu" else settings.metric
+        saved["normalize"] = settings.normalize
         saved["lowercase"] = settings.lowercase or None
         if (arguments.metric or settings.metric) in ("bleu", "wer") and settings.tokenize != "none":
             saved["tokenize"] = settings.tokenize
@@ -127,6 +134,7 @@ def form_of(arguments: Arguments) -> ListFormat:
         ids=arguments.ids,
         per_sentence=arguments.per_sentence,
         merge=arguments.merge,
+        normalize=None if arguments.normalize == "none" else arguments.normalize,
     )
 
 

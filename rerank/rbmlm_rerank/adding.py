@@ -85,7 +85,7 @@ def add_features(
     """Stream a list from a file, and add each scorer's score to every line's features.
 
     Args:
-        path: The list, which may be compressed, or `-` for standard input.
+        path: The list, which may be compressed; `-` for standard input; or ESPnet's folder.
         scorers: The new features' names, each with its scorer.
         count_unknown: Whether to add each model's count of unknown words too, as
             `RBMLMUnknown0` for `RBMLM0`. Only rbmlm's own scorers can.
@@ -244,7 +244,7 @@ def _batch(
     sources: Sources | None,
 ) -> _Batch:
     has_factors = [isinstance(each, Scorer) and bool(each.info.text.factors) for each in scorers]
-    texts = {keep: reader.lines(entries, keep_factors=keep) for keep in set(has_factors)}
+    texts = {keep: reader.for_model(entries, keep_factors=keep) for keep in set(has_factors)}
     return _Batch([texts[keep] for keep in has_factors], sources)
 
 

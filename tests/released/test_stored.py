@@ -169,6 +169,12 @@ def test_weights_version_3():
     assert weights.settings == TuningSettings("wer", subwords="wordpiece")
 
 
+def test_weights_version_4():
+    weights = FeatureWeights.read(STORED / "weights-v4")
+    assert weights.values == {"Model0": [1], "RBMLM0": [0.125]}
+    assert weights.settings == TuningSettings("wer", normalize="speech")
+
+
 @pytest.mark.parametrize(("name", "score"), [("rows-v1", SCORE), ("rows-v2", LOG_PROBABILITY)])
 def test_rows(cpp_query, name, score):
     output = subprocess.check_output(

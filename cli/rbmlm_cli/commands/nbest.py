@@ -31,6 +31,7 @@ from rbmlm_cli.scorers import (
 )
 from rbmlm_cli.terminal import for_terminal
 from rbmlm_rerank.lists.reading import ListReader
+from rbmlm_rerank.lists.records.espnet_folder import result_files
 from rbmlm_rerank.metrics.counting import METRICS
 
 _logger = logging.getLogger("rbmlm")
@@ -127,7 +128,8 @@ def register(commands: Commands) -> None:
 
 def _check_output(arguments: Arguments, others: Iterable[PathLike | None]) -> None:
     output = STANDARD_OUTPUT if arguments.output in (None, "-") else arguments.output
-    check_outputs(arguments, [output], [*others, *form_of(arguments).kaldi_costs.values()])
+    parts = result_files(arguments.nbest) if os.path.isdir(arguments.nbest) else []
+    check_outputs(arguments, [output], [*others, *parts, *form_of(arguments).kaldi_costs.values()])
 
 
 def _write(arguments: Arguments, blocks: Iterable[bytes]) -> None:

@@ -11,6 +11,7 @@ SEPARATOR = b"|||"  # as in `id ||| words ||| features ||| total`
 NAME_MARK = b"id=name"  # an extra last field: this id of digits is a name, not a line number
 SUBWORDS = ("bpe", "sentencepiece", "wordpiece", "none")  # "none" keeps a list's subwords
 IDS = ("numbers", "names")
+NORMALIZERS = ("speech", "basic")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,9 +30,11 @@ class ListFormat:
             decides.
         per_sentence: How many hypotheses each sentence has, in a list with no ids.
         merge: Whether an id may come back after others, with more hypotheses for its sentence.
+        normalize: "speech" for English transcripts, or "basic" for other languages. Models then
+            score plain words, and metrics count after Whisper's normaliser. The texts stay.
 
     Raises:
-        InputError: If `subwords`, `ids` or `per_sentence` is not valid.
+        InputError: If `subwords`, `ids`, `normalize` or `per_sentence` is not valid.
     """
 
     dialect: str = "auto"
@@ -42,10 +45,13 @@ class ListFormat:
     ids: str | None = None
     per_sentence: int | None = None
     merge: bool = False
+    normalize: str | None = None
 
     def __post_init__(self) -> None:
         if self.subwords not in (None, *SUBWORDS) or self.ids not in (None, *IDS):
             raise InputError(f"subwords must be in {SUBWORDS}, and ids in {IDS}")
+        if self.normalize not in (None, *NORMALIZERS):
+            raise InputError(f"normalize must be in {NORMALIZERS}")
         if self.per_sentence is not None and self.per_sentence < 1:
             raise InputError("--per-sentence must be 1 or more")
 

@@ -3,6 +3,7 @@
 import re
 
 from rbmlm_rerank.lists.formats import ListFormat
+from rbmlm_rerank.lists.normalizing import plain_words
 from rbmlm_rerank.unspaced import is_mostly_unspaced
 
 _SEGMENTATION = re.compile(rb"(?<![^ \t\n])\|\d+-\d+(?:,[^|\n]*)?\|(?![^ \t\n])")
@@ -31,6 +32,7 @@ class HypothesisReader:
 
     def __init__(self, form: ListFormat) -> None:
         self._subwords, self._factor = form.subwords, form.factor
+        self._normalizes = bool(form.normalize)
 
     def lines(self, entries: list[list[bytes]], *, keep_factors: bool = False) -> bytes:
         """Return one line for each entry. The first call decides whether tokens have factors."""
@@ -43,6 +45,11 @@ class HypothesisReader:
         if self._factor is not None and self._factor >= 0 and not keep_factors:
             text = re.sub(rb"(?<!\S)(?:[^|\s]*\|){%d}([^|\s]*)\S*" % self._factor, rb"\1", text)
         return join_subwords(text, self._subwords)
+
+    def for_model(self, entries: list[list[bytes]], *, keep_factors: bool) -> bytes:
+        """Return the lines that a model scores."""
+        text = self.lines(entries, keep_factors=keep_factors)
+        return plain_words(text) if self._normalizes and not keep_factors else text
 
 
 def strip_sentence_marks(text: bytes) -> bytes:

@@ -66,7 +66,7 @@ class NBestList:
         """Read a list from a file.
 
         Args:
-            path: The file, which may be compressed, or `-` for standard input.
+            path: The file, which may be compressed; `-` for standard input; or ESPnet's folder.
             form: How to read it. By default its format is recognised.
             sentences: How many sentences there are, if the last ids may be missing.
 
@@ -101,7 +101,7 @@ class NBestList:
                 the feature `Model0`. Without them, the negated rank becomes `Place0`.
             features: Further features by name, each nested like `hypotheses`.
             ids: A name for each sentence. By default they are numbered from 0.
-            form: Only its `subwords` and `factor` apply.
+            form: Only its `subwords`, `factor` and `normalize` apply.
 
         Returns:
             The list.

@@ -2,8 +2,9 @@
 
 import codecs
 import itertools
+import os
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
@@ -16,6 +17,8 @@ from rbmlm_rerank.lists.dialects.json_lines import JsonLines
 from rbmlm_rerank.lists.dialects.kaldi import Kaldi
 from rbmlm_rerank.lists.dialects.short_lines import CTranslate2, Nemo, NoIds, Text, TwoFields
 from rbmlm_rerank.lists.formats import SEPARATOR, Block, ListFormat
+from rbmlm_rerank.lists.records.documents import is_document, records_in
+from rbmlm_rerank.lists.records.espnet_folder import records_under
 
 # In the order in which they are tried.
 _RECOGNIZED: dict[str, type[Dialect]] = {
@@ -32,6 +35,7 @@ _DIALECTS = _RECOGNIZED | {"fairseq-detok": DetokenizedFairseq, "text": Text}
 DIALECTS = ("auto", *sorted(_DIALECTS))
 _SNIFF_BYTES = 1 << 20  # fairseq's log can be long
 _SNIFF_LINES = 50
+_BLOCK_RECORDS = 1000
 
 
 class Encoding(NamedTuple):
@@ -60,6 +64,16 @@ class ListReader:
         self._line = 0  # the number of the line at hand, for messages
         if form.dialect not in DIALECTS:
             raise InputError(f"the dialect must be one of {', '.join(DIALECTS)}")
+        self._records: Iterator[tuple[int, Any]] | None = None  # if it is not read by the line
+        if os.path.isdir(path):
+            self.dialect, self.encoding = "json", Encoding(form.encoding)
+            self._records = records_under(path, form.encoding)
+        else:
+            self._open(path, form, progress)
+        if form.kaldi_costs and self.dialect != "kaldi":
+            raise InputError(f"{self.name}: is not a Kaldi list, so it takes no --kaldi-cost")
+
+    def _open(self, path: PathLike, form: ListFormat, progress: bool) -> None:
         mark, encoding, blocks = open_text(path, form.encoding, progress=progress)
         head, dialect = b"", None if form.dialect == "auto" else form.dialect
         for block in blocks:
@@ -76,11 +90,11 @@ class ListReader:
                 f"{self.name}, line 1: {EXPECTED}, or another known form; name one with --format. "
                 "For nothing but hypotheses, that is `--format text --per-sentence N`"
             )
-        if form.kaldi_costs and self.dialect != "kaldi":
-            raise InputError(f"{self.name}: is not a Kaldi list, so it takes no --kaldi-cost")
         # Moses' tools refuse UTF-8's byte order mark, so keep it only if it overruled --encoding.
         self.encoding = Encoding(encoding, b"" if encoding == form.encoding == "utf-8" else mark)
         self._blocks = itertools.chain([head], blocks)
+        if self.dialect == "json" and is_document(head):
+            self._records = records_in(b"".join(self._blocks).decode(), self.name)
 
     def __iter__(self) -> Iterator[Block]:
         try:
@@ -92,7 +106,8 @@ class ListReader:
 
     def _checked(self, dialect: Dialect) -> Iterator[Block]:
         layout, order, last, last_number = None, IdOrder(), [b""], 0
-        for block, lines, numbers in self._converted(dialect):
+        converted = self._of_records(self._records) if self._records else self._converted(dialect)
+        for block, lines, numbers in converted:
             rows = [line.split(SEPARATOR) for line in lines]
             for self._line, row in zip(numbers, rows, strict=True):
                 if len(row) > 1 or row[0].strip():
@@ -128,8 +143,23 @@ class ListReader:
         converted = dialect.finish()
         yield b"", converted, [read] * len(converted)
 
+    def _of_records(
+        self, records: Iterator[tuple[int, Any]]
+    ) -> Iterator[tuple[bytes, list[bytes], Sequence[int]]]:
+        """Like `_converted`. A hypothesis has the number of its record's first line."""
+        dialect = JsonLines(self._form)
+        while some := list(itertools.islice(records, _BLOCK_RECORDS)):
+            converted: list[bytes] = []
+            numbers: list[int] = []
+            for self._line, record in some:
+                converted += dialect.convert_record(record)
+                numbers += [self._line] * (len(converted) - len(numbers))
+            yield b"", converted, numbers
+
 
 def _recognize(head: bytes) -> str | None:
+    if is_document(head):
+        return "json"
     lines = [line for line in head.split(b"\n") if line.strip()]
     for name, dialect in _RECOGNIZED.items() if lines else ():
         if dialect.recognizes(lines if dialect is Fairseq else lines[:_SNIFF_LINES]):

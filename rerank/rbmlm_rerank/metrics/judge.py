@@ -1,5 +1,7 @@
 """Judge a list's hypotheses against references: BLEU and chrF by sacrebleu, and error rates."""
 
+import dataclasses
+import functools
 import logging
 import os
 from collections.abc import Sequence
@@ -9,6 +11,7 @@ import numpy as np
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 from rbmlm_rerank.lists.nbest import NBestList, check_joined
+from rbmlm_rerank.lists.normalizing import normalizer
 from rbmlm_rerank.metrics import mismatches
 from rbmlm_rerank.metrics.counting import METRICS, counters
 from rbmlm_rerank.metrics.references import (
@@ -27,7 +30,7 @@ class Judge:
     """A list with its references and a metric, ready for `tune` and `Ranking.compare`.
 
     Args:
-        nbest: The list.
+        nbest: The list. If its format has `normalize`, both sides are normalised.
         references: A file, several files, or `References` in memory.
         metric: "bleu", "chrf", "wer" or "cer".
         tokenize: sacrebleu's tokeniser, for BLEU and WER. By default there is none, and it is an
@@ -72,6 +75,12 @@ class Judge:
             columns = read_references(paths, nbest, encoding, num_refs, partial)
         columns = [as_plain_words(column, nbest) for column in columns]
         check_joined(nbest, "the metric counts words")
+        if nbest.form.normalize:
+            for column in columns if nbest.form.normalize == "speech" else ():
+                mismatches.check_english(column)
+            normal = functools.cache(normalizer(nbest.form.normalize))
+            nbest = dataclasses.replace(nbest, texts=list(map(normal, nbest.texts)))
+            columns = [each._replace(texts=list(map(normal, each.texts))) for each in columns]
         if metric in ("chrf", "cer") and self.tokenize != "none":
             _logger.warning("--tokenize has no effect on --metric %s", metric)
         for column in columns:
@@ -79,6 +88,8 @@ class Judge:
                 mismatches.check_word_breaks(column, nbest, metric, self.tokenize)
             if not trust_references:
                 mismatches.check_sentences(column, nbest)
+            if metric == "wer" and tokenize is None and not nbest.form.normalize:
+                mismatches.check_plain_words(column, nbest)
             if lowercase is None:
                 mismatches.check_case(column, nbest)
             if metric in ("bleu", "wer") and tokenize is None:

@@ -23,6 +23,8 @@ _SAMPLE_LINES = 200
 _MIN_CASES = 3  # fewer differences in case or punctuation may be a system's mistakes
 _SYSTEMATIC = 0.75  # if this share of the cases differs, the two texts follow different conventions
 
+_FOREIGN_SHARE, _FOREIGN_LETTERS = 0.01, 20  # English has fewer letters beyond ASCII
+
 _NEIGHBOURS = (-4, -3, -2, -1, 1, 2, 3, 4)
 _MIN_SENTENCES = 4  # fewer cannot tell a weak system from wrong references
 _MIN_WORDS = 40  # fewer cannot tell one language from another
@@ -103,6 +105,34 @@ def check_punctuation(column: Column, nbest: NBestList) -> None:
         raise InputError(
             f"{tokenised} is tokenised, but {raw} has its punctuation attached to words; give "
             "--tokenize 13a, or to count those as errors, --tokenize none"
+        )
+
+
+def check_plain_words(column: Column, nbest: NBestList) -> None:
+    """Refuse references if only one side has punctuation, as with Whisper's transcripts."""
+    pairs = _pairs(column, nbest)
+    (few, plain), (many, punctuated) = sorted(
+        (sum(bool(re.search(r"\w[.,?!](?!\S)|\s[.,?!]", text)) for text in texts), name)
+        for name, texts in (
+            (column.name, [pair.reference for pair in pairs]),
+            (nbest.name, [pair.hypothesis for pair in pairs]),
+        )
+    )
+    if many >= _MIN_CASES and many - few >= len(pairs) / 2 and few <= (1 - _SYSTEMATIC) * many:
+        raise InputError(
+            f"{punctuated} has punctuation, but {plain} has plain words; give --normalize speech, "
+            "to `nbest add` as well, or to count those as errors, --tokenize none"
+        )
+
+
+def check_english(column: Column) -> None:
+    """Refuse references from which the English normaliser would strip many marks and accents."""
+    letters = [each for each in "".join(column.texts[:_BATCH]) if each.isalpha()]
+    foreign = sum(not each.isascii() for each in letters)
+    if foreign >= max(_FOREIGN_LETTERS, _FOREIGN_SHARE * len(letters)):
+        raise InputError(
+            f"{column.name}: {foreign / len(letters):.0%} of its letters are not English, and "
+            "--normalize speech has English rules; for other languages give --normalize basic"
         )
 
 

@@ -12,6 +12,8 @@ from rbmlm.text.reader import read_lines
 from rbmlm.text.streams import source_name
 from rbmlm_rerank.lists.hypotheses import join_subwords, strip_sentence_marks, subwords_in
 from rbmlm_rerank.lists.nbest import NBestList, subwords_left
+from rbmlm_rerank.lists.records.documents import is_document, records_in
+from rbmlm_rerank.lists.records.layouts import from_speech
 
 _logger = logging.getLogger("rbmlm")
 
@@ -70,7 +72,9 @@ def read_references(
             _Line(number, text.lstrip("\ufeff"))
             for number, text in enumerate(read_lines(path, encoding), 1)
         ]
-        if lines and lines[0].text.startswith('{"'):
+        if is_document((document := "\n".join(line.text for line in lines)).encode()):
+            lines = _lines_of_records(document, name, nbest)
+        elif document.startswith('{"'):
             raise InputError(f"{name}, line 1: is JSON; write each reference as a line of text")
         matched = _by_id(lines, name, nbest, partial) or _by_position(lines, name, nbest)
         found = _columns(matched, name, num_refs)
@@ -80,6 +84,24 @@ def read_references(
                 Column(f"{name}, column {number}" if found[1:] else name, texts, numbers)
             )
     return columns
+
+
+def _lines_of_records(document: str, name: str, nbest: NBestList) -> list[_Line]:
+    """Return the references in a JSON document, each after its id if the list has names."""
+    lines = []
+    for number, record in records_in(document, name):
+        try:
+            record = from_speech(record)
+        except ValueError as error:
+            raise InputError(f"{name}, line {number}: {error}") from None
+        if not isinstance(record, dict) or not isinstance(record.get("reference"), str):
+            raise InputError(
+                f'{name}, line {number}: has no reference: expected HyPoradise\'s "output", '
+                'ESPnet\'s "text", or "reference"'
+            )
+        key = [str(record["id"])] if nbest.keys and record.get("id") is not None else []
+        lines.append(_Line(number, " ".join(key + record["reference"].split())))
+    return lines
 
 
 def _first_word(text: str) -> str:

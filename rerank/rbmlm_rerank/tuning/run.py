@@ -88,7 +88,13 @@ def tune(
         weights, gain, best_restart = decoders_weights(nbest, init), 0.0, None
     weights.required, form = linear.on_every_line(nbest), nbest.form
     weights.settings = TuningSettings(
-        judge.metric, judge.tokenize, judge.lowercase, form.subwords, form.factor, form.ids
+        judge.metric,
+        judge.tokenize,
+        judge.lowercase,
+        form.subwords,
+        form.factor,
+        form.ids,
+        form.normalize,
     )
     score = statistics.score(linear.best_choice(nbest.starts, linear.model_scores(nbest, weights)))
     return Tuning(weights, score, statistics.score(statistics.first_choice()), gain, best_restart)

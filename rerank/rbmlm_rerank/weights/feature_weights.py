@@ -18,7 +18,7 @@ from rbmlm_rerank.weights.moses_ini import Section, apply_sections
 
 _logger = logging.getLogger("rbmlm")
 
-WEIGHTS_VERSION = 3
+WEIGHTS_VERSION = 4
 _VERSION_MARK = "# rbmlm weights, format "
 _DECODER_MARK = "# decoder: "
 _UNTUNED_MARK = "# untuned: "
@@ -38,6 +38,7 @@ class TuningSettings:
         subwords: As in `ListFormat`.
         factor: As in `ListFormat`.
         ids: As in `ListFormat`.
+        normalize: As in `ListFormat`.
 
     Raises:
         InputError: If a value is not valid.
@@ -49,12 +50,13 @@ class TuningSettings:
     subwords: str | None = None
     factor: int | None = None
     ids: str | None = None
+    normalize: str | None = None
 
     def __post_init__(self) -> None:
         kinds = [(self.tokenize, str), (self.lowercase, bool), (self.factor or 0, int)]
         if self.metric not in METRICS or not all(isinstance(*each) for each in kinds):
             raise InputError("the settings are damaged")
-        ListFormat(subwords=self.subwords, ids=self.ids)
+        ListFormat(subwords=self.subwords, ids=self.ids, normalize=self.normalize)
 
 
 @dataclass

@@ -114,7 +114,7 @@ FIRST = "0 ||| a ||| LM0= 1 2 ||| 1"
         (['{"hypotheses": ["a"], "scores": ["1"]}'], "line 1: .*not a number"),
         (['{"hypotheses": "a man"}'], "line 1: .*must be lists"),
         (['{"id": 0, "hypotheses": ["a"]}'] * 2, "line 2: repeats the id"),
-        (["[", '{"hypotheses": ["a"]}', "]"], "line 1: .*write JSON lines"),
+        (['{"hypotheses":', '["a"]}'], "line 1: .*write JSON lines"),
         (['{"text": "a"}'], 'line 1: expected an object with "hypotheses"'),
     ],
 )

@@ -1,4 +1,4 @@
-"""One JSON object for each sentence: Sockeye's, or a plain one with `hypotheses`."""
+"""One JSON object for each sentence: Sockeye's, a recogniser's, or one with `hypotheses`."""
 
 import json
 import math
@@ -10,6 +10,7 @@ from typing import Any
 from rbmlm_rerank.features import check_name
 from rbmlm_rerank.lists.dialects.base import Dialect, moses_line
 from rbmlm_rerank.lists.formats import ListFormat
+from rbmlm_rerank.lists.records.layouts import from_speech
 
 _SCORE = "Model0"
 
@@ -23,7 +24,7 @@ class JsonLines(Dialect):
 
     @staticmethod
     def recognizes(lines: Sequence[bytes]) -> bool:
-        return bool(re.match(rb'\s*(\[\s*)?(\{\s*("|$)|$)', lines[0]))
+        return bool(re.match(rb'\s*\{\s*"', lines[0]))
 
     def convert(self, line: bytes) -> list[bytes]:
         if not line.strip():
@@ -33,10 +34,18 @@ class JsonLines(Dialect):
         except (ValueError, RecursionError) as error:
             cause = getattr(error, "msg", error)
             raise ValueError(f"is not one whole JSON object ({cause}); write JSON lines") from None
+        return self.convert_record(record)
+
+    def convert_record(self, record: Any) -> list[bytes]:
+        """Return Moses' lines for one sentence in any known form."""
+        record = from_speech(record)
         if isinstance(record, dict) and "hypotheses" not in record and "translation" in record:
             record = self._from_sockeye(record)
         if not isinstance(record, dict) or "hypotheses" not in record:
-            raise ValueError('expected an object with "hypotheses", or Sockeye\'s "translation"')
+            raise ValueError(
+                'expected an object with "hypotheses", HyPoradise\'s "input" or Sockeye\'s '
+                '"translation"'
+            )
         return self.lines_of(record)
 
     def _from_sockeye(self, record: dict[str, Any]) -> dict[str, Any]:

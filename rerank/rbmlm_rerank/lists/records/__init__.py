@@ -1,0 +1,1 @@
+"""Lists that are not read line by line. Each gives records in the form of `JsonLines`."""
