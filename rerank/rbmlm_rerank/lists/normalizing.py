@@ -26,9 +26,14 @@ def normalizer(name: str) -> Callable[[str], str]:
     rules = (
         EnglishTextNormalizer() if name == "speech" else BasicTextNormalizer(preserve_marks=True)
     )
-    return lambda text: " ".join(
-        rules(unicodedata.normalize("NFC", text).replace("’", "'")).split()
-    )
+
+    def normalize(text: str) -> str:
+        try:
+            return " ".join(rules(unicodedata.normalize("NFC", text).replace("’", "'")).split())
+        except AssertionError:  # its answer to a number of thousands of digits
+            raise InputError(f"--normalize {name} cannot read a number in {text[:80]!r}") from None
+
+    return normalize
 
 
 def plain_words(lines: bytes) -> bytes:
