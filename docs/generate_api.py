@@ -25,6 +25,7 @@ MODULES = [
     "rbmlm_adapters.kenlm",
     "rbmlm_adapters.pyctcdecode",
     "rbmlm_adapters.flashlight",
+    "rbmlm_adapters.transformers",
 ]
 INTERNAL_METHODS = {"DocumentScorer.check_probabilities", "DocumentScorer.log_perplexities"}
 WITHOUT_PUBLIC_METHODS = {"rbmlm.Model", "rbmlm.Sources", "rbmlm.TextSettings"}

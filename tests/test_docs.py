@@ -44,7 +44,7 @@ NOT_RUN |= {"mert-moses.pl", "mkdir", "openssl", "chmod"}
 # The blocks that import these have tests of their own, which skip if the module is missing.
 OPTIONAL_MODULES = {"pyctcdecode": "pyctcdecode", "flashlight": "flashlight-text"}
 OPTIONAL_MODULES |= {"datatrove": "datatrove", "datasets": "datasets"}
-ADAPTERS = ["batches", "datatrove", "flashlight", "kenlm", "pyctcdecode"]
+ADAPTERS = ["batches", "datatrove", "flashlight", "kenlm", "pyctcdecode", "transformers"]
 PUBLIC_MODULES = {"rbmlm", "rbmlm_client", "rbmlm_rerank", "rbmlm_server", "rbmlm_training"}
 PUBLIC_MODULES |= {f"rbmlm_adapters.{name}" for name in ADAPTERS}
 GRPC, HTTP = "localhost:50051", "localhost:8080"
@@ -71,6 +71,8 @@ def write_inputs(folder):
     for name, part in (("train", slice(400)), ("dev", slice(400, 430)), ("test", slice(430, 460))):
         write_lines(folder / f"{name}.en", targets[part])
         write_lines(folder / f"{name}.de", sources[part])
+        heard = [{"input": [f"{text} dog", text], "output": text} for text in targets[part]]
+        (folder / f"{name}.json").write_text(json.dumps(heard))
         lines = simulated_list(targets[part][:30], ["a", "dog"], random.Random(0))
         shutil.copy(write_lines(folder / f"{name}.nbest", lines), folder / "list")
         (folder / f"{name}.nbest.xz").write_bytes(lzma.compress((folder / "list").read_bytes()))
@@ -107,10 +109,11 @@ class Reader:
         return re.sub(f"{GRPC}|{HTTP}", lambda match: self.addresses[match[0]], text)
 
     def follow(self, language, block):
-        if language == "python":
+        if imports(block, "transformers"):  # it would download Whisper
+            compile(block, "block", "exec")
+        elif language == "python":
             exec(self.own(block), self.names)
-            return
-        for words in commands_in(language, block):
+        for words in commands_in(language, block) if language != "python" else ():
             if words[0] not in NOT_RUN:
                 getattr(self, words[0])(*words[1:])
 

@@ -20,6 +20,7 @@ __all__ = [
     "State",
 ]
 
+_MAX_POWER = 300  # of ten, in a perplexity. A long word in small units could overflow.
 _MARKER = re.compile(r"(<(?<!\S<)/?s>)(?!\S)", re.ASCII)
 _UNDECODED_WORD = re.compile(r"(?<!\S)\S*?[\udc80-\udcff]\S*", re.ASCII)
 
@@ -82,7 +83,7 @@ class Model:
     """A forward likelihood model, with the methods of `kenlm.Model`. `word in model` works too.
 
     Args:
-        path: The model's file.
+        path: The model's file or URL, or a mixture's file.
         config: Ignored.
 
     Attributes:
@@ -130,9 +131,10 @@ class Model:
             sentence: Words, separated by spaces.
 
         Returns:
-            The perplexity, in which `</s>` counts as a word.
+            The perplexity for each word between spaces, whatever the model's units are. `</s>`
+            counts as a word.
         """
-        return float(10.0 ** (-self.score(sentence) / (len(_split(sentence)) + 1)))
+        return float(10.0 ** min(-self.score(sentence) / (len(_split(sentence)) + 1), _MAX_POWER))
 
     def full_scores(
         self, sentence: str | bytes, bos: bool = True, eos: bool = True

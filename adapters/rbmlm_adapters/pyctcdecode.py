@@ -16,7 +16,6 @@ from pyctcdecode.language_model import AbstractLanguageModel
 from rbmlm.api.decoder import State
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
-from rbmlm.limits import RESERVED_WORDS
 from rbmlm.text.reader import read_lines
 from rbmlm_adapters.words import END, LOG10_E, WordModel
 
@@ -59,9 +58,9 @@ class LanguageModel(AbstractLanguageModel):  # type: ignore[misc]
         self._words = WordModel(model_path)
         self.alpha, self.beta = alpha, beta
         self.unk_score_offset, self.score_boundary = unk_score_offset, score_boundary
-        self._text = text = self._words.scorer.info.text
-        if unigrams is None and text.has_whole_words:
-            unigrams = self._words.scorer.vocabulary()[len(RESERVED_WORDS) :]
+        self._text = self._words.scorer.info.text
+        if unigrams is None:
+            unigrams = self._words.listed_words()
         elif unigrams:
             given, unigrams = len(unigrams), [word for word in unigrams if word in self._words]
             if len(unigrams) < _FEW_KNOWN * given:

@@ -8,7 +8,6 @@ import numpy as np
 import regex
 
 from rbmlm.api.decoder import State
-from rbmlm.limits import RESERVED_WORDS
 from rbmlm_adapters.words import END, UNKNOWN, WordModel
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -21,6 +20,8 @@ _MAY_END_SENTENCE = regex.compile(r"[\p{Sentence_Terminal}\n]")
 _MOSES_ESCAPES = str.maketrans({"'": "&apos;", '"': "&quot;", "&": "&amp;"})
 _COMPLETIONS = 3  # of an unfinished word, the commonest of which are scored
 _CACHED = 1 << 15
+# An n-gram model likes a phrase as much the second time, and so would reward a decoder that loops.
+_REPEATED_WORDS, _REPEAT_COST, _RECENT_CHARACTERS = 4, 10.0, 300
 
 
 class History(NamedTuple):
@@ -37,6 +38,7 @@ class Draft(NamedTuple):
     history: History
     tail: str = ""  # the text since the last space, which is not in the history yet
     advance: float = 0.0  # the estimate of the tail's score that has been given out
+    recent: str = " "  # the last finished words, each with a space after it
 
 
 class _Word(NamedTuple):
@@ -52,7 +54,8 @@ class RunningText:
     """Gives out a text's score in steps, which add up to the same however the text is cut.
 
     That total is `weight` times the model's score, in which each unknown word costs
-    `unknown_penalty` more, plus `word_bonus` for each word.
+    `unknown_penalty` more, plus `word_bonus` for each word. A word that repeats a recent run of
+    four costs more too.
 
     A search must see a word's score when it chooses the word, and not one step later, when a space
     shows that the word is whole. So an unfinished word gets the score of its best completion at
@@ -65,9 +68,7 @@ class RunningText:
         self._model, self._text = model, model.scorer.info.text
         self._weight, self._bonus, self._penalty = weight, word_bonus, unknown_penalty
         self.start = Draft(History(model.begin))
-        self._vocabulary: list[str] = []
-        if self._text.has_whole_words:
-            self._vocabulary = sorted({*model.scorer.vocabulary()} - {*RESERVED_WORDS})
+        self._vocabulary = sorted(model.listed_words(may_be_partial=True))
         self._costs = np.array([-model.step(model.no_context, w)[0] for w in self._vocabulary])
         self._words_of = functools.lru_cache(_CACHED)(self._cut)
         self._spelling_of = functools.lru_cache(_CACHED)(self._known_spelling)
@@ -76,18 +77,21 @@ class RunningText:
 
     def write(self, draft: Draft, text: str) -> tuple[float, Draft]:
         """Return what some more text adds to the score, and the longer draft."""
-        history, total = draft.history, -draft.advance
+        history, total, recent = draft.history, -draft.advance, draft.recent
         *finished, tail = _SPACE.split(draft.tail + text)
         for part in finished:
             score, history = self._read(history, self._words_of(part))
             total += score
+            if word := "".join(_LETTER.findall(part)).lower():
+                recent = f"{recent}{word} "[-_RECENT_CHARACTERS:]
+                total -= self._weight * _REPEAT_COST * _ends_in_a_repeat(recent)
         words = self._words_of(tail)
         # In a script with no spaces the tail would grow. No later text changes its first words.
         if settled := words[:-_MAX_ATOMS]:
             score, history = self._read(history, settled)
             total, tail = total + score, tail[sum(word.length for word in settled) :]
         advance = self._estimate(history, words[-_MAX_ATOMS:])
-        return total + advance, Draft(history, tail, advance)
+        return total + advance, Draft(history, tail, advance, recent)
 
     def finish(self, draft: Draft) -> float:
         """Return what the text's end adds to the score."""
@@ -148,8 +152,15 @@ class RunningText:
 
     def _complete(self, word: _Word) -> tuple[_Word, ...]:
         """Return a word, and the commonest longer ones that start with it."""
-        start = self._text.recase(self._text.fold(word.spelling))
-        low = bisect.bisect_right(self._vocabulary, start)
-        high = bisect.bisect_left(self._vocabulary, start + "\U0010ffff", low)
+        for start in (self._text.recase(self._text.fold(word.spelling)), word.spelling.lower()):
+            low = bisect.bisect_right(self._vocabulary, start)
+            if low < (high := bisect.bisect_left(self._vocabulary, start + "\U0010ffff", low)):
+                break
         commonest = low + np.argsort(self._costs[low:high], kind="stable")[:_COMPLETIONS]
         return word, *(_Word(self._vocabulary[at], True, False) for at in commonest)
+
+
+def _ends_in_a_repeat(words: str) -> bool:
+    """Say whether the last few words have stood together before. Spaces surround each word."""
+    start = len(words.rsplit(" ", _REPEATED_WORDS + 1)[0])
+    return words[start:] in words[:-1]

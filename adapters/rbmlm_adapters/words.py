@@ -5,23 +5,27 @@ import os
 import re
 import shlex
 import shutil
-import struct
+from collections.abc import Callable
 from functools import partial
-from typing import Any
-
-import numpy as np
+from typing import Any, cast
 
 from rbmlm.api.decoder import State
 from rbmlm.errors import InputError, ModelError
 from rbmlm.files import PathLike
-from rbmlm.limits import BOS, EOS, NOT_WORDS, RESERVED_WORDS, UNK
+from rbmlm.formulas import FORMULAS
+from rbmlm.limits import NOT_WORDS, RESERVED_WORDS
 from rbmlm.loading import load
+from rbmlm.mixing.members import Member
+from rbmlm.mixing.mixture import Mixture
+from rbmlm.scoring.local_scorer import LocalScorer
+from rbmlm.storage.downloads import is_url
+from rbmlm.storage.mixture_file import Entry, write_mixture
 from rbmlm.text.units import WORD_START, is_unit
 
 LOG10_E = math.log10(math.e)
 UNKNOWN, BEGIN, END = RESERVED_WORDS
 _BLANK = re.compile(r"\s", re.ASCII)  # what separates words in KenLM
-_IN_UNITS = b"\1"  # appended to a state if the caller has cut this sentence into units
+_IN_WORDS, _IN_UNITS = b"\0", b"\1"  # how the caller has cut this sentence
 
 
 class LoadError(ModelError, OSError):
@@ -33,13 +37,14 @@ class WordModel:
 
     def __init__(self, path: PathLike | bytes, *, needs_probabilities: bool = False) -> None:
         name = os.fsdecode(path)
-        self._path, self._needs_probabilities = os.path.abspath(name), needs_probabilities
+        self._name = name if is_url(name) else os.path.abspath(name)
+        self._needs_probabilities = needs_probabilities
         remedy = "rbmlm train CORPUS -o {} --objective likelihood".format
         try:
             self.scorer = scorer = load(name)
         except ModelError as error:
             raise LoadError(f"{error}; make a model with: {remedy('MODEL')}") from None
-        info, formula = scorer.info, scorer.engine.folded.formula
+        info, formula = scorer.info, FORMULAS[scorer.info.formula]
         fault = "needs a source sentence" if info.source else ""
         try:
             formula.check_predicts() if needs_probabilities else formula.check_left_to_right()
@@ -48,17 +53,21 @@ class WordModel:
         if fault:
             other = shlex.quote(f"{os.path.splitext(name)[0]}.forward.rbm")
             raise LoadError(f"{name}: this model {fault}; train one with: {remedy(other)}")
-        self._decoder = scorer.decoder()
-        self._step = self._decoder.step if info.text.has_whole_words else self._step_in_units
-        self.begin = self._decoder.begin()
-        self._ids = struct.Struct(f"<{len(self.begin) // 4}I")
-        # The state before a fragment. A free-energy model has only that of a sentence's start.
-        self.no_context = formula.unknown_context(np.frombuffer(self.begin, "<i4")).tobytes()
+        self._decoder = decoder = scorer.decoder()
+        self.begin, self.no_context = decoder.begin(), decoder.no_context
+        self._step = decoder.step
+        self._end: Callable[[State], float] = lambda state: decoder.end([state])[0]
+        self.context_length: Callable[[State], int] = decoder.context_length
+        if not info.text.has_whole_words:  # a state then has one more byte, for `_step_in_units`
+            self.begin, self.no_context = self.begin + _IN_WORDS, self.no_context + _IN_WORDS
+            self._step = self._step_in_units  # type: ignore[assignment]
+            self._end = lambda state: decoder.end([state[:-1]])[0]
+            self.context_length = lambda state: decoder.context_length(state[:-1])
 
     def step(self, state: State, word: str) -> tuple[float, State, int]:
         """Return a word's score, the state after it, and 0 if the word is known."""
         if word == END:
-            return self._decoder.end([state[: self._ids.size]])[0], self.no_context, 0
+            return self._end(state), self.no_context, 0
         if word == BEGIN:
             return 0.0, self.begin, 0
         return self._step(state, word if word.isalnum() or _is_word(word) else UNKNOWN)
@@ -69,31 +78,42 @@ class WordModel:
         A unit such as `ing` looks like a word. So once a token has the word-start mark, the state
         records that the rest of the sentence comes in units.
         """
-        ids, text = state[: self._ids.size], self.scorer.info.text
-        if token.startswith(WORD_START) or (token in NOT_WORDS and state != ids):
-            score, ids, unknown = self._decoder.step(ids, token)
-        elif state == ids:
-            return self._decoder.step(ids, token)
-        else:
-            token = text.recase(text.fold(token))
-            units = token if is_unit(token, text.pieces) else " ".join(token)
-            score, ids, unknown = self.scorer.engine.fast_path.extend(ids, units, True, False)
-        return score, ids + _IN_UNITS, unknown
+        state, mode, text = state[:-1], state[-1:], self.scorer.info.text
+        if token.startswith(WORD_START) or token in NOT_WORDS or mode == _IN_WORDS:
+            score, state, unknown = self._decoder.step(state, token)
+            return score, state + (_IN_UNITS if token.startswith(WORD_START) else mode), unknown
+        token, score, unknown = text.recase(text.fold(token)), 0.0, 0
+        for unit in [token] if is_unit(token, text.pieces) else token:
+            added, state, is_unknown = self._decoder.step_token(state, unit)
+            score, unknown = score + added, unknown + is_unknown
+        return score, state + mode, unknown
 
-    def context_length(self, state: State) -> int:
-        """Return how many words of context a state holds. `<s>` counts as one."""
-        ids = self._ids.unpack_from(state)[:: self.scorer.engine.folded.factors]
-        return sum(each == UNK or each > EOS for each in ids) + (BOS in ids)
+    def listed_words(self, *, may_be_partial: bool = False) -> list[str]:
+        """Return the whole words that the model knows, or none if it cannot list them all."""
+        members = self.scorer.members if isinstance(self.scorer, Mixture) else [self.scorer]
+        listing = [each for each in members if isinstance(each, LocalScorer)]
+        if not self.scorer.info.text.has_whole_words or (
+            len(listing) < len(members) and not may_be_partial
+        ):
+            return []
+        return list({word for each in listing for word in each.vocabulary()} - {*RESERVED_WORDS})
 
     def copy_to(self, path: PathLike) -> None:
-        """Copy the model's file, so that the copy opens by itself."""
-        shutil.copy(self._path, path)
+        """Copy the model's file, with a mixture's members, so that the copy opens by itself."""
+        if not isinstance(self.scorer, Mixture):
+            shutil.copy(cast(Member, self.scorer).path, path)
+            return
+        entries = []
+        for number, member in enumerate(self.scorer.members):
+            shutil.copy(member.path, copy := f"{os.fspath(path)}.{number}")
+            entries.append(Entry(copy, member.info.hash, float(self.scorer.weights[number])))
+        write_mixture(path, entries)
 
     def __contains__(self, word: str) -> bool:
         return word in (BEGIN, END) or (_is_word(word) and word in self.scorer)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(WordModel, needs_probabilities=self._needs_probabilities), (self._path,)
+        return partial(WordModel, needs_probabilities=self._needs_probabilities), (self._name,)
 
 
 def _is_word(text: str) -> bool:

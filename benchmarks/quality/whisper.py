@@ -8,15 +8,12 @@ import contextlib
 import functools
 import itertools
 import json
-import math
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
-import kenlm
 import numpy as np
 import torch
 from rapidfuzz.distance import Levenshtein
@@ -28,12 +25,14 @@ import rbmlm
 from benchmarks.common.harness import kenlm_model, parser_with_data, print_table
 from benchmarks.quality.emissions import RATE, VOICES, speak, spoken_lines
 from rbmlm_adapters.transformers import LogitsProcessor
+from rbmlm_adapters.words import WordModel
 from rbmlm_rerank import ListFormat, NBestList, with_features
 from rbmlm_training import train
 
 RECOGNISER = "openai/whisper-tiny"
 PROMPT = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
 KENLM, OURS = "KenLM", "likelihood"
+SEEN = 200  # the first test captions, which showed the need for the charge on repeats
 BEAMS, BATCH, MAX_TOKENS = 5, 10, 60
 normalized = functools.cache(EnglishTextNormalizer())
 
@@ -41,24 +40,15 @@ Lists = list[dict[str, Any]]  # each utterance's hypotheses and scores, the best
 Point = tuple[float, float]  # a weight and a word bonus
 
 
-class KenlmWords:
-    """A KenLM in the place of `WordModel`, so that both models run in the same processor."""
+class KenlmWords(WordModel):
+    """A KenLM file with a list of its words, so that both models get the same look-ahead."""
 
     def __init__(self, path: Path, vocabulary: list[str]) -> None:
-        self._model = kenlm.Model(str(path))
-        self.begin, self.no_context = kenlm.State(), kenlm.State()
-        self._model.BeginSentenceWrite(self.begin)
-        self._model.NullContextWrite(self.no_context)
-        info = SimpleNamespace(text=rbmlm.TextSettings(lowercase=True))
-        self.scorer = SimpleNamespace(info=info, vocabulary=lambda: vocabulary)
+        super().__init__(path)
+        self._vocabulary = vocabulary
 
-    def step(self, state: Any, word: str) -> tuple[float, Any, int]:
-        after = kenlm.State()
-        found = self._model.BaseFullScore(state, word.lower(), after)
-        return found.log_prob * math.log(10), after, found.oov
-
-    def score_batch(self, sentences: list[str]) -> list[float]:
-        return [self._model.score(each) * math.log(10) for each in sentences]
+    def listed_words(self, *, may_be_partial: bool = False) -> list[str]:
+        return self._vocabulary
 
 
 class Speech:
@@ -201,7 +191,7 @@ class Systems:
             kenlm_model("\n".join([*lines, ""]).encode(), counts)
             train(sentences=lines, output=self._path, objective=OURS, threads=1)
         self._kenlm = KenlmWords(counts, sorted(set(" ".join(lines).split())))
-        self.scorers = {KENLM: self._kenlm, OURS: rbmlm.load(self._path)}
+        self.scorers = {KENLM: self._kenlm.scorer, OURS: rbmlm.load(self._path)}
 
     def processors(self, name: str, point: Point) -> list[Any]:
         weights = {"weight": point[0], "word_bonus": point[1]}
@@ -282,10 +272,8 @@ def main() -> None:
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     systems = Systems(spoken_lines(folder / "train.en"), work)
-    dev, test = (
-        Speech(spoken_lines(folder / f"{part}.en")[: getattr(arguments, part)], work / part)
-        for part in ("dev", "test")
-    )
+    dev = Speech(spoken_lines(folder / "dev.en")[: arguments.dev], work / "dev")
+    test = Speech(spoken_lines(folder / "test.en")[SEEN:][: arguments.test], work / "test")
     points = print_errors(systems, dev, test)
     if arguments.timed:
         print_times(systems, test, points, arguments.timed)

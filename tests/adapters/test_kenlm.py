@@ -133,6 +133,6 @@ def test_the_model_as_an_object(kenlm, model, tmp_path):
 )
 def test_another_kind_of_model_is_refused_with_the_remedy(tmp_path, other):
     path = tmp_path / "m"
-    saved(other(), path) if other else path.write_text(ARPA)
+    saved(other(), path) if other else path.write_text("a man")
     with pytest.raises(rbmlm.ModelError, match=r"rbmlm train .* --objective likelihood"):
         ours.Model(path)

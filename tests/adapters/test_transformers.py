@@ -224,3 +224,14 @@ def test_what_is_refused(toy, whisper_tokenizer, tmp_path):
         LogitsProcessor(toy, whisper_tokenizer, weight=float("nan"))
     with pytest.raises(OSError, match="no score of the next word"):
         LogitsProcessor(saved(likelihood_model(backward=True), tmp_path / "m"), whisper_tokenizer)
+
+
+def test_a_loop_is_charged(documents):
+    from rbmlm_adapters.running_text import RunningText
+    from rbmlm_adapters.words import WordModel
+
+    text, scorer = RunningText(WordModel(documents.model), 0.5, 0, 0), rbmlm.load(documents.model)
+    for words, repeats in {"a b cat a b cat": 0, "a b cat a b cat a b": 2, "b b b b b": 1}.items():
+        gain, draft = text.write(text.start, words)
+        expected = 0.5 * (scorer.score(words) - 10 * repeats)
+        assert gain + text.finish(draft) == pytest.approx(expected, abs=1e-4)
