@@ -10,8 +10,6 @@ from sklearn.metrics import roc_auc_score
 
 import rbmlm
 from benchmarks.common.harness import kenlm_model, parser_with_data, print_table, scratch
-from rbmlm.analysis.selection import per_word
-from rbmlm.text.lines import join_lines
 from rbmlm_training import train
 
 # Each returns the replacement for two neighbouring words, given a random word of the text.
@@ -50,7 +48,9 @@ def main() -> None:
             if not (path := arguments.work / f"filtering.{objective}").exists():
                 train(corpus, path, objective=objective)
             scorer = rbmlm.load(path)
-            measures[objective] = lambda lines, s=scorer: per_word(s.score_lines(join_lines(lines)))
+            measures[objective] = lambda lines, s=scorer: (
+                -rbmlm.DocumentScorer(s).log_perplexities(lines)
+            )
         is_clean = np.repeat([True, False], len(clean))
         rows = (
             [
