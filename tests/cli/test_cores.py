@@ -1,7 +1,9 @@
 """Large input is scored by several processes, with the output that one gives."""
 
+import gc
 import itertools
 import sys
+import time
 
 import pytest
 
@@ -51,6 +53,16 @@ def test_a_workers_error_names_the_line(cli, model_path, tmp_path, processes):
     arguments = "filter", model_path, records, "--field", "text", "--keep", 0.5, "--threads", 2
     assert f"{records}, line 5001: is not JSON" in cli(*arguments, status=1).err
     assert processes == [2]
+
+
+def test_workers_are_not_searched_for_leaks():
+    def full_collections(seconds):
+        gc.disable()
+        time.sleep(seconds)
+        return gc.get_stats()[2]["collections"]
+
+    counts = list(workers.map_in_processes(full_collections, [0, 1.1, 0], 1))
+    assert counts[1] == counts[2]
 
 
 @pytest.mark.parametrize(("flags", "has_bar"), [([], True), (["--quiet"], False)])

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import math
 import queue
 import signal
 import threading
@@ -104,8 +105,13 @@ def _until_done(event: Future[Any], items: Iterator[Item]) -> Iterator[Item]:
 
 
 def _start(job: Callable[[Any], Any]) -> None:
+    from joblib.externals.loky import process_executor
+
     global _job
     _job = job
+    # Each second, loky would collect garbage, or take a mapped model's pages for a leak and replace
+    # the process. It has no public setting for that.
+    process_executor._MEMORY_LEAK_CHECK_DELAY = math.inf
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports Ctrl-C, and ends its workers
     logging.disable()  # the parent has given the warnings, on the first items
 
