@@ -168,6 +168,21 @@ def test_shards_share_one_cut(cli, documents, shards, tmp_path, monkeypatch, thr
     assert "folder of shards" in cli(*command, "-o", tmp_path / "one.jsonl", status=2).err
 
 
+def test_a_folder_stands_for_its_files(cli, documents, tmp_path):
+    names, crawl = ["x/0.jsonl.gz", "x/y/1.parquet"], tmp_path / "crawl"
+    command = "filter", documents.model, crawl, "--field", "text", "--keep", 0.3
+    (crawl / ".git").mkdir(parents=True)
+    for name in ("_SUCCESS", ".git/HEAD"):
+        write_lines(crawl / name, ["not a record"])
+    assert "has no files" in cli(*command, "-o", tmp_path / "kept", status=1).err
+    for number, name in enumerate(names):
+        write_records(crawl / name, documents.texts[30 * number :][:30], 30 * number)
+    assert "folder of shards" in cli(*command, status=2).err
+    cli(*command, "-o", crawl / "kept")
+    assert ids_in(*(crawl / "kept" / name for name in names)) == lowest(documents.perplexities, 18)
+    assert "also an input" in cli(*command, "-o", crawl / "kept", status=1).err
+
+
 @pytest.mark.parametrize(
     ("step", "flags"), [("score", []), ("score", ["--keep", 0.3]), ("copy", ["--keep", 0.3])]
 )

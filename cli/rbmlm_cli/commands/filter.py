@@ -36,7 +36,12 @@ def register(commands: Commands) -> None:
     parser = add_command(commands, "filter", filter_records)
     add = parser.add_argument
     add("model", nargs="?", metavar="MODEL", help="left out with --server")
-    add("files", nargs="*", metavar="FILE", help="several are shards (default: standard input)")
+    add(
+        "files",
+        nargs="*",
+        metavar="FILE",
+        help="several, or those in a folder, are shards (default: standard input)",
+    )
     add("--keep", type=_share, metavar="SHARE", help="keep the best: such as 0.25 or 25%%")
     add("--min-perplexity", type=_perplexity, metavar="P", help="drop records below this")
     add("--max-perplexity", type=_perplexity, metavar="P", help="drop records above this")
@@ -84,10 +89,10 @@ def filter_records(arguments: Arguments) -> None:
     from rbmlm.filtering.shards import Filter
     from rbmlm.filtering.summary import Summary
 
-    model = None if arguments.server else arguments.model
-    files = [*filter(None, [arguments.model if arguments.server else None]), *arguments.files] or [
-        "-"
-    ]
+    model, files = arguments.model, arguments.files
+    if arguments.server and model:  # the first word is a file, then
+        model, files = None, [model, *files]
+    files = files or ["-"]
     _check_flags(arguments, files)
     folder, held = _output_folder(arguments, files), arguments.until_exit
     models = [model, arguments.against, arguments.source_model, arguments.source_against]
@@ -149,7 +154,7 @@ def _output_folder(arguments: Arguments, files: list[str]) -> Path | None:
     """Return the folder for the outputs, if there are several inputs or `-o` names a folder."""
     name = arguments.output or ""
     is_folder = os.path.isdir(name) or name.endswith(("/", os.sep))
-    if not (is_folder or files[1:]):
+    if not (is_folder or files[1:] or os.path.isdir(files[0])):
         return None
     if not is_folder and (not name or os.path.exists(name) or Path(name).suffix):
         arguments.parser.error("several files give a folder of shards: name it, as in -o kept/")

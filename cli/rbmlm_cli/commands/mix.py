@@ -42,5 +42,7 @@ def mix(arguments: Arguments) -> None:
     lines = ["weight  perplexity  model"]
     for weight, perplexity, name in zip(weights, shown or ["-"] * len(names), names, strict=True):
         lines.append(f"{weight:6.3f}  {perplexity:>10}  {name}")
+    if shown:
+        lines.append("The perplexities leave out each word that any member lacks.")
     file = sys.stderr if is_stream(arguments.output) else sys.stdout
     print(escape_controls("\n".join(lines)), file=file)

@@ -7,11 +7,12 @@ records are copied.
 import dataclasses
 import functools
 import hashlib
+import itertools
 import logging
 import os
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -56,14 +57,15 @@ def one_shard(
 
 
 def shards_in(folder: Path, inputs: Sequence[str], settings: object) -> list[Shard]:
-    """Give each input an output in a folder, under its path from what all inputs have in common.
+    """Give each file an output in a folder, under its path from what all inputs have in common.
 
     The name of a shard's scores stands for its input and for `settings`, so none is ever stale.
     """
-    paths, shards, seen = list(map(os.path.abspath, inputs)), [], {}
-    root = os.path.commonpath(list(map(os.path.dirname, paths)))
-    for name, path in zip(inputs, paths, strict=True):
+    given, shards, seen = map(os.path.abspath, inputs), [], {}
+    root = os.path.commonpath([x if os.path.isdir(x) else os.path.dirname(x) for x in given])
+    for name in itertools.chain.from_iterable(map(_files_in, inputs)):
         check_readable(name)
+        path = os.path.abspath(name)
         if name == "-" or not os.path.isfile(name):
             raise InputError(f"{source_name(name)}: a shard must be a file, and not a pipe")
         status = os.stat(path)
@@ -73,6 +75,8 @@ def shards_in(folder: Path, inputs: Sequence[str], settings: object) -> list[Sha
         key = _digest(path, status.st_size, status.st_mtime_ns, settings)
         output = folder / os.path.relpath(path, root)
         shards.append(Shard([name], [output], folder / STATE_FOLDER / key))
+    if not shards:
+        raise InputError(f"{inputs[0]}: has no files to filter")
     for output in (Path(each.outputs[0] or "") for each in shards):
         if output.exists() and (output.stat().st_dev, output.stat().st_ino) in seen:
             raise InputError(f"{output}: is also an input, and would be overwritten")
@@ -80,6 +84,16 @@ def shards_in(folder: Path, inputs: Sequence[str], settings: object) -> list[Sha
         Path(each.outputs[0] or "").parent.mkdir(parents=True, exist_ok=True)
     (folder / STATE_FOLDER).mkdir(0o700, exist_ok=True)
     return shards
+
+
+def _files_in(path: str) -> Iterator[str]:
+    """Yield a file; or those in a folder at any depth, but for such as `.git` and `_SUCCESS`."""
+    if not os.path.isdir(path):
+        yield path
+        return
+    for name in sorted(os.listdir(path)):
+        if not name.startswith((".", "_")):
+            yield from _files_in(os.path.join(path, name))
 
 
 def filter_shards(job: Filter, shards: Sequence[Shard], limits: Cut, share: float | None) -> Cut:
