@@ -21,7 +21,7 @@ from benchmarks.common.harness import (
     scratch,
     side_by_side,
 )
-from benchmarks.quality.emissions import spoken_lines
+from benchmarks.speech.emissions import spoken_lines
 from rbmlm_training import train
 
 Decode = Callable[[np.ndarray], str]

@@ -23,7 +23,7 @@ from whisper_normalizer.english import EnglishTextNormalizer
 
 import rbmlm
 from benchmarks.common.harness import kenlm_model, parser_with_data, print_table
-from benchmarks.quality.emissions import RATE, VOICES, speak, spoken_lines
+from benchmarks.speech.emissions import RATE, VOICES, speak, spoken_lines
 from rbmlm_adapters.transformers import LogitsProcessor
 from rbmlm_adapters.words import WordModel
 from rbmlm_rerank import ListFormat, NBestList, with_features

@@ -1,0 +1,1 @@
+"""Recognition of synthetic speech, with a model in the search."""
