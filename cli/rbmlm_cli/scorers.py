@@ -3,7 +3,7 @@
 import logging
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, Any
 
 import rbmlm
@@ -94,11 +94,15 @@ def add_cores(parser: Parser) -> None:
     add_threads(parser, "how many cores score large input with local models (default: all)")
 
 
-def processes_for(arguments: Arguments, scorers: Iterable["rbmlm.Scorer"]) -> int:
-    """Return how many processes may score. A server has cores of its own."""
+def processes_for(arguments: Arguments, scorers: Collection["rbmlm.Scorer"]) -> int:
+    """Return how many processes may score.
+
+    A server has cores of its own, and a copy of an ARPA file for each core could fill the memory.
+    """
     if any(hasattr(scorer, "connection") for scorer in scorers):
         return 1
-    return int(arguments.threads or usable_cores())
+    has_arpa = any(getattr(scorer, "has_arpa", False) for scorer in scorers)
+    return int(arguments.threads or (1 if has_arpa else usable_cores()))
 
 
 def shows_progress(arguments: Arguments) -> bool:

@@ -102,7 +102,8 @@ def filter_records(arguments: Arguments) -> None:
     )
     reader = record_reader(arguments, added_field=arguments.add_field, finds_header=True)
     scorers = _open_scorers(arguments, model)
-    processes = processes_for(arguments, scorers[0].models)
+    members = [member for each in scorers for member in each.models + each.general]
+    processes = processes_for(arguments, members)
     private = list(filter(None, models))
     job = Filter(reader, scorers, private, processes, shows_progress(arguments), bytes_for_terminal)
     if folder:

@@ -43,13 +43,13 @@ class DocumentScorer:
 
     def __init__(self, model: Models, against: Models | None = None) -> None:
         self.models = _opened(model)  # an ensemble has several, whose scores are averaged
-        self._general = [] if against is None else _opened(against)
-        if self._general and _kinds(self.models) != _kinds(self._general):
+        self.general = [] if against is None else _opened(against)
+        if self.general and _kinds(self.models) != _kinds(self.general):
             raise InputError(
                 "the general model's scores cannot be subtracted from the other's; train the two "
                 "with the same --objective and --units"
             )
-        infos = [each.info for each in self.models + self._general]
+        infos = [each.info for each in self.models + self.general]
         self.hashes = [info.hash for info in infos]
         self.needs_source = any(info.source for info in infos)
         self.is_probability = all(info.is_probability for info in infos)
@@ -103,9 +103,9 @@ class DocumentScorer:
 
         own = list(map(scores, self.models))
         sums = own[0]._replace(totals=np.mean([each.totals for each in own], axis=0))
-        if not self._general:
+        if not self.general:
             return sums.log_perplexities()
-        general = np.mean([scores(each).totals for each in self._general], axis=0)
+        general = np.mean([scores(each).totals for each in self.general], axis=0)
         sums = sums._replace(totals=sums.totals - self._guarded(general, sums))
         if not self.models[0].info.text.has_whole_words:  # each model has units of its own
             characters = np.array([len("".join(text.split())) for text in documents], np.int64)

@@ -16,6 +16,7 @@ from rbmlm.arrays import Doubles, Flags, Ints
 from rbmlm.errors import ModelError
 from rbmlm.files import PathLike
 from rbmlm.mixing.word_scorer import WordDecoder, WordScorer
+from rbmlm.storage.container import KENLM_BINARY_START
 from rbmlm.text.lines import split_words
 from rbmlm.text.settings import TextSettings
 
@@ -35,6 +36,7 @@ class KenlmScorer(WordScorer):
         self.path = os.path.abspath(path)
         self.model = _open(path)
         with open(path, "rb") as file:
+            self.has_arpa = not file.peek().startswith(KENLM_BINARY_START)
             model_hash = hashlib.file_digest(file, "sha256").hexdigest()
         super().__init__(model_hash, 0, self.model.order, TextSettings(), {})
         # The module cannot list the words, so their letter case is judged by the single letters.

@@ -32,6 +32,7 @@ class Mixture(WordScorer):
         self, members: Sequence[Member], weights: Sequence[float], names: Sequence[str]
     ) -> None:
         self.members, self._given = members, (members, weights, names)
+        self.has_arpa = any(isinstance(each, WordScorer) and each.has_arpa for each in members)
         self.weights = np.array(weights, np.float64) / sum(weights)
         record = [
             {"name": name, "hash": each.info.hash, "weight": weight}

@@ -23,6 +23,7 @@ class WordScorer(Scorer):
     """A forward model. Its `info` gives 0 for the hidden units and the vocabulary's size."""
 
     KIND: str  # what messages call it
+    has_arpa: bool  # which each process reads into memory of its own, where other files are mapped
 
     def __init__(
         self, model_hash: str, version: int, order: int, text: TextSettings, record: dict[str, Any]

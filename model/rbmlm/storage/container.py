@@ -26,7 +26,8 @@ _FOREIGN_FILES = {
     b"PK\x03\x04": "a zip or npz archive",
     b"version https://git-lfs": "a Git LFS pointer",
 }
-_KENLM_START = re.compile(rb"mmap lm |(\s|#.*\n)*+\\data\\")  # of a binary, and of an ARPA file
+KENLM_BINARY_START = b"mmap lm "
+_KENLM_START = re.compile(KENLM_BINARY_START + rb"|(\s|#.*\n)*+\\data\\")  # or an ARPA file's
 
 
 def is_kenlm(path: PathLike) -> bool:

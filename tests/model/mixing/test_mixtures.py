@@ -74,6 +74,19 @@ def test_an_arpa_file_serves_in_score_filter_and_nbest(cli, toy, tmp_path):
     assert "KenLM cannot read it" in cli("score", tmp_path / "cut", text, status=1).err
 
 
+def test_an_arpa_file_is_not_copied_for_each_core_unasked(cli, toy, tmp_path, monkeypatch):
+    counts, text = [], write_lines(tmp_path / "text", SENTENCES)
+    monkeypatch.setattr("rbmlm_cli.scorers.usable_cores", lambda: 64)
+    monkeypatch.setattr(
+        "rbmlm.filtering.shards.map_on_cores",
+        lambda job, items, processes: counts.append(processes) or map(job, items),
+    )
+    ours, _, arpa = toy.members
+    for model, *flags in [ours], [toy.path], [ours, "--against", arpa], [arpa, "--threads", 3]:
+        cli("filter", model, text, "--keep", 0.5, *flags)
+    assert counts == [64, 1, 1, 3]
+
+
 def test_every_way_of_scoring_gives_the_formula(toy):
     mixture = pickle.loads(pickle.dumps(rbmlm.load(toy.path)))
     totals = pytest.approx([toy.terms(each).sum() for each in SENTENCES], abs=1e-3)
