@@ -66,4 +66,4 @@ def test_the_output_is_checked_first(cli, corpus, tmp_path):
 def test_ptb_reaches_its_pseudo_perplexity(data, tmp_path):
     model = train(data / "ptb/train.txt.gz", edit_weight=0, hidden=64, threads=1)  # for speed
     lines = gzip.decompress((data / "ptb/valid.txt.gz").read_bytes()).decode().splitlines()
-    assert evaluate(model, write_lines(tmp_path / "valid", lines[::24])).pseudo_perplexity < 72
+    assert evaluate(model, write_lines(tmp_path / "valid", lines[::6])).pseudo_perplexity < 72

@@ -265,7 +265,7 @@ def test_references_that_do_not_fit(tmp_path):
 def test_real_translations_get_better(cli, data, tmp_path):
     """Well under the measured gain."""
     folder = data / "multi30k"
-    cli("train", folder / "train.en", "-o", tmp_path / "m", "--threads", 1, "--epochs", 2)
+    cli("train", folder / "train.en", "-o", tmp_path / "m", "--threads", 1)
     for part in ("dev", "test"):
         cli(
             "nbest",
