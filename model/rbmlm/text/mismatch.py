@@ -19,7 +19,7 @@ _REPAIRS: dict[str, Callable[[str], str]] = {
     _ESCAPED: unescape,
     _UNESCAPED: lambda text: text.replace("'", "&apos;").replace('"', "&quot;"),
     "BPE or SentencePiece subwords": lambda text: (
-        text.replace(" ", "").replace("▁", " ") if "▁" in text else text.replace("@@ ", "")
+        text.replace(" ", "").replace("▁", " ") if "▁" in text else re.sub("@@ | ?￭ ?", "", text)
     ),
     "factored tokens, such as house|NN": lambda text: re.sub(r"\|\S*", "", text),
     "capitals that the model's text did not have (train with --lowercase)": str.lower,

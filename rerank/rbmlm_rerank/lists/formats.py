@@ -9,7 +9,7 @@ from rbmlm.files import PathLike
 
 SEPARATOR = b"|||"  # as in `id ||| words ||| features ||| total`
 NAME_MARK = b"id=name"  # an extra last field: this id of digits is a name, not a line number
-SUBWORDS = ("bpe", "sentencepiece", "wordpiece", "none")  # "none" keeps a list's subwords
+SUBWORDS = ("bpe", "opennmt", "sentencepiece", "wordpiece", "none")  # "none" keeps subwords
 IDS = ("numbers", "names")
 NORMALIZERS = ("speech", "basic")
 
@@ -21,7 +21,7 @@ class ListFormat:
     Attributes:
         dialect: "auto", or a value of `--format`, such as "moses", "fairseq" or "text".
         encoding: The file's encoding, unless it starts with a byte order mark.
-        subwords: "bpe", "sentencepiece" or "wordpiece" to join those into words, or "none" to
+        subwords: "bpe", "opennmt", "sentencepiece" or "wordpiece" to join those, or "none" to
             keep them.
         factor: Which field of `house|NN` is the word, from 0; -1 keeps tokens whole. By default
             the first, if all tokens have fields.

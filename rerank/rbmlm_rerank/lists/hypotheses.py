@@ -18,8 +18,10 @@ _MARK = rb"(?:%s)(?:\|\S*+)?+" % _SPECIAL_TOKEN.encode()
 _ANY_MARK = re.compile(_SPECIAL_TOKEN.encode())
 _LEADING_MARKS = re.compile(rb"(?:\s*+%s)++" % _MARK)
 _MARKS = re.compile(rb"(?:%s\s*+)++" % _MARK)
+_JOINER = "\N{HALFWIDTH BLACK SQUARE}"  # OpenNMT puts it on either side of a cut, or in between
 _JOIN_MARKERS = {
     "bpe": re.compile(rb"@@(?:[ \t\r]+|$)", re.MULTILINE),
+    "opennmt": re.compile(rb"[ \t]*%s[ \t]*" % _JOINER.encode()),
     "wordpiece": re.compile(rb"[ \t]+##(?=[^\s#])"),
 }
 _WORD_START = "▁".encode()
@@ -90,6 +92,8 @@ def subwords_in(lines: list[str], share: float = 0.0) -> str | None:
 
     if 2 * count("▁") > count("."):
         return "sentencepiece"
+    if count(rf"\S{_JOINER} \S|\S {_JOINER} ?\S") > share * len(lines):
+        return "opennmt"
     if count(r"[^\s@]@@ \S") > share * len(lines):
         return "bpe"
     # Text with masked digits also has `##th`. Its `##` and `#.##` tell it from WordPiece.

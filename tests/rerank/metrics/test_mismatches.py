@@ -140,7 +140,12 @@ def test_raw_references_for_tokenised_output():
 
 @pytest.mark.parametrize(
     ("subwords", "text"),
-    [("bpe", "a ri@@ der"), ("wordpiece", "a ri ##der"), ("sentencepiece", "▁a ▁ri der")],
+    [
+        ("bpe", "a ri@@ der"),
+        ("opennmt", "a ri￭ der"),
+        ("wordpiece", "a ri ##der"),
+        ("sentencepiece", "▁a ▁ri der"),
+    ],
 )
 def test_a_list_in_subwords(subwords, text):
     with pytest.raises(rbmlm.InputError, match=f"give --undo {subwords}"):

@@ -87,6 +87,11 @@ def test_decomposed_accents_are_the_same_letters(tmp_path):
     assert score(tmp_path, ["un cafe\u0301"], "wer", output=["un caf\xe9"]) == 0
 
 
+def test_opennmts_joiners_are_undone(tmp_path):
+    references = ["a ri￭ der ￭, well ￭ - ￭ made"]
+    assert score(tmp_path, references, "wer", output=["a rider, well-made"]) == 0
+
+
 def test_masked_digits_are_no_wordpieces(tmp_path):
     text = "the ##th win by ## points"
     assert score(tmp_path, [text], "wer", output=["the tenth win by ## points"]) == 100 / 6
