@@ -1,7 +1,6 @@
 """A callable for batches of columns, as Ray Data and Hugging Face `datasets` pass them."""
 
-from collections.abc import MutableMapping
-from typing import Any, TypeVar
+from typing import Any
 
 from rbmlm.api.scorer import Scorer
 from rbmlm.errors import InputError
@@ -10,11 +9,11 @@ from rbmlm.filtering.document_scorer import DocumentScorer
 
 __all__ = ["AddPerplexity"]
 
-Columns = TypeVar("Columns", bound=MutableMapping[str, Any])
-
 
 class AddPerplexity:
     """Call it on a batch to add a column with each document's perplexity, or NaN for no text.
+
+    A batch is a dict of columns, a pandas data frame or an Arrow table.
 
     Each worker opens the model itself. If they share no disk, name it by a URL.
 
@@ -41,9 +40,17 @@ class AddPerplexity:
         self._scorer.check_probabilities()
         self._column, self._added_column = column, added_column
 
-    def __call__(self, batch: Columns) -> Columns:
-        if self._column not in batch:
-            names = ", ".join(map(str, batch))
-            raise InputError(f"there is no column {self._column}; give column= one of: {names}")
-        batch[self._added_column] = self._scorer.perplexities(batch[self._column])
+    def __call__(self, batch: Any) -> Any:
+        is_arrow = hasattr(batch, "append_column")
+        if self._column not in (names := batch.column_names if is_arrow else list(batch)):
+            choices = ", ".join(map(str, names))
+            raise InputError(f"there is no column {self._column}; give column= one of: {choices}")
+        values = self._scorer.perplexities(batch[self._column])
+        if is_arrow:
+            import pyarrow
+
+            if self._added_column in names:
+                batch = batch.drop_columns(self._added_column)
+            return batch.append_column(self._added_column, pyarrow.array(values))
+        batch[self._added_column] = values
         return batch

@@ -28,3 +28,18 @@ class JsonFormatter(logging.Formatter):
 
 
 FORMATTERS = {"text": TextFormatter, "json": JsonFormatter}
+
+
+class NoRepeats(logging.Filter):
+    """Lets each warning through once, though each pass and each worker process may give it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[object] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        # Each worker measures a rate on its own part of the text.
+        key = record.msg, *(str(each) for each in record.args or () if not isinstance(each, float))
+        is_repeat = record.levelno == logging.WARNING and key in self._seen
+        self._seen.add(key)
+        return not is_repeat

@@ -28,7 +28,7 @@ from rbmlm_cli.commands import (
     train,
     words,
 )
-from rbmlm_cli.logs import FORMATTERS
+from rbmlm_cli.logs import FORMATTERS, NoRepeats
 from rbmlm_cli.terminal import escape_controls
 
 _COMMANDS = (
@@ -66,6 +66,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = options.parser.parse_intermixed_args(given[options.parser.prog.count(" ") :])
     logger, handler = logging.getLogger("rbmlm"), logging.StreamHandler()
     handler.setFormatter(FORMATTERS[getattr(options, "log_format", "text")]())
+    if options.run is not serve.serve:
+        handler.addFilter(NoRepeats())
     logger.addHandler(handler)
     logger.setLevel(logging.WARNING if options.quiet else logging.INFO)
     try:

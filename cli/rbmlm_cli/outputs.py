@@ -6,10 +6,27 @@ from collections.abc import Iterable
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike, check_output
 from rbmlm.permissions import derived_from
+from rbmlm.storage.ensemble_folder import LIST_NAME, member_paths
 from rbmlm_cli.arguments import Arguments
 
 STANDARD_OUTPUT = "/dev/stdout"
 _CONNECTION_FILES = ("tls_ca", "tls_client_cert", "tls_client_key", "token_file")
+
+
+def model_files(*models: str | None) -> list[PathLike]:
+    """Return what some models are read from: with an ensemble or a mixture, its members too."""
+    from rbmlm.storage.mixture_file import is_mixture, read_mixture
+
+    files: list[PathLike] = []
+    for model in filter(None, models):
+        if os.path.isdir(model):
+            files += [os.path.join(model, LIST_NAME), *member_paths(model).values()]
+        else:
+            files += [
+                model,
+                *(each.path for each in (read_mixture(model) if is_mixture(model) else ())),
+            ]
+    return files
 
 
 def check_outputs(

@@ -31,6 +31,12 @@ def default_cache_dir() -> Path:
     return platformdirs.user_cache_path("rbmlm")
 
 
+def format_suffix(path: PathLike) -> str:
+    """Return the ending that names a file's format, such as `.csv` for `A.CSV.gz`."""
+    name = Path(os.fspath(path).lower())
+    return (name.with_suffix("") if name.suffix[1:] in _COMPRESSIONS else name).suffix
+
+
 def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None:
     """Refuse, before any long work, an output that cannot be written or is also an input.
 
@@ -39,7 +45,7 @@ def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None
     target = Path(path)
     if target.is_dir():
         raise InputError(f"{path}: is a folder; name the file to write")
-    if target.is_file() and any(_is_same_file(target, source) for source in inputs if source):
+    if target.is_file() and any(is_same_file(target, 0 if x == "-" else x) for x in inputs if x):
         raise InputError(f"{path}: is also an input, and would be overwritten")
     if (descriptor := _own_descriptor(path)) is not None:
         try:
@@ -54,9 +60,10 @@ def check_output(path: PathLike, inputs: Iterable[PathLike | None] = ()) -> None
         raise InputError(f"{path}: the folder {target.parent} is not writable")
 
 
-def _is_same_file(target: Path, source: PathLike) -> bool:
+def is_same_file(first: PathLike, second: PathLike | int) -> bool:
+    """Say whether two paths, or a path and a descriptor, lead to one file that exists."""
     try:
-        return os.path.samestat(target.stat(), os.stat(0 if source == "-" else source))
+        return os.path.samestat(os.stat(first), os.stat(second))
     except OSError:
         return False
 

@@ -5,6 +5,7 @@ MAX_ORDER = 16
 MAX_HIDDEN = 1024
 MAX_FACTORS = 8
 MAX_LINE_BYTES = 16 << 20
+MAX_SKIPPED_BYTES = 256 << 20  # of a record that --skip-bad-lines gets past, which is read whole
 MAX_SOURCE_WORDS = 10_000  # in one sentence that is scored against
 
 SOURCE_WINDOW = 5  # the source words that a model sees for each word

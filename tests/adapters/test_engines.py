@@ -3,7 +3,9 @@
 import gzip
 import importlib.util
 import json
+import math
 
+import pyarrow
 import pytest
 
 from support import file_server, needs, write_lines
@@ -46,3 +48,19 @@ def test_hugging_face_datasets(documents):
     assert scored.remove_columns("perplexity").to_list() == rows.to_list()
     with pytest.raises(ValueError, match="one of: body, id"):
         rows.map(AddPerplexity(documents.model), batched=True)
+
+
+@pytest.mark.parametrize("kind", ["pandas", "arrow"])
+def test_data_frames_with_missing_text(documents, kind):
+    needs(importlib.util.find_spec("pandas"), "pandas")
+    import pandas
+
+    from rbmlm_adapters.batches import AddPerplexity
+
+    batch = pandas.DataFrame({"body": pandas.array([*documents.texts, None], "string")})
+    batch = pyarrow.Table.from_pandas(batch) if kind == "arrow" else batch
+    with pytest.raises(ValueError, match=r"one of: body$"):
+        AddPerplexity(documents.model)(batch)
+    add = AddPerplexity(documents.model, column="body")
+    expected = pytest.approx([*documents.perplexities, math.nan], 1e-4, nan_ok=True)
+    assert add(add(batch))["perplexity"].to_numpy() == expected

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import subprocess
 import sys
 import time
 
@@ -71,3 +72,17 @@ def test_a_terminal_gets_a_progress_bar(cli, model_path, corpus, monkeypatch, fl
     assert not cli("score", model_path, corpus).err
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     assert ("0%|" in cli("score", model_path, corpus, *flags).err) == has_bar
+
+
+def test_workers_die_with_their_parent():
+    script = """if True:
+        import time
+        from rbmlm.api.workers import map_in_processes
+        list(map_in_processes(lambda _: print("working", flush=True) or time.sleep(900), [0, 1], 2))
+    """
+    with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:
+        try:
+            assert parent.stdout.readline().startswith(b"working")
+        finally:
+            parent.kill()
+        parent.communicate(timeout=300)  # the pipe ends only when the last worker has

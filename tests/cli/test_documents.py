@@ -1,8 +1,6 @@
 """Documents as records, in each command and format, against the formula."""
 
 import csv
-import gzip
-import io
 import json
 import math
 import re
@@ -13,44 +11,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import rbmlm
-from rbmlm.filtering import run as filter_run
-from rbmlm.filtering.shards import Filter
+from cli.record_files import ids_in, lowest, read_records, write_records
 from support import SMALL_FLAGS, likelihood_model, saved, started, write_lines
 
 FORMS = ["jsonl.gz", "csv", "tsv", "parquet"]
-
-
-def write_records(path, texts, first=0):
-    """Return the flags that select the text."""
-    rows = [{"id": str(n), "text": text, "note": 'a "b", é'} for n, text in enumerate(texts, first)]
-    path.parent.mkdir(exist_ok=True)
-    if path.suffix == ".parquet":
-        pq.write_table(pa.Table.from_pylist(rows), path, row_group_size=25)
-    elif path.suffix == ".gz":
-        path.write_bytes(gzip.compress("".join(f"{json.dumps(row)}\n" for row in rows).encode()))
-    else:
-        with open(path, "w", newline="", encoding="utf-8") as file:
-            writer = csv.DictWriter(file, rows[0], delimiter=",\t"[path.suffix == ".tsv"])
-            writer.writeheader()
-            writer.writerows(rows)
-    return ["--column" if path.suffix.endswith("sv") else "--field", "text"]
-
-
-def read_records(path):
-    if path.suffix == ".parquet":
-        return pq.read_table(path).to_pylist()
-    if path.suffix == ".gz":
-        return list(map(json.loads, gzip.decompress(path.read_bytes()).splitlines()))
-    file = io.StringIO(path.read_bytes().decode(), newline="")
-    return list(csv.DictReader(file, delimiter=",\t"[path.suffix == ".tsv"]))
-
-
-def lowest(values, count):
-    return sorted(np.argsort(np.float32(values), kind="stable")[:count].tolist())
-
-
-def ids_in(*paths):
-    return [int(row["id"]) for path in paths for row in read_records(path)]
 
 
 @pytest.mark.quick
@@ -112,10 +76,44 @@ def test_bad_bytes_name_the_flag_that_goes_on(cli, documents, tmp_path):
     ]
 
 
-def test_a_header_stays_when_the_column_is_a_number(cli, documents, tmp_path):
+def test_a_numbered_column_needs_to_know_of_a_header(cli, documents, tmp_path):
     write_records(given := tmp_path / "in.tsv", documents.texts)
-    cli("filter", documents.model, given, "--column", 2, "--keep", 0.1, "-o", tmp_path / "o.tsv")
-    assert ids_in(tmp_path / "o.tsv") == lowest(documents.perplexities, 6)
+    command = "filter", documents.model, given, "--column", 2, "-o", (out := tmp_path / "o.tsv")
+    assert "--header or --no-header" in cli(*command, "--keep", 0.1, status=1).err
+    cli(*command, "--keep", 0.1, "--header")
+    assert ids_in(out) == lowest(documents.perplexities, 6)
+    write_lines(given, rows := ["spam\tb", "ham\ta cat", "spam\tb"])
+    cli(*command, "--add-field", "p", "--no-header")
+    assert [line.rpartition("\t")[0] for line in out.read_text().splitlines()] == rows
+    assert len(cli("score", documents.model, given, "--column", 2, "--header").lines) == 1
+    assert "go with --column" in cli("score", documents.model, given, "--header", status=2).err
+
+
+def test_a_csv_of_one_column_gets_a_second(cli, documents, tmp_path):
+    given = write_lines(tmp_path / "in.csv", ["text", "a cat", '"a , b"'])
+    command = "filter", documents.model, given, "--column", "text", "--add-field", "p"
+    rows = list(csv.reader(cli(*command).lines))
+    assert [(row[0], len(row)) for row in rows] == [("text", 2), ("a cat", 2), ("a , b", 2)]
+    assert "input's delimiter" in cli(*command, "-o", tmp_path / "o.tsv", status=1).err
+
+
+def test_an_inner_field_is_added_where_field_reads(cli, documents, tmp_path):
+    starts = [
+        '"m": {"u": 1.50}',
+        '"m":{ }',
+        '"m" : null',
+        '"n": {"m": {}}',
+        '"\\u006d": {"x": "}"}',
+    ]
+    given = write_lines(tmp_path / "in", [f'{{{each}, "text": "a cat"}}' for each in starts])
+    command = "filter", documents.model, given, "--field", "text", "--add-field"
+    value = json.loads(cli(*command, "p").lines[0])["p"]
+    lines = cli(*command, "m.q.p").lines
+    for line, record in zip(lines, map(json.loads, given.read_text().splitlines()), strict=True):
+        assert json.loads(line) == record | {"m": (record.get("m") or {}) | {"q": {"p": value}}}
+    assert "1.50" in lines[0]
+    assert "already has m.u" in cli(*command, "m.u", status=1).err
+    assert "line 1: its field text is not an object" in cli(*command, "text.p", status=1).err
 
 
 def test_parquet_in_a_struct_and_damaged(cli, documents, tmp_path):
@@ -143,65 +141,6 @@ def test_junk_that_neither_model_knows_ranks_last(cli, tmp_path):
     scorer = rbmlm.DocumentScorer(models[0], saved(general, models[1]))
     real, junk = scorer.perplexities(["other domain other", "3f9a 77c1 3f9a"])
     assert real < junk
-
-
-@pytest.fixture
-def shards(documents, tmp_path):
-    """The inputs, and where their outputs go."""
-    names = ["x/0.jsonl.gz", "y/0.jsonl.gz", "y/1.parquet"]
-    for number, name in enumerate(names):
-        write_records(tmp_path / name, documents.texts[20 * number :][:20], 20 * number)
-    return [tmp_path / name for name in names], [tmp_path / "kept" / name for name in names]
-
-
-@pytest.mark.parametrize("threads", [1, 2])
-def test_shards_share_one_cut(cli, documents, shards, tmp_path, monkeypatch, threads):
-    monkeypatch.setattr(filter_run, "_SMALL_INPUT", 0)
-    (inputs, outputs), flags = shards, ["--field", "text", "--threads", threads]
-    flags += ["--keep", 0.3] if threads == 1 else ["--max-perplexity", 1e99]
-    command = "filter", documents.model, *inputs, *flags
-    cli(*command, "-o", tmp_path / "kept", "--plot", tmp_path / "cut.svg")
-    assert ids_in(*outputs) == lowest(documents.perplexities, 18 if threads == 1 else 60)
-    assert sorted(each.name for each in (tmp_path / "kept").iterdir()) == ["x", "y"]
-    assert "cut at" in (tmp_path / "cut.svg").read_text() or threads == 2
-    assert "also an input" in cli(*command, "-o", tmp_path, status=1).err
-    assert "folder of shards" in cli(*command, "-o", tmp_path / "one.jsonl", status=2).err
-
-
-def test_a_folder_stands_for_its_files(cli, documents, tmp_path):
-    names, crawl = ["x/0.jsonl.gz", "x/y/1.parquet"], tmp_path / "crawl"
-    command = "filter", documents.model, crawl, "--field", "text", "--keep", 0.3
-    (crawl / ".git").mkdir(parents=True)
-    for name in ("_SUCCESS", ".git/HEAD"):
-        write_lines(crawl / name, ["not a record"])
-    assert "has no files" in cli(*command, "-o", tmp_path / "kept", status=1).err
-    for number, name in enumerate(names):
-        write_records(crawl / name, documents.texts[30 * number :][:30], 30 * number)
-    assert "folder of shards" in cli(*command, status=2).err
-    cli(*command, "-o", crawl / "kept")
-    assert ids_in(*(crawl / "kept" / name for name in names)) == lowest(documents.perplexities, 18)
-    assert "also an input" in cli(*command, "-o", crawl / "kept", status=1).err
-
-
-@pytest.mark.parametrize(
-    ("step", "flags"), [("score", []), ("score", ["--keep", 0.3]), ("copy", ["--keep", 0.3])]
-)
-def test_a_stopped_run_goes_on(cli, documents, shards, tmp_path, monkeypatch, step, flags):
-    (inputs, outputs), seen, real = shards, [], getattr(Filter, step)
-
-    def stopping_once(job, cut, shard):
-        seen.append(inputs.index(type(tmp_path)(shard.inputs[0])))
-        if seen == [0, 1, 2]:
-            raise KeyboardInterrupt
-        real(job, cut, shard)
-
-    monkeypatch.setattr(Filter, step, stopping_once)
-    command = "filter", documents.model, *inputs, "--field", "text", "--add-field", "p", *flags
-    cli(*command, "-o", tmp_path / "kept", status=130)
-    write_records(inputs[0], documents.texts[:20] + [None] * (step == "score"))  # a changed input
-    assert "of 60 records" in cli(*command, "-o", tmp_path / "kept").err
-    assert seen[3:] == ([0, 2] if step == "score" else [0, 1, 2])
-    assert ids_in(*outputs) == lowest(documents.perplexities, 18 if flags else 60)
 
 
 def test_limits_answer_a_pipe_line_by_line(documents):

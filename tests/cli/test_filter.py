@@ -79,7 +79,8 @@ def test_a_source_model_judges_the_pair(cli, ensemble, parallel, tmp_path):
     ("flags", "form"),
     [
         (["--field", "a.b"], lambda line: json.dumps({"x": "\ud800", "a": {"b": line}})),
-        (["--column", 2], "an id\t{}\tmore".format),
+        (["--column", 2, "--no-header"], "an id\t{}\tmore".format),
+        (["--column", 2], "7\t{}".format),
     ],
 )
 def test_a_part_is_scored_and_the_whole_line_kept(cli, model_path, scorer, tmp_path, flags, form):
@@ -110,7 +111,7 @@ def test_bad_input_is_named_and_nothing_is_written(cli, model_path, text, tmp_pa
         ([text, "--source", short, "--source-output", tmp_path / "o"], "line 8: has no partner"),
         ([text, "--field", "text"], "line 1: is not JSON"),
         ([records, "--field", "text"], "line 2: has no field text"),
-        ([text, "--column", 2], "line 1: has no column 2"),
+        ([text, "--column", 2, "--no-header"], "line 1: has no column 2"),
         ([records], "give --field one of: text"),
         ([write_lines(tmp_path / "t.csv", LINES)], "--column"),
         ([text, "--max-perplexity", 9], "--objective likelihood"),

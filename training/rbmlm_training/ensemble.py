@@ -86,7 +86,7 @@ def train_ensemble(
         **settings: The `**settings` of `train`, except `objective` and `backward`. Also its
             arguments about input files: `valid`, `class_files`, `vocab`, `source`, `valid_source`,
             `alignments`, `source_language`, `field`, `column`, `source_field`, `source_column`,
-            `as_is` and `skip_bad_lines`.
+            `delimiter`, `header`, `as_is` and `skip_bad_lines`.
 
     Returns:
         Each member's file, by its name.

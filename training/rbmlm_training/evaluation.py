@@ -96,6 +96,8 @@ def evaluate(
     alignments: PathLike | None = None,
     field: str | None = None,
     column: int | str | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
     as_is: bool = False,
     skip_bad_lines: bool = False,
 ) -> Evaluation:
@@ -115,7 +117,9 @@ def evaluate(
         alignments: A file of alignment links between the two. By default, the model aligns them.
         field: Read the file as JSON lines or Parquet, and take the text from this field.
         column: Read the file as a table, and take the text from this column, as for `train`.
-        as_is: Take lines as text even if they look like records.
+        delimiter: The character between a table's columns, as for `train`.
+        header: Whether a table has a header, as for `train`.
+        as_is: Read lines as text, whatever format they seem to have.
         skip_bad_lines: Leave out broken records, and lines with bad bytes, rather than fail.
 
     Returns:
@@ -126,9 +130,7 @@ def evaluate(
             does not fit the model.
         ModelError: If the model's file is missing or damaged.
     """
-    reader = RecordReader(field, column, encoding, skip_bad_lines, as_is)
-    if source and (reader.part or skip_bad_lines):
-        raise InputError("--source takes plain lines, and no --skip-bad-lines")
+    reader = RecordReader(field, column, encoding, skip_bad_lines, as_is, delimiter, header)
     if isinstance(model, str | os.PathLike) and (is_mixture(model) or is_kenlm(model)):
         model = load(model)
     if isinstance(model, WordScorer):
@@ -144,7 +146,7 @@ def evaluate(
     to_guess = cloze_words or (_LIKELIHOOD_CLOZE_WORDS if likelihood else math.inf)
     blocks: Iterable[tuple[bytes, Sources | None]]
     if source:
-        blocks, to_guess = read_with_sources(path, source, alignments, encoding), 0
+        blocks, to_guess = read_with_sources(reader, path, source, alignments), 0
         folded.source_side()
     else:
         blocks = ((block, None) for block in reader.sentence_blocks(path))

@@ -58,6 +58,8 @@ def train(
     column: int | str | None = None,
     source_field: str | None = None,
     source_column: int | str | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
     as_is: bool = False,
     skip_bad_lines: bool = False,
     **settings: Any,
@@ -94,7 +96,10 @@ def train(
             from 1, or `"N-"` for each line's words from the Nth on.
         source_field: Like `field`, for the source. By default, the source is read like the corpus.
         source_column: Like `column`, for the source.
-        as_is: Accept text that does not look like sentences.
+        delimiter: The character between a table's columns. By default, the file's name and its
+            first row decide.
+        header: Whether a table has a header, if `column` is a number. By default it has none.
+        as_is: Read lines as text, whatever format they seem to have.
         skip_bad_lines: Leave out broken records, and lines with bad bytes, rather than fail.
         **settings: Any fields of `TrainingOptions` and of `rbmlm.TextSettings`. Also `language`,
             the language code for `tokenize=True` and `lowercase`; and `piece_count`, the most
@@ -128,6 +133,8 @@ def train(
             column=column,
             source_field=source_field,
             source_column=source_column,
+            delimiter=delimiter,
+            header=header,
             as_is=as_is,
             skip_bad_lines=skip_bad_lines,
         )
@@ -205,6 +212,8 @@ def induce_classes(
     skip_bad_bytes: bool = False,
     field: str | None = None,
     column: int | str | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
     as_is: bool = False,
     skip_bad_lines: bool = False,
     **settings: Any,
@@ -221,7 +230,10 @@ def induce_classes(
         field: Read the files as JSON lines or Parquet, and take the text from this field.
         column: Read the files as tables, and take the text from this column: a name, a number
             from 1, or `"N-"` for each line's words from the Nth on.
-        as_is: Accept text that does not look like sentences.
+        delimiter: The character between a table's columns. By default, the file's name and its
+            first row decide.
+        header: Whether a table has a header, if `column` is a number. By default it has none.
+        as_is: Read lines as text, whatever format they seem to have.
         skip_bad_lines: Leave out broken records, and lines with bad bytes, rather than fail.
         **settings: Any fields of `rbmlm.TextSettings`, and `language`, as for `train`. Also
             `min_count` and `vocab_size`, which leave out rare words.
@@ -241,6 +253,8 @@ def induce_classes(
         corpus=as_paths(corpus),
         field=field,
         column=column,
+        delimiter=delimiter,
+        header=header,
         as_is=as_is,
         skip_bad_lines=skip_bad_lines,
     )

@@ -5,7 +5,6 @@ import contextlib
 import logging
 import math
 import os
-import shutil
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING
 from rbmlm.errors import InputError
 from rbmlm.plotting import check_plot
 from rbmlm_cli.arguments import Arguments, Commands, add_cache_dir, add_command
-from rbmlm_cli.outputs import STANDARD_OUTPUT, check_outputs
+from rbmlm_cli.outputs import STANDARD_OUTPUT, check_outputs, model_files
 from rbmlm_cli.records import add_record_flags, record_reader
 from rbmlm_cli.scorers import (
     add_connection,
@@ -45,7 +44,9 @@ def register(commands: Commands) -> None:
     add("--keep", type=_share, metavar="SHARE", help="keep the best: such as 0.25 or 25%%")
     add("--min-perplexity", type=_perplexity, metavar="P", help="drop records below this")
     add("--max-perplexity", type=_perplexity, metavar="P", help="drop records above this")
-    add("--add-field", metavar="NAME", help="write each record's perplexity into it")
+    add(
+        "--add-field", metavar="NAME", help="write each record's perplexity into this field, or a.b"
+    )
     add("--against", metavar="GENERAL", help="subtract this model's score (Moore and Lewis)")
     add(
         "-o",
@@ -84,7 +85,7 @@ def _perplexity(text: str) -> float:
 
 def filter_records(arguments: Arguments) -> None:
     """Keep the lines or documents that a model likes best, in order, or add their perplexities."""
-    from rbmlm.filtering.run import STATE_FOLDER, filter_shards, one_shard, shards_in
+    from rbmlm.filtering.run import filter_shards, one_shard, shards_in
     from rbmlm.filtering.selection import Selection
     from rbmlm.filtering.shards import Filter
     from rbmlm.filtering.summary import Summary
@@ -95,25 +96,25 @@ def filter_records(arguments: Arguments) -> None:
     files = files or ["-"]
     _check_flags(arguments, files)
     folder, held = _output_folder(arguments, files), arguments.until_exit
-    models = [model, arguments.against, arguments.source_model, arguments.source_against]
+    models = model_files(model, arguments.against, arguments.source_model, arguments.source_against)
     outputs = [] if folder else [arguments.output or STANDARD_OUTPUT, arguments.source_output]
     check_outputs(
         arguments, filter(None, [*outputs, arguments.plot]), [*files, arguments.source, *models]
     )
-    reader = record_reader(arguments, added_field=arguments.add_field, finds_header=True)
+    reader = record_reader(arguments, added_field=arguments.add_field, must_know_header=True)
     scorers = _open_scorers(arguments, model)
     members = [member for each in scorers for member in each.models + each.general]
     processes = processes_for(arguments, members)
-    private = list(filter(None, models))
-    job = Filter(reader, scorers, private, processes, shows_progress(arguments), bytes_for_terminal)
+    limits = _limits(arguments)
+    job = Filter(reader, scorers, models, processes, shows_progress(arguments), bytes_for_terminal)
     if folder:
-        shards = shards_in(folder, files, (reader, scorers[0].hashes))
+        shards = held.enter_context(shards_in(folder, files, job, (limits, arguments.keep)))
     else:
         sides = [files[0], *filter(None, [arguments.source])]
         scratch = Path(held.enter_context(tempfile.TemporaryDirectory(dir=arguments.work_dir)))
         targets = [arguments.output, arguments.source_output][: len(sides)]
         shards = [one_shard(sides, targets, scratch, twice=bool(arguments.keep))]
-    cut = filter_shards(job, shards, _limits(arguments), arguments.keep)
+    cut = filter_shards(job, shards, limits, arguments.keep)
     measure = "perplexity ratio" if arguments.against or arguments.source_against else "perplexity"
     is_probability = all(each.is_probability for each in scorers)
     selection = Selection([shard.scores for shard in shards])
@@ -122,8 +123,6 @@ def filter_records(arguments: Arguments) -> None:
         _logger.info("%s", line)
     if arguments.plot:
         summary.draw(arguments.plot)
-    if folder:
-        shutil.rmtree(folder / STATE_FOLDER)
 
 
 def _needs_perplexity(arguments: Arguments) -> bool:
@@ -137,8 +136,8 @@ def _check_flags(arguments: Arguments, files: list[str]) -> None:
         refuse("give --keep, --min-perplexity, --max-perplexity or --add-field")
     if (arguments.min_perplexity or 0) > (arguments.max_perplexity or math.inf):
         refuse("--min-perplexity is above --max-perplexity")
-    if arguments.add_field == "":
-        refuse("--add-field needs a name")
+    if arguments.add_field is not None and "" in arguments.add_field.split("."):
+        refuse("--add-field needs a name, or a.b for an inner field")
     if bool(arguments.source) != bool(arguments.source_output):
         refuse("--source and --source-output go together")
     if arguments.source_against and not arguments.source_model:

@@ -4,12 +4,10 @@ import logging
 import os
 import sys
 from collections.abc import Iterable
-from pathlib import Path
 
 import rbmlm
 import rbmlm_rerank
 from rbmlm.files import PathLike, text_output
-from rbmlm.storage.ensemble_folder import LIST_NAME, member_paths
 from rbmlm_cli.arguments import (
     Arguments,
     Commands,
@@ -20,7 +18,7 @@ from rbmlm_cli.arguments import (
     whole_number,
 )
 from rbmlm_cli.list_flags import add_list, add_references, form_of, judge_of, read_nbest, recall
-from rbmlm_cli.outputs import STANDARD_OUTPUT, check_outputs
+from rbmlm_cli.outputs import STANDARD_OUTPUT, check_outputs, model_files
 from rbmlm_cli.scorers import (
     add_connection,
     add_cores,
@@ -159,14 +157,9 @@ def add(arguments: Arguments) -> None:
     names = arguments.name or [f"RBMLM{number}" for number in range(len(arguments.scorers))]
     if not len(set(names)) == len(names) == len(arguments.scorers):
         arguments.parser.error("give one --name for each model, and none twice")
-    models = [model for model, _ in arguments.scorers if model]
-    members = [
-        path
-        for folder in filter(os.path.isdir, models)
-        for path in (Path(folder, LIST_NAME), *member_paths(folder).values())
-    ]
+    models = model_files(*(model for model, _ in arguments.scorers))
     nbest = None if _may_replace_the_list(arguments) else arguments.nbest
-    _check_output(arguments, [nbest, arguments.source, *models, *members])
+    _check_output(arguments, [nbest, arguments.source, *models])
     scorers: dict[str, rbmlm.Scorer] = {}
     for name, origin in zip(names, arguments.scorers, strict=True):
         features = rbmlm_rerank.member_features(open_members(arguments, *origin), name)

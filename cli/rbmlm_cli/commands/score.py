@@ -62,8 +62,6 @@ def score(arguments: Arguments) -> None:
     """Print each line's or document's score: higher is better. It may be a log probability."""
     if arguments.alignments and not arguments.source:
         arguments.parser.error("--alignments goes with --source")
-    if arguments.source and (record_reader(arguments).part or arguments.skip_bad_lines):
-        arguments.parser.error("--source takes plain lines, and no --skip-bad-lines")
     model, file = model_and_file(arguments)
     members = open_members(arguments, model, arguments.server)
     if arguments.words and not arguments.json and "" not in members:
@@ -92,12 +90,12 @@ def _printed_blocks(arguments: Arguments, file: str, printer: "_Printer") -> Ite
     from rbmlm.api.source_files import read_with_sources
     from rbmlm.api.workers import map_on_cores
 
-    encoding, progress = arguments.encoding, shows_progress(arguments)
+    reader, progress = record_reader(arguments), shows_progress(arguments)
     processes = processes_for(arguments, printer.members.values())
     if arguments.source:
-        pairs = read_with_sources(file, arguments.source, arguments.alignments, encoding, progress)
+        pairs = read_with_sources(reader, file, arguments.source, arguments.alignments, progress)
         return map_on_cores(printer.of_translations, pairs, processes)
-    if (reader := record_reader(arguments)).part or reader.skip_bad_lines:
+    if reader.part or reader.skip_bad_lines:
         form, batches = reader.open(file, progress=progress)
         job = functools.partial(printer.of_records, form, bool(reader.part))
         return _counting_unscored(form.name, map_on_cores(job, batches, processes))

@@ -21,7 +21,7 @@ from rbmlm_cli.arguments import (
     whole_number,
 )
 from rbmlm_cli.outputs import check_outputs
-from rbmlm_cli.records import add_record_flags
+from rbmlm_cli.records import add_record_flags, record_flags
 from rbmlm_training.options import (
     DEFAULT_CLASSES,
     DEFAULT_MERGES,
@@ -34,16 +34,7 @@ from rbmlm_training.options import (
 _logger = logging.getLogger("rbmlm")
 
 # Flags that `train`, `train_ensemble` and `induce_classes` take under the same name.
-_READING = (
-    "threads",
-    "encoding",
-    "work_dir",
-    "skip_bad_bytes",
-    "field",
-    "column",
-    "as_is",
-    "skip_bad_lines",
-)
+_READING = ("threads", "work_dir", "skip_bad_bytes")
 # Those that only the first two take.
 _RUN = ("valid", "corpus_weights", "class_files", "vocab", "resume", "log", "plot")
 _SOURCE = (
@@ -201,6 +192,7 @@ def train(arguments: Arguments) -> None:
     from rbmlm_training.loop.checkpoint import checkpoint_path
 
     settings |= _given(arguments, *_READING, *_RUN, *_SOURCE, "units", "piece_count")
+    settings |= record_flags(arguments)
     settings |= text_settings(arguments) | {"progress": sys.stderr.isatty() and not arguments.quiet}
     output = arguments.output
     try:
@@ -223,7 +215,7 @@ def classes(arguments: Arguments) -> None:
     from rbmlm_training.data.word_files import write_class_file
 
     settings = _given(arguments, *_READING, "classes", "min_count") | text_settings(arguments)
-    induced = induce_classes(arguments.corpus, **settings)
+    induced = induce_classes(arguments.corpus, **settings, **record_flags(arguments))
     write_class_file(induced, arguments.output)
     words, count = f"{len(induced):,}", len(set(induced.values()))
     _logger.info("wrote %s words in %d classes to %s", words, count, arguments.output)

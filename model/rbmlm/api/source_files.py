@@ -7,26 +7,29 @@ from collections.abc import Iterator
 from rbmlm.api.sources import Sources
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
+from rbmlm.records.opening import RecordReader
 from rbmlm.text.lines import count_lines
-from rbmlm.text.reader import read_blocks, read_lines
+from rbmlm.text.reader import read_lines
 from rbmlm.text.streams import source_name
 
 
 def read_with_sources(
+    reader: RecordReader,
     path: PathLike,
     source: PathLike,
     alignments: PathLike | None = None,
-    encoding: str = "utf-8",
     progress: bool = False,
 ) -> Iterator[tuple[bytes, Sources]]:
     """Yield blocks of the text's lines with their sources, in constant memory."""
+    if reader.part or reader.skip_bad_lines:
+        raise InputError("--source takes plain lines, and no --skip-bad-lines")
     others = [source] if alignments is None else [source, alignments]
     if [path, *others].count("-") > 1:
         raise InputError(
             "only one of the text, its source and its alignments can be standard input"
         )
-    parallel, read = [_ParallelFile(each, path, encoding) for each in others], 0
-    for block in read_blocks(path, encoding, progress=progress):
+    parallel, read = [_ParallelFile(each, path, reader.encoding) for each in others], 0
+    for block in reader.open_text(path, progress=progress).blocks:
         parts = [file.lines_for(block) for file in parallel]
         place_of = functools.partial(_line_place, source_name(others[-1]), read)
         yield block, Sources(parts[0], None if alignments is None else parts[1], place_of)

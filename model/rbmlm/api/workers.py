@@ -1,8 +1,11 @@
 """Run a job over a stream of items, in order, with several items in flight at once."""
 
+import contextlib
 import itertools
 import logging
 import math
+import multiprocessing
+import os
 import queue
 import signal
 import threading
@@ -17,9 +20,12 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 SERIAL_SECONDS = 1.0  # of work before other processes start, which takes each about as long
-_IDLE_SECONDS = 60  # after which a process ends, as it must if its parent was killed
 
-_job: Callable[[Any], Any]  # of a worker process
+_logger = logging.getLogger("rbmlm")
+
+# Of a worker process: its job, and what it has logged since its last result.
+_job: Callable[[Any], Any]
+_logged: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
 
 
 def map_in_flight(
@@ -79,15 +85,22 @@ def map_on_cores(
 def map_in_processes(
     job: Callable[[Item], Result], items: Iterable[Item], processes: int, *, helps: bool = False
 ) -> Iterator[Result]:
-    """Like `map`, in other processes. If this one `helps`, it works until they have started."""
+    """Like `map`, in other processes. If this one `helps`, it works until they have started.
+
+    They end when this process does, and what they log is logged here.
+    """
     # Unlike those of `multiprocessing`, loky's processes do not run the caller's script again.
     from joblib.externals.loky import ProcessPoolExecutor
 
-    pool = ProcessPoolExecutor(processes, timeout=_IDLE_SECONDS, initializer=_start, initargs=[job])
+    lifeline, own_end = multiprocessing.Pipe(duplex=False)
+    pool = ProcessPoolExecutor(processes, initializer=_start, initargs=[job, lifeline])
     try:
         if helps:
             yield from map(job, _until_done(pool.submit(int), items := iter(items)))
-        yield from map_in_flight(pool, _run, items, 4 * processes)
+        for result, records in map_in_flight(pool, _run, items, 4 * processes):
+            for record in records:
+                _logger.log(record.levelno, record.msg, *record.args or ())
+            yield result
     except BrokenExecutor:
         raise RbmlmError(
             "a worker process ended: memory ran out, or a model's file was replaced as it started; "
@@ -95,6 +108,7 @@ def map_in_processes(
         ) from None
     finally:
         pool.shutdown(kill_workers=True)
+        own_end.close()
 
 
 def _until_done(event: Future[Any], items: Iterator[Item]) -> Iterator[Item]:
@@ -104,7 +118,7 @@ def _until_done(event: Future[Any], items: Iterator[Item]) -> Iterator[Item]:
             return
 
 
-def _start(job: Callable[[Any], Any]) -> None:
+def _start(job: Callable[[Any], Any], lifeline: Any) -> None:
     from joblib.externals.loky import process_executor
 
     global _job
@@ -113,8 +127,21 @@ def _start(job: Callable[[Any], Any]) -> None:
     # the process. It has no public setting for that.
     process_executor._MEMORY_LEAK_CHECK_DELAY = math.inf
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports Ctrl-C, and ends its workers
-    logging.disable()  # the parent has given the warnings, on the first items
+    _logger.addFilter(_hold_for_parent)
+    threading.Thread(target=_exit_with_parent, args=[lifeline], daemon=True).start()
 
 
-def _run(item: Any) -> Any:
-    return _job(item)
+def _hold_for_parent(record: logging.LogRecord) -> bool:
+    _logged.put(record)
+    return False
+
+
+def _exit_with_parent(lifeline: Any) -> None:
+    """Only the parent has the pipe's other end, which closes however the parent dies."""
+    with contextlib.suppress(EOFError, OSError):
+        lifeline.recv()
+    os._exit(1)
+
+
+def _run(item: Any) -> tuple[Any, list[logging.LogRecord]]:
+    return _job(item), [_logged.get() for _ in range(_logged.qsize())]

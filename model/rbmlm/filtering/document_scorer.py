@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
@@ -123,11 +124,14 @@ class DocumentScorer:
         return np.asarray(capped - 2 * (domain.unknown_counts / terms) ** 2 * general)
 
 
-def _text(value: str | None) -> str:
-    """A data frame has None or NaN for a missing text."""
+def _text(value: object) -> str:
+    """A data frame has None, NaN or pandas' NA for a missing text."""
     if isinstance(value, str):
         return value
-    if value is None or value != value:
+    if hasattr(value, "as_py"):  # an element of an Arrow array
+        return _text(value.as_py())
+    is_nan = isinstance(value, float | np.floating) and math.isnan(value)
+    if value is None or is_nan or value is getattr(sys.modules.get("pandas"), "NA", None):
         return ""
     raise InputError(f"a document must be text, not {type(value).__name__}")
 

@@ -4,10 +4,9 @@ Limits alone take one pass. A share takes two: the scores of all shards give the
 records are copied.
 """
 
+import contextlib
 import dataclasses
 import functools
-import hashlib
-import itertools
 import logging
 import os
 import shutil
@@ -17,16 +16,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from rbmlm.api.workers import map_in_processes
-from rbmlm.errors import InputError
 from rbmlm.files import PathLike, remove_partials
+from rbmlm.filtering.input_files import find_shards
+from rbmlm.filtering.output_folder import claimed, digest
 from rbmlm.filtering.selection import Cut, Selection
 from rbmlm.filtering.shards import Filter, Shard
 from rbmlm.filtering.summary import scored_count
-from rbmlm.text.streams import PipeCopy, check_readable, progress_bar, source_name
+from rbmlm.text.streams import DamagedFileError, PipeCopy, check_readable, progress_bar, source_name
 
 _logger = logging.getLogger("rbmlm")
 
-STATE_FOLDER = ".unfinished"  # in a folder of outputs, until all are written
 _SMALL_INPUT = 4 << 20  # bytes in all, for which other processes would start too late
 
 Task = tuple[Cut | None, Shard]
@@ -56,50 +55,30 @@ def one_shard(
     return Shard(inputs, outputs, scratch / "scores")
 
 
-def shards_in(folder: Path, inputs: Sequence[str], settings: object) -> list[Shard]:
-    """Give each file an output in a folder, under its path from what all inputs have in common.
+@contextlib.contextmanager
+def shards_in(
+    folder: Path, inputs: Sequence[str], job: Filter, cut: object
+) -> Iterator[list[Shard]]:
+    """Give each file an output in a folder, and keep other runs from those until the block ends.
 
-    The name of a shard's scores stands for its input and for `settings`, so none is ever stale.
+    The name of a shard's scores stands for its input and for the job, so none is ever stale.
     """
-    given, shards, seen = map(os.path.abspath, inputs), [], {}
-    root = os.path.commonpath([x if os.path.isdir(x) else os.path.dirname(x) for x in given])
-    for name in itertools.chain.from_iterable(map(_files_in, inputs)):
-        check_readable(name)
-        path = os.path.abspath(name)
-        if name == "-" or not os.path.isfile(name):
-            raise InputError(f"{source_name(name)}: a shard must be a file, and not a pipe")
-        status = os.stat(path)
-        if (identity := (status.st_dev, status.st_ino)) in seen:
-            raise InputError(f"{name}: is named twice")
-        seen[identity] = name
-        key = _digest(path, status.st_size, status.st_mtime_ns, settings)
-        output = folder / os.path.relpath(path, root)
-        shards.append(Shard([name], [output], folder / STATE_FOLDER / key))
-    if not shards:
-        raise InputError(f"{inputs[0]}: has no files to filter")
-    for output in (Path(each.outputs[0] or "") for each in shards):
-        if output.exists() and (output.stat().st_dev, output.stat().st_ino) in seen:
-            raise InputError(f"{output}: is also an input, and would be overwritten")
-    for each in shards:
-        Path(each.outputs[0] or "").parent.mkdir(parents=True, exist_ok=True)
-    (folder / STATE_FOLDER).mkdir(0o700, exist_ok=True)
-    return shards
-
-
-def _files_in(path: str) -> Iterator[str]:
-    """Yield a file; or those in a folder at any depth, but for such as `.git` and `_SUCCESS`."""
-    if not os.path.isdir(path):
-        yield path
-        return
-    for name in sorted(os.listdir(path)):
-        if not name.startswith((".", "_")):
-            yield from _files_in(os.path.join(path, name))
+    files, scoring = find_shards(inputs, folder, job.reader), (job.reader, job.scorers[0].hashes)
+    is_whole = any(map(os.path.isdir, inputs))
+    with claimed(folder, files, (scoring, cut), is_whole=is_whole) as state:
+        shards = []
+        for name, path in files.items():
+            status = os.stat(path)
+            key = digest(name, status.st_size, status.st_mtime_ns, scoring)
+            shards.append(Shard([path], [folder / name], state / key, is_in_folder=True))
+            remove_partials(folder / name, seconds=0)  # those of a run that was killed
+        yield shards
 
 
 def filter_shards(job: Filter, shards: Sequence[Shard], limits: Cut, share: float | None) -> Cut:
     """Write the records within the limits, or the best of them up to a share. Return the cut."""
-    run_key = _digest([each.scores.name for each in shards], share) if share else ""
-    run_key = _digest(run_key, limits)
+    run_key = digest([each.scores.name for each in shards], share) if share else ""
+    run_key = digest(run_key, limits)
     if share is None:
         _write_all(job, Filter.score, [(limits, each) for each in shards], run_key)
         return limits
@@ -125,7 +104,7 @@ def _mark(shard: Shard) -> Path:
 def _stamp(shard: Shard, key: str) -> str:
     """Return what stands for a run's settings, and for its outputs as they are now."""
     statuses = [os.stat(path) for path in shard.outputs if path and os.path.isfile(path)]
-    return _digest(key, [(each.st_size, each.st_mtime_ns) for each in statuses])
+    return digest(key, [(each.st_size, each.st_mtime_ns) for each in statuses])
 
 
 def _is_written(shard: Shard, key: str) -> bool:
@@ -135,8 +114,6 @@ def _is_written(shard: Shard, key: str) -> bool:
 def _write_and_mark(
     step: Callable[..., None], key: str, job: Filter, cut: Cut, shard: Shard
 ) -> None:
-    if shard.scores.parent.name == STATE_FOLDER:
-        remove_partials(shard.outputs[0] or "", seconds=0)  # those of the run that was killed
     step(job, cut, shard)
     _mark(shard).write_text(_stamp(shard, key))
 
@@ -155,13 +132,16 @@ def _run_all(job: Filter, step: Callable[..., None], tasks: Sequence[Task]) -> N
 
 
 def _run(step: Callable[..., None], job: Filter, task: Task) -> None:
-    step(job, *task)
+    try:
+        step(job, *task)
+    except DamagedFileError as error:  # at its start. The reader gets past damage further on.
+        if not ((shard := task[1]).is_in_folder and job.reader.skip_bad_lines):
+            raise
+        _logger.warning("%s; the shard is left out", str(error))
+        shard.scores.write_bytes(b"")
+        Path(shard.outputs[0] or "").unlink(missing_ok=True)  # an earlier run's would be stale
 
 
 def _note_resumed(count: int, what: str) -> None:
     if count:
         _logger.info("going on from an earlier run, which has %s %s of the shards", what, count)
-
-
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:32]

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -23,6 +24,8 @@ from rbmlm.permissions import derived_from
 from rbmlm.records.formats import Batch, Format
 from rbmlm.records.opening import RecordReader
 
+_logger = logging.getLogger("rbmlm")
+
 Batches = Sequence[Batch]  # the same records of each side
 
 
@@ -32,6 +35,7 @@ class Shard(NamedTuple):
     inputs: Sequence[PathLike]
     outputs: Sequence[PathLike | None]  # None is standard output
     scores: Path  # a file for `Selection`. It exists only when it is whole.
+    is_in_folder: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,17 +52,20 @@ class Filter:
     def score(self, cut: Cut | None, shard: Shard) -> None:
         """Write the scores. With a cut, which must keep all ties, write the outputs too."""
         forms, batches = self._open(shard)
-        job = functools.partial(_score_batches, self.scorers, forms, cut)
+        job, skipped = functools.partial(_score_batches, self.scorers, forms, cut), 0
         with contextlib.ExitStack() as held:
             file = held.enter_context(open(partial := shard.scores.with_suffix(".partial"), "wb"))
             write = held.enter_context(self._outputs(shard, forms)) if cut else None
             for scores, rendered in map_on_cores(job, batches, self.processes):
                 file.write(scores.tobytes())
+                skipped += int(np.count_nonzero(scores == BROKEN))
                 if write:
                     write(rendered)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(shard.scores)
+        if skipped and shard.is_in_folder:
+            _logger.warning("%s: skipped %d of its records as broken", forms[0].name, skipped)
 
     def copy(self, cut: Cut, shard: Shard) -> None:
         """Write the outputs, by the scores that `score` has left."""

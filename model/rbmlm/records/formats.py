@@ -11,12 +11,15 @@ from dataclasses import dataclass
 from typing import IO, Any, ClassVar, NamedTuple
 
 from rbmlm.errors import InputError
+from rbmlm.limits import MAX_LINE_BYTES
 from rbmlm.text.lines import printable
 
 SKIP_ADVICE = "to leave such records out, pass --skip-bad-lines"
 
 _BLANKS = re.compile(r"[ \t]+")
 _LISTED_NAMES = 12
+_KEY = re.compile(r'[\s\ufeff]*[{,]\s*("(?:[^"\\]|\\.)*+")\s*:\s*')
+_DECODER = json.JSONDecoder()
 
 
 class BrokenRecordError(Exception):
@@ -65,6 +68,10 @@ class Format(abc.ABC):
                 texts.append(None)
         return texts
 
+    def _check_size(self, record: bytes) -> None:
+        if len(record) > MAX_LINE_BYTES:
+            raise BrokenRecordError(f"is longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
+
     def _each(self, records: Any) -> Iterable[Any]:
         return records  # type: ignore[no-any-return]
 
@@ -94,6 +101,7 @@ class Lines(Format):
     first_word: int = 0  # counted from 1, or 0 for the line as it is
 
     def _text_of(self, record: Any) -> str:
+        self._check_size(record)
         text: str = record.decode()
         if not self.first_word:
             return text
@@ -129,10 +137,11 @@ class JsonLines(Lines):
     field: str
 
     def _text_of(self, record: bytes) -> str:
+        self._check_size(record)
         fields = json_object(record.decode())
-        if self.added_field in fields:
-            raise InputError(f"{self.name}: {taken_name(self.added_field)}")
-        value = self.find(fields)[1]
+        if self.added_field is not None:
+            self._check_room(fields, self.added_field)
+        value = find_field(fields, self.field)[1]
         if not isinstance(value, str | None):
             cause = f"has no field {self.field} that holds text"
             if isinstance(value, dict):
@@ -143,19 +152,48 @@ class JsonLines(Lines):
         text = value or ""  # JSON can spell half a character, which is not text
         return text if text.isascii() else text.encode(errors="replace").decode()
 
-    def find(self, fields: dict[str, Any]) -> tuple[bool, Any]:
-        """Return whether an object has the field, and its value."""
-        value: Any = fields
-        for key in [self.field] if self.field in fields else self.field.split("."):
-            if not (isinstance(value, dict) and key in value):
-                return False, None
-            value = value[key]
-        return True, value
+    def _check_room(self, fields: dict[str, Any], added: str) -> None:
+        if find_field(fields, added)[0]:
+            raise InputError(f"{self.name}: {taken_name(added)}")
+        for key in added.split(".")[:-1]:
+            if not isinstance(inner := fields.get(key), dict | None):
+                raise BrokenRecordError(
+                    f"its field {key} is not an object, so it cannot hold {added}"
+                )
+            fields = inner or {}
 
     def _with_value(self, record: bytes, value: float) -> bytes:
-        """Insert the field as text, so that the others keep their spelling."""
-        start, _, end = record.rpartition(b"}")
-        return b"%b, %b: %a}%b" % (start, json.dumps(self.added_field).encode(), value, end)
+        return _with_field(record.decode(), (self.added_field or "").split("."), value).encode()
+
+
+def find_field(fields: dict[str, Any], name: str) -> tuple[bool, Any]:
+    """Return whether an object has a field, or with `a.b` an inner one; and its value."""
+    value: Any = fields
+    for key in [name] if name in fields else name.split("."):
+        if not (isinstance(value, dict) and key in value):
+            return False, None
+        value = value[key]
+    return True, value
+
+
+def _with_field(text: str, keys: Sequence[str], value: float) -> str:
+    """Insert a field into an object's text, so that the other fields keep their spelling."""
+    key, *inner_keys = keys
+    if inner_keys and (span := dict(_value_spans(text)).get(key)):
+        inner = _with_field("{}" if text[span] == "null" else text[span], inner_keys, value)
+        return f"{text[: span.start]}{inner}{text[span.stop :]}"
+    start, _, end = text.rpartition("}")
+    comma = "" if start.rstrip().endswith("{") else ", "
+    inner = _with_field("{}", inner_keys, value) if inner_keys else repr(value)
+    return f"{start}{comma}{json.dumps(key)}: {inner}}}{end}"
+
+
+def _value_spans(text: str) -> Iterator[tuple[str, slice]]:
+    """Yield each key of a valid JSON object, and where its value stands."""
+    end = 0
+    while key := _KEY.match(text, end):
+        end = _DECODER.raw_decode(text, key.end())[1]
+        yield json.loads(key[1]), slice(key.end(), end)
 
 
 def json_object(line: str) -> dict[str, Any]:
@@ -168,7 +206,6 @@ def json_object(line: str) -> dict[str, Any]:
         cause = getattr(error, "msg", "too large or too deep")
     raise BrokenRecordError(
         f"is not JSON with an object on each line ({cause}), which --field needs"
-        + ("; `jq -c '.[]'` makes that from an array" if line.lstrip()[:1] == "[" else "")
     )
 
 

@@ -1,6 +1,5 @@
 """Choose a file's format, and read it as batches of records."""
 
-import contextlib
 import importlib.util
 import itertools
 import logging
@@ -8,10 +7,11 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
-from rbmlm.errors import InputError
+from rbmlm.errors import InputError, LimitError
 from rbmlm.files import PathLike
+from rbmlm.limits import MAX_LINE_BYTES, MAX_SKIPPED_BYTES
 from rbmlm.records.formats import (
     SKIP_ADVICE,
     Batch,
@@ -19,26 +19,22 @@ from rbmlm.records.formats import (
     Format,
     JsonLines,
     Lines,
+    find_field,
     json_object,
     listed,
 )
+from rbmlm.records.signs import check_start
 from rbmlm.records.table_format import open_table
 from rbmlm.text.lines import join_lines, split_words
-from rbmlm.text.reader import BadByteError, open_text
-from rbmlm.text.streams import source_name
+from rbmlm.text.reader import BadByteError, TextFile, open_text
+from rbmlm.text.streams import DamagedFileError, source_name
 
 _logger = logging.getLogger("rbmlm")
 
+Part = TypeVar("Part")
+
 _WORDS_FROM = re.compile(r"([1-9][0-9]*)-")
-_TABLE_NAME = re.compile(r"\.[ct]sv(\.(gz|bz2|xz|zst))?$", re.IGNORECASE)
 _PATIENCE = 10_000  # records, of which one must have the field
-
-
-class Record(NamedTuple):
-    """One record's text."""
-
-    line: int  # where it starts, counted from 1
-    text: str  # may hold several lines, or none
 
 
 @dataclass(frozen=True)
@@ -50,8 +46,10 @@ class RecordReader:
     encoding: str = "utf-8"
     skip_bad_lines: bool = False
     as_is: bool = False  # take lines as text even if they look like records
+    delimiter: str | None = None  # of a table
+    header: bool | None = None  # whether a table has one, if its column is given by its number
+    must_know_header: bool = False  # refuse a first row that may be a header or a record
     added_field: str | None = None
-    finds_header: bool = False  # of a table whose column is given by its number
 
     def __post_init__(self) -> None:
         if self.field is not None and self.column is not None:
@@ -60,6 +58,17 @@ class RecordReader:
             object.__setattr__(self, "column", int(self.column))
         if isinstance(self.column, int) and self.column < 1:
             raise InputError(f"--column {self.column}: columns are counted from 1")
+        if self.delimiter in ("tab", "\\t"):  # a tab is hard to type in a shell
+            object.__setattr__(self, "delimiter", "\t")
+        if self.delimiter is not None and not re.fullmatch(r'[^"\r\n]|\|\|\|', self.delimiter):
+            raise InputError("--delimiter takes one character other than a quote, `tab` or `|||`")
+        if self.header is False and self.is_table and isinstance(self.column, str):
+            raise InputError(f"--column {self.column} is a name, so --no-header cannot be right")
+
+    @property
+    def is_table(self) -> bool:
+        """Whether files are read as tables."""
+        return self.column is not None and not _WORDS_FROM.fullmatch(str(self.column))
 
     @property
     def part(self) -> str | None:
@@ -82,29 +91,36 @@ class RecordReader:
                 raise InputError(f'{path}: Parquet needs an extra: pip install ".[parquet]"')
             from rbmlm.records.parquet import open_parquet
 
-            return open_parquet(path, self.field or self.column, progress, **common)
-        marks = self.skip_bad_lines and not skip_bad_bytes
-        common["mark"], common["encoding"], blocks = open_text(
-            path, self.encoding, skip_bad_bytes=skip_bad_bytes, progress=progress, mark=marks
+            parquet, batches = open_parquet(path, self.field or self.column, progress, **common)
+            return parquet, self._up_to_damage(batches)
+        common["mark"], common["encoding"], _, blocks = self.open_text(
+            path, progress=progress, skip_bad_bytes=skip_bad_bytes
         )
-        blocks = self._checked(blocks, common["name"])
+        blocks = self._up_to_damage(blocks)
         if self.field is not None:
             form = JsonLines(field=self.field, **common)
             return form, _having_field(form, _line_batches(blocks, keeps_blank=False))
-        words_from = _WORDS_FROM.fullmatch(str(self.column))
-        if self.column is not None and not words_from:
-            return open_table(blocks, self.column, self.finds_header, **common)
+        if self.column is not None and self.is_table:
+            common["limit"] = MAX_SKIPPED_BYTES if self.skip_bad_lines else MAX_LINE_BYTES
+            common["must_know_header"] = self.must_know_header
+            return open_table(blocks, self.column, self.delimiter, self.header, **common)
         if self.added_field is not None:
             raise InputError("--add-field needs records: give --field or --column")
-        lines = Lines(first_word=int(words_from[1]) if words_from else 0, **common)
+        lines = Lines(first_word=int(str(self.column or 0).rstrip("-")), **common)
         return lines, _line_batches(blocks, keeps_blank=True)
 
-    def plain_blocks(self, path: PathLike, *, progress: bool = False) -> Iterator[bytes]:
-        """Yield the lines of a file that must be plain text, as `read_blocks` does."""
+    def open_text(self, path: PathLike, **options: Any) -> TextFile:
+        """Like `rbmlm.text.reader.open_text`, but refuse a file that is in another format."""
         if is_parquet(path):
-            self.open(path)  # its error lists the columns
-        blocks = open_text(path, self.encoding, progress=progress)[2]
-        return self._checked(blocks, source_name(path))
+            self.open(path)  # with no field, its error lists the columns
+        file = open_text(path, self.encoding, keep_bad_lines=self.skip_bad_lines, **options)
+        if not self.as_is:
+            check_start(file.start, source_name(path), self.field, self.column)
+        return file
+
+    def plain_blocks(self, path: PathLike, *, progress: bool = False) -> Iterator[bytes]:
+        """Yield the lines of a file that must be plain text, in blocks."""
+        return self._up_to_damage(self.open_text(path, progress=progress).blocks)
 
     def sentence_blocks(self, path: PathLike) -> Iterator[bytes]:
         """Yield all sentences of all records, as blocks of lines. Log the records with none."""
@@ -121,15 +137,16 @@ class RecordReader:
                 "%s: dropped %s of the records, with no text to read", form.name, dropped
             )
 
-    def _checked(self, blocks: Iterator[bytes], name: str) -> Iterator[bytes]:
+    def _up_to_damage(self, parts: Iterator[Part]) -> Iterator[Part]:
+        """With --skip-bad-lines, end a file where it is cut off. Without, name that flag."""
         try:
-            for first in itertools.islice(blocks, 1):
-                if not (self.part or self.as_is):
-                    _refuse_records(first, name)
-                yield first
-            yield from blocks
-        except BadByteError as error:
-            raise BadByteError(f"{error}; or, {SKIP_ADVICE}") from None
+            yield from parts
+        except (BadByteError, DamagedFileError, LimitError) as error:
+            if not self.skip_bad_lines:
+                raise type(error)(f"{error}; {SKIP_ADVICE}") from None
+            if not isinstance(error, DamagedFileError):
+                raise
+            _logger.warning("%s; its records from there on are left out", str(error))
 
 
 def is_parquet(path: PathLike) -> bool:
@@ -139,19 +156,6 @@ def is_parquet(path: PathLike) -> bool:
     with open(path, "rb") as file:
         start = file.read(5)
     return start[:4] == b"PAR1" and start[4:] < b" "
-
-
-def _refuse_records(first_block: bytes, name: str) -> None:
-    """Refuse JSON lines and tables that would be scored with their keys and ids."""
-    as_text = "To take its lines as text, pass --as-is"
-    if _TABLE_NAME.search(name):
-        raise InputError(f"{name}: is a table; name its column of text with --column. {as_text}")
-    line = first_block.lstrip().partition(b"\n")[0].decode(errors="replace")
-    with contextlib.suppress(BrokenRecordError):
-        if fields := json_object(line):
-            raise InputError(
-                f"{name}: its lines are JSON; give --field one of: {listed(fields)}. {as_text}"
-            )
 
 
 def _line_batches(blocks: Iterable[bytes], keeps_blank: bool) -> Iterator[Batch]:
@@ -168,15 +172,16 @@ def _line_batches(blocks: Iterable[bytes], keeps_blank: bool) -> Iterator[Batch]
 def _having_field(form: JsonLines, batches: Iterator[Batch]) -> Iterator[Batch]:
     """Pass the batches on, once one shows that the field's name is right."""
     held: list[Batch] = []
-    fault = ""
+    fault, has_objects = "", False
     for batch in batches:
         held.append(batch)
         for place, line in zip(*batch, strict=True):
             try:
                 fields = json_object(line.decode(errors="replace"))
-                if form.find(fields)[0]:
+                if find_field(fields, form.field)[0]:
                     yield from itertools.chain(held, batches)
                     return
+                has_objects = True
                 cause = f"has no field {form.field}, and nor have the lines after it"
                 cause += f"; give --field one of: {listed(fields)}"
             except BrokenRecordError as error:
@@ -184,5 +189,7 @@ def _having_field(form: JsonLines, batches: Iterator[Batch]) -> Iterator[Batch]:
             fault = fault or f"{form.name}, line {place}: {cause}"
         if sum(len(each.places) for each in held) >= _PATIENCE:
             break
-    if fault:
+    if form.skips_broken and sum(len(each.places) for each in held) == 1 and not has_objects:
+        yield from held  # the file is cut off in its first record
+    elif fault:
         raise InputError(fault)

@@ -8,19 +8,24 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
+from rbmlm.limits import MAX_LINE_BYTES
 from rbmlm.records.formats import Batch, BrokenRecordError, Format, listed, taken_name
+from rbmlm.records.parquet_schema import with_index_column, with_number_field, with_numbers
 from rbmlm.text.reader import BLOCK_BYTES
-from rbmlm.text.streams import progress_bar
+from rbmlm.text.streams import DamagedFileError, progress_bar
 
 _MAX_BATCH_ROWS = 1000  # a dictionary's encoding can hide how large the rows are
 _ROW_GROUP_BYTES = 16 << 20
-_TEXT_TYPES = ("string", "large_string", "string_view", "binary", "large_binary", "null")
+_TEXT_TYPES = re.compile(r"(large_)?(string|binary)(_view)?|null")
+# pyarrow reads Hadoop's LZ4 too, but calls it UNKNOWN, and cannot write it.
+_WRITTEN_CODECS = {"UNCOMPRESSED": "none", "UNKNOWN": "snappy"}
 
 
 @dataclass(kw_only=True)
@@ -31,7 +36,8 @@ class Parquet(Format):
 
     schema: Any  # of the output
     path_to_text: list[str]
-    compression: str
+    index: range | None  # pandas' RangeIndex, which the output has as a column
+    writing: dict[str, Any]  # the arguments of `ParquetWriter`
 
     def _each(self, records: Any) -> Iterable[bytes | None]:
         column = functools.reduce(
@@ -40,6 +46,8 @@ class Parquet(Format):
         return list(column.cast(pa.large_binary()).to_pylist())
 
     def _text_of(self, record: bytes | None) -> str:
+        if record and len(record) > MAX_LINE_BYTES:
+            self._check_size(max(record.split(b"\n"), key=len))
         try:
             return (record or b"").decode()
         except UnicodeDecodeError:
@@ -50,9 +58,17 @@ class Parquet(Format):
             raise InputError(f"{self.name}: is Parquet, and so is its output; give -o NAME.parquet")
 
     def render(self, batch: Batch, kept: Sequence[bool], values: Sequence[float]) -> Any:
-        columns = batch.records.filter(pa.array(kept)).columns
-        added = [] if self.added_field is None else [pa.array(values, pa.float64())]
-        return pa.record_batch(columns + added, schema=self.schema)
+        # Unlike `filter` and `take`, slices work on every type of column.
+        edges = np.flatnonzero(np.diff(np.r_[False, kept, False])).reshape(-1, 2).tolist()
+        runs = [batch.records[start:stop] for start, stop in edges or [[0, 0]]]
+        columns = [each.combine_chunks() for each in pa.Table.from_batches(runs).columns]
+        if (index := self.index) is not None:
+            rows = np.array(batch.places)[np.array(kept)] - 1
+            columns.append(pa.array(index.start + index.step * rows, pa.int64()))
+        if self.added_field is not None:
+            keys, numbers = self.added_field.split("."), pa.array(values, pa.float64())
+            columns = with_numbers(columns, self.schema, keys, numbers)
+        return pa.record_batch(columns, schema=self.schema)
 
     @contextlib.contextmanager
     def writer(self, file: IO[bytes]) -> Iterator[Callable[[Any], None]]:
@@ -73,9 +89,12 @@ class Parquet(Format):
             held.clear()
             size = 0
 
-        with pq.ParquetWriter(file, self.schema, compression=self.compression) as output:
-            yield write
-            flush()
+        try:
+            with pq.ParquetWriter(file, self.schema, **self.writing) as output:
+                yield write
+                flush()
+        except pa.ArrowNotImplementedError as error:
+            raise InputError(f"{self.name}: pyarrow cannot write its columns: {error}") from None
 
 
 def open_parquet(
@@ -84,19 +103,65 @@ def open_parquet(
     """Return a file's format and its batches. `column` is a name, `a.b`, or a number from 1."""
     name, added = common["name"], common["added_field"]
     with _reporting_damage(name):
-        file = pq.ParquetFile(path, pre_buffer=False, buffer_size=BLOCK_BYTES)
-    schema, groups = file.schema_arrow, map(file.metadata.row_group, range(file.num_row_groups))
-    path_to_text = _path_to_text(schema, column, name)
-    if added in schema.names:
-        raise InputError(f"{name}: {taken_name(added)}")
+        file, is_all_int96 = _open_exactly(path, name)
+        schema, index = with_index_column(file.schema_arrow)
+    path_to_text = _path_to_text(file.schema_arrow, column, name)
+    if added is not None:
+        *outer, _ = keys = added.split(".")
+        if added in schema.names or _type_at(schema, keys) is not None:
+            raise InputError(f"{name}: {taken_name(added)}")
+        for depth, key in enumerate(outer, 1):
+            if not isinstance(_type_at(schema, keys[:depth]), pa.StructType | None):
+                raise InputError(f"{name}: {key} is not a struct, so it cannot hold {added}")
+        schema = with_number_field(schema, keys)
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
     codec = next((group.column(0).compression for group in groups), "UNCOMPRESSED")
-    form = Parquet(
-        schema=schema if added is None else schema.append(pa.field(added, pa.float64())),
-        path_to_text=path_to_text,
-        compression="none" if codec == "UNCOMPRESSED" else codec,
-        **common,
-    )
+    writing = {
+        "compression": _WRITTEN_CODECS.get(codec, codec),
+        "use_deprecated_int96_timestamps": is_all_int96,
+    }
+    form = Parquet(schema=schema, path_to_text=path_to_text, index=index, writing=writing, **common)
     return form, _batches(file, name, progress)
+
+
+def _open_exactly(path: PathLike, name: str) -> tuple[Any, bool]:
+    """Open a file so that no timestamp changes. Also say whether it has some, and all as INT96.
+
+    That is how Spark writes them. Arrow holds either the years 1678 to 2261 in nanoseconds, which
+    overflow in silence, or all years in microseconds.
+    """
+    fine, coarse = (
+        pq.ParquetFile(
+            path, pre_buffer=False, buffer_size=BLOCK_BYTES, coerce_int96_timestamp_unit=unit
+        )
+        for unit in ("ns", "us")
+    )
+    leaves = list(map(fine.schema.column, range(len(fine.schema))))
+    if not (int96 := [each.path for each in leaves if each.physical_type == "INT96"]):
+        return fine, False
+    is_all_int96 = not any(each.logical_type.type == "TIMESTAMP" for each in leaves)
+    needs_fine = needs_coarse = False
+    reading = (each.iter_batches(columns=int96, use_threads=False) for each in (fine, coarse))
+    for nanoseconds, microseconds in zip(*reading, strict=True):
+        wrapped = microseconds.cast(nanoseconds.schema, safe=False)
+        needs_fine |= not wrapped.equals(nanoseconds)
+        needs_coarse |= not wrapped.cast(microseconds.schema, safe=False).equals(microseconds)
+    if needs_fine and needs_coarse:
+        raise InputError(
+            f"{name}: its INT96 timestamps have both nanoseconds and years beyond 1678 to 2261, "
+            "which pyarrow cannot hold together; write them in microseconds"
+        )
+    return fine if needs_fine else coarse, is_all_int96
+
+
+def _type_at(schema: Any, keys: Sequence[str]) -> Any:
+    """Return the type of a column, or of a field in its structs; or None if there is none."""
+    kind = pa.struct(schema)
+    for key in keys:
+        if not (pa.types.is_struct(kind) and kind.get_field_index(key) >= 0):
+            return None
+        kind = kind.field(key).type
+    return kind
 
 
 def _path_to_text(schema: Any, column: int | str | None, name: str) -> list[str]:
@@ -104,11 +169,10 @@ def _path_to_text(schema: Any, column: int | str | None, name: str) -> list[str]
         keys = schema.names[column - 1 : column]
     else:
         keys = [column] if column in schema.names else (column or "").split(".")
-    kind = pa.struct(schema)
-    for key in keys:
-        is_there = pa.types.is_struct(kind) and kind.get_field_index(key) >= 0
-        kind = kind.field(key).type if is_there else pa.bool_()
-    if str(kind.value_type if pa.types.is_dictionary(kind) else kind) not in _TEXT_TYPES:
+    kind = _type_at(schema, keys)
+    if isinstance(kind, pa.DictionaryType):
+        kind = kind.value_type
+    if not _TEXT_TYPES.fullmatch(str(kind)):
         cause = "is a Parquet file" if column is None else f"has no column {column} that holds text"
         raise InputError(f"{name}: {cause}; give --field one of: {listed(schema.names)}")
     return list(keys)
@@ -135,4 +199,6 @@ def _reporting_damage(name: str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{name}: the Parquet file is damaged or truncated: {error}") from None
+        raise DamagedFileError(
+            f"{name}: the Parquet file is damaged or truncated: {error}"
+        ) from None

@@ -3,29 +3,34 @@
 import csv
 import io
 import itertools
+import logging
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from rbmlm.errors import InputError
-from rbmlm.records.formats import Batch, BrokenRecordError, Lines, listed, taken_name
-from rbmlm.records.tables import Row, Table, has_header
+from rbmlm.files import format_suffix
+from rbmlm.records.formats import Batch, BrokenRecordError, Lines, taken_name
+from rbmlm.records.table_layout import NAMED_DELIMITERS, find_layout
+from rbmlm.records.tables import TAB, Row, Rows
 from rbmlm.text.lines import take
 from rbmlm.text.reader import BLOCK_BYTES
 
-_FIRST_ROWS = 10  # in which a header may stand, after a title or Excel's `sep=;`
+_logger = logging.getLogger("rbmlm")
 
 
 @dataclass(kw_only=True)
-class TableFormat(Lines):
+class Table(Lines):
     """A record is a `Row`, and its text is in the column at `index`."""
 
-    table: Table
+    delimiter: str
     index: int
+    width: int  # the number of columns in the header, or else in the first row
+    has_header: bool
 
     def _text_of(self, record: Row) -> str:
-        cells, table = record.cells, self.table
-        self._raw(record)  # fails on bytes that the reader has marked as bad
+        cells = record.cells
+        self._check_size(self._raw(record))  # which fails on bytes that the reader marked as bad
         if record.fault:
             raise BrokenRecordError(
                 f"its quotes are broken ({record.fault}); close each quoted cell, and write a "
@@ -33,15 +38,24 @@ class TableFormat(Lines):
             )
         if self.index >= len(cells):
             raise BrokenRecordError(
-                f"has no column {self.index + 1}, as it has only {len(cells)}. If spaces separate "
-                "ids from the text, --column 2- takes the words from the second"
+                f"has no column {self.index + 1}, as it has only {len(cells)}; check --delimiter. "
+                "If spaces separate ids from the text, --column 2- takes the words from the second"
             )
-        if "".join(cells[table.width :]).strip():
+        # Spreadsheets leave out empty cells at a row's end. Only a header shows that they did.
+        if "".join(cells[self.width :]).strip() or not (self.has_header or cells[self.width - 1 :]):
+            first = "header" if self.has_header else "first row"
             raise BrokenRecordError(
-                f"has {len(cells)} columns, and most lines have {table.width}; put quotes around "
-                f"text that holds {table.delimiter!r}"
+                f"has {len(cells)} columns, and the {first} has {self.width}; put quotes around "
+                f"text that holds {self.delimiter!r}, or give another --delimiter"
             )
         return cells[self.index]
+
+    def check_output(self, name: str) -> None:
+        super().check_output(name)
+        suffix = format_suffix(name)
+        is_renamed = suffix in NAMED_DELIMITERS and suffix != format_suffix(self.name)
+        if is_renamed and (NAMED_DELIMITERS[suffix] == TAB) != (self.delimiter == TAB):
+            raise InputError(f"{name}: an output has its input's delimiter, {self.delimiter!r}")
 
     def _raw(self, record: Row) -> bytes:
         return record.raw.encode()
@@ -51,69 +65,98 @@ class TableFormat(Lines):
 
     def with_cell(self, row: Row, cell: str) -> bytes:
         """Return a row with one more cell, which stands after the table's last column."""
-        delimiter, start = self.table.delimiter, row.raw.rstrip("\r")
-        missing = self.table.width - len(row.cells)
+        delimiter, start = self.delimiter, row.raw.rstrip("\r")
+        missing = self.width - len(row.cells)
         cells = start.rsplit(delimiter, -missing)[0] if missing < 0 else start + delimiter * missing
         return f"{cells}{delimiter}{cell}{row.raw[len(start) :]}".encode()
 
 
 def open_table(
-    blocks: Iterable[bytes], column: int | str, finds_header: bool, **common: Any
-) -> tuple[TableFormat, Iterator[Batch]]:
+    blocks: Iterable[bytes],
+    column: int | str,
+    delimiter: str | None,
+    header: bool | None,
+    *,
+    limit: int,
+    must_know_header: bool,
+    **common: Any,
+) -> tuple[Table, Iterator[Batch]]:
     """Read a table's first lines, and return its format and its batches.
 
-    A named column needs a header. With a numbered one, a header is looked for if `finds_header`.
+    Args:
+        blocks: The file's lines.
+        column: The text's column: its name, or its number from 1.
+        delimiter: --delimiter, if it was given.
+        header: --header or --no-header, if either was.
+        limit: The size of the longest row that is read.
+        must_know_header: Whether to refuse a first row that may be either a header or a record.
+        **common: The fields of `Lines`.
     """
+    name = common["name"]
     lines = (
         line for block in blocks for line in block.decode(errors="surrogatepass").split("\n")[:-1]
     )
-    sample = take(lines, BLOCK_BYTES, lambda line: len(line) + 1)
-    table = Table.of(sample)
-    rows = table.rows(itertools.chain(sample, lines), is_sample=False)
-    first, size = list(itertools.islice(rows, _FIRST_ROWS)), 0  # of the header, with any title
+    head = take(lines, BLOCK_BYTES, lambda line: len(line) + 1)
+    layout = find_layout(head, name, column, delimiter)
+    title, head = head[: layout.first_line - 1], head[layout.first_line - 1 :]
+    reader = Rows(itertools.chain(head, lines), layout.delimiter, name, limit, layout.first_line)
+    rows: Iterator[Row] = iter(reader)
+    first = next(rows, None)
+    reader.width = len(first.cells) if first else 0
     if isinstance(column, str):
-        size, index = _find(column, first, common["name"]) if first else (0, 0)
-    else:
-        index, cells = column - 1, [row.cells for row in first[:3]]
-        if finds_header and min(map(len, cells), default=0) > index and has_header(cells, index):
-            size = 1
-    form = TableFormat(table=table, index=index, **common)
-    rows = itertools.chain(first[size:], rows)
-    if size:
-        *title, header = (row._replace(raw=_as_text(row.raw)) for row in first[:size])
-        lines_before = (row.raw.encode() for row in title)
-        form.header = b"\n".join([*lines_before, _header_line(form, header), b""])
-        rows = (row for row in rows if row.cells != header.cells)  # joined files repeat it
+        header = True
+    elif header is None and must_know_header and first and not _starts_with_a_number(first):
+        raise InputError(
+            f"{name}, line {first.line}: may be a header or a record; give --header or "
+            "--no-header, or --column a name"
+        )
+    form = Table(
+        delimiter=layout.delimiter,
+        index=layout.column,
+        width=reader.width,
+        has_header=bool(header),
+        **common,
+    )
+    is_delimiter_known = delimiter or form.width != 1 or format_suffix(name) in NAMED_DELIMITERS
+    if form.added_field is not None and not is_delimiter_known:
+        raise InputError(f"{name}: has one column; give --delimiter for the one that is added")
+    if any(map(str.strip, title)):
+        _logger.warning("%s: its table starts in line %d, after a title", name, layout.first_line)
+        form.header = "".join(f"{line}\n" for line in title).encode(errors="replace")
+    if first and header:
+        form.header += _header_line(form, first) + b"\n"
+        rows = _without_repeats(rows, first, name) if form.width > 1 else rows
+    elif first:
+        rows = itertools.chain([first], rows)
     parts = iter(lambda: take(rows, BLOCK_BYTES, lambda row: len(row.raw) + 1), [])
     return form, (Batch([row.line for row in part], part) for part in parts)
 
 
-def _find(column: str, rows: list[Row], name: str) -> tuple[int, int]:
-    """Return the number of the first row that has a column's name, and the column's index."""
-    for number, row in enumerate(rows, 1):
-        names = [cell.strip() for cell in row.cells]
-        found = [at for at, each in enumerate(names) if each == column] or [
-            at for at, each in enumerate(names) if each.casefold() == column.casefold()
-        ]
-        if len(found) == 1:
-            return number, found[0]
-        if found:
-            break
-    raise InputError(
-        f"{name}, line {rows[0].line}: has {'more than one' if found else 'no'} column named "
-        f"{column}; give --column a number, or one of: {listed(map(str.strip, rows[0].cells))}"
-    )
+def _starts_with_a_number(row: Row) -> bool:
+    """A row that is numbered is a record, unless all is numbers, as in pandas' default header."""
+    return row.cells[0].isdecimal() and not all(map(str.isdecimal, row.cells))
 
 
-def _as_text(line: str) -> str:
-    return line.encode(errors="replace").decode()
+def _without_repeats(rows: Iterator[Row], header: Row, name: str) -> Iterator[Row]:
+    """Files that were joined have the header several times."""
+    repeats = 0
+    for row in rows:
+        if row.cells == header.cells:
+            repeats += 1
+        else:
+            yield row
+    if repeats:
+        _logger.warning("%s: left out %d of the rows, which repeat the header", name, repeats)
 
 
-def _header_line(form: TableFormat, header: Row) -> bytes:
+def _header_line(form: Table, header: Row) -> bytes:
+    header = header._replace(raw=header.raw.encode(errors="replace").decode())
+    if header.fault:
+        raise InputError(f"{form.name}, line {header.line}: the header's quotes are broken")
     if form.added_field is None:
         return header.raw.encode()
     if form.added_field in map(str.strip, header.cells):
         raise InputError(f"{form.name}: {taken_name(form.added_field)}")
     quoted = io.StringIO()
-    csv.writer(quoted, delimiter=form.table.delimiter[0]).writerow([form.added_field])
+    csv.writer(quoted, delimiter=form.delimiter[0]).writerow([form.added_field])
     return form.with_cell(header, quoted.getvalue().removesuffix("\r\n"))

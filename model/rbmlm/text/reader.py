@@ -4,12 +4,13 @@ import codecs
 import itertools
 import logging
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import webencodings
 
 from rbmlm.errors import InputError, LimitError
 from rbmlm.files import PathLike
-from rbmlm.limits import MAX_LINE_BYTES
+from rbmlm.limits import MAX_LINE_BYTES, MAX_SKIPPED_BYTES
 from rbmlm.text.lines import count_lines
 from rbmlm.text.streams import read_chunks, source_name
 
@@ -34,35 +35,43 @@ def _mark_bad_bytes(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error("rbmlm.mark", _mark_bad_bytes)
 
 
-def read_blocks(
-    path: PathLike,
-    encoding: str = "utf-8",
-    block_bytes: int = BLOCK_BYTES,
-    *,
-    skip_bad_bytes: bool = False,
-    cut_long_lines: bool = False,
-    progress: bool = False,
-) -> Iterator[bytes]:
-    """Yield a file's lines in blocks, without waiting for more than a pipe has.
+class TextFile(NamedTuple):
+    """A file that `open_text` has opened."""
 
-    The CR of a CRLF stays: it separates words, like a space. `-` is standard input.
-    The first two switches each turn an error into a warning. `progress` draws a progress bar.
-    """
-    yield from open_text(path, encoding, block_bytes, skip_bad_bytes, cut_long_lines, progress)[2]
+    mark: bytes  # its byte order mark, if any
+    encoding: str  # the one that applies
+    start: str  # its first characters, with U+FFFD for bytes that are not valid
+    blocks: Iterator[bytes]  # of lines. The CR of a CRLF stays: it separates words, like a space.
+
+
+def read_blocks(
+    path: PathLike, encoding: str = "utf-8", block_bytes: int = BLOCK_BYTES
+) -> Iterator[bytes]:
+    """Yield a file's lines in blocks."""
+    yield from open_text(path, encoding, block_bytes).blocks
 
 
 def open_text(
     path: PathLike,
     encoding: str = "utf-8",
     block_bytes: int = BLOCK_BYTES,
+    *,
     skip_bad_bytes: bool = False,
     cut_long_lines: bool = False,
+    keep_bad_lines: bool = False,
     progress: bool = False,
-    mark: bool = False,
-) -> tuple[bytes, str, Iterator[bytes]]:
-    """Return a file's byte order mark, if any, the encoding that applies, and `read_blocks`.
+) -> TextFile:
+    """Open a file, or with `-` standard input. Reading never waits for more than a pipe has.
 
-    With `mark`, a bad byte is no error, but leaves its line invalid as UTF-8.
+    Args:
+        path: The file.
+        encoding: Its encoding, unless it starts with a byte order mark.
+        block_bytes: The rough size of a block.
+        skip_bad_bytes: Leave out bytes that are not valid, with a warning.
+        cut_long_lines: Cut a line that is over the limit into pieces, with a warning.
+        keep_bad_lines: Pass on such a line, and one with a bad byte, for the caller to skip. The
+            bad byte leaves its line invalid as UTF-8.
+        progress: Draw a progress bar.
     """
     name, chunks = source_name(path), read_chunks(path, block_bytes, progress)
     head, bom = next(chunks, b""), b""
@@ -71,9 +80,16 @@ def open_text(
     # A byte order mark overrules `encoding`. Without one, the fallback Latin-1 comes back.
     if (found := webencodings.decode(head[:3], "latin1")[1]).name.startswith("utf"):
         encoding, bom = found.codec_info.name, found.codec_info.encode("\ufeff")[0]
-    chunks = itertools.chain([head[len(bom) :]], chunks)
-    text = _as_utf8(chunks, encoding, name, skip_bad_bytes, mark)
-    return bom, encoding, _whole_lines(text, name, cut_long_lines)
+    head = head[len(bom) :]
+    try:
+        "".encode(encoding)
+        start = head.decode(encoding, "replace")
+    except (LookupError, UnicodeError):
+        raise InputError(f"--encoding {encoding}: no such text encoding") from None
+    marks = keep_bad_lines and not skip_bad_bytes
+    text = _as_utf8(itertools.chain([head], chunks), encoding, name, skip_bad_bytes, marks)
+    limit = MAX_SKIPPED_BYTES if keep_bad_lines else MAX_LINE_BYTES
+    return TextFile(bom, encoding, start, _whole_lines(text, name, cut_long_lines, limit))
 
 
 def read_lines(path: PathLike, encoding: str = "utf-8") -> Iterator[str]:
@@ -97,11 +113,7 @@ def read_lines(path: PathLike, encoding: str = "utf-8") -> Iterator[str]:
 def _as_utf8(
     chunks: Iterator[bytes], encoding: str, name: str, skip_bad_bytes: bool, mark: bool
 ) -> Iterator[bytes]:
-    try:
-        "".encode(encoding)
-        decoder = codecs.getincrementaldecoder(encoding)("rbmlm.mark")
-    except LookupError:
-        raise InputError(f"--encoding {encoding}: no such text encoding") from None
+    decoder = codecs.getincrementaldecoder(encoding)("rbmlm.mark")
     canonical = codecs.lookup(encoding).name
     line_feeds = returns = skipped = first_skipped = 0
 
@@ -145,7 +157,7 @@ def _as_utf8(
         )
 
 
-def _whole_lines(chunks: Iterator[bytes], name: str, may_cut: bool = False) -> Iterator[bytes]:
+def _whole_lines(chunks: Iterator[bytes], name: str, may_cut: bool, limit: int) -> Iterator[bytes]:
     held = bytearray()
     lines = 0
     cut_line = -1  # the last one that was too long, counted from 0
@@ -153,7 +165,7 @@ def _whole_lines(chunks: Iterator[bytes], name: str, may_cut: bool = False) -> I
     for chunk in chunks:
         # CR ends lines only in a file with no LF. Rather than read all of a large file to find out,
         # decide so once the first line has passed the limit.
-        is_long = len(held) + len(chunk) > MAX_LINE_BYTES
+        is_long = len(held) <= MAX_LINE_BYTES < len(held) + len(chunk)
         if is_long and not lines and b"\n" not in chunk and b"\r" in held:
             cr_ends_lines, chunk = True, bytes(held) + chunk
             held.clear()
@@ -165,11 +177,11 @@ def _whole_lines(chunks: Iterator[bytes], name: str, may_cut: bool = False) -> I
         held += start
         if may_cut and (cut_line == lines or len(held) > MAX_LINE_BYTES):
             if cut_line < 0:
-                _logger.warning("%s; it is cut into pieces", _too_long(name, lines + 1, ""))
+                _logger.warning("%s; it is cut into pieces", _too_long(name, lines + 1))
             cut_line = lines
             yield from _take_pieces(held, len(chunk))
-        if len(held) > MAX_LINE_BYTES:
-            raise _too_long(name, lines + 1)
+        if len(held) > limit:
+            raise _too_long(name, lines + 1, limit)
         if line_feed:
             end = rest.rfind(b"\n") + 1
             lines += count_lines(chunk)
@@ -194,8 +206,5 @@ def _take_pieces(line: bytearray, block_bytes: int) -> Iterator[bytes]:
         del line[:end]
 
 
-def _too_long(name: str, line: int, advice: str = "; put one sentence on each line") -> LimitError:
-    return LimitError(
-        f"{name}, line {line}: longer than the limit of {MAX_LINE_BYTES >> 20} MiB for a line"
-        + advice
-    )
+def _too_long(name: str, line: int, limit: int = MAX_LINE_BYTES) -> LimitError:
+    return LimitError(f"{name}, line {line}: longer than the limit of {limit >> 20} MiB for a line")

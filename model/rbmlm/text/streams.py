@@ -16,6 +16,10 @@ from rbmlm.files import PathLike
 _PROGRESS_DELAY = 1.0  # seconds, so that a short run shows no bar
 
 
+class DamagedFileError(InputError):
+    """A file cannot be read from some point on, as if a download had stopped."""
+
+
 @dataclass(frozen=True)
 class PipeCopy:
     """A temporary file with what came through a pipe. Messages give the pipe's name."""
@@ -86,4 +90,5 @@ def read_chunks(path: PathLike, size: int, progress: bool = False) -> Iterator[b
     except Exception as error:  # each compression library has error classes of its own
         if cause := getattr(error, "strerror", None):
             raise InputError(f"{name}: cannot read: {cause}") from None
-        raise InputError(f"{name}: the compressed file is damaged or truncated: {error}") from None
+        message = f"{name}: the compressed file is damaged or truncated: {error}"
+        raise DamagedFileError(message) from None

@@ -74,7 +74,7 @@ class ListReader:
             raise InputError(f"{self.name}: is not a Kaldi list, so it takes no --kaldi-cost")
 
     def _open(self, path: PathLike, form: ListFormat, progress: bool) -> None:
-        mark, encoding, blocks = open_text(path, form.encoding, progress=progress)
+        mark, encoding, _, blocks = open_text(path, form.encoding, progress=progress)
         head, dialect = b"", None if form.dialect == "auto" else form.dialect
         for block in blocks:
             head += block

@@ -10,24 +10,25 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rbmlm import InputError
+from rbmlm import InputError, LimitError
+from rbmlm.limits import MAX_LINE_BYTES
 from rbmlm.records.opening import RecordReader
 
 PIECES = st.sampled_from(["a", "bé", " ", " ", '"', ",", ";", "\n", "'", "\\"])
 DOCUMENTS = st.lists(st.lists(PIECES, max_size=8).map(lambda p: "x" + "".join(p)), min_size=1)
 
 
-def records(content, **selector):
+def records(content, name="f", **selector):
     with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "f")).write_bytes(content.encode())
+        (path := Path(folder, name)).write_bytes(content.encode())
         form, batches = RecordReader(**selector).open(path)
         return [
             pair for each in batches for pair in zip(each.places, form.texts(each), strict=True)
         ]
 
 
-def texts(content, **selector):
-    return [text for _, text in records(content, **selector)]
+def texts(*file, **selector):
+    return [text for _, text in records(*file, **selector)]
 
 
 @given(
@@ -44,7 +45,88 @@ def test_what_the_csv_module_writes_is_read_back(documents, delimiter, quoting, 
     file = io.StringIO()
     csv.writer(file, delimiter=delimiter, quoting=quoting, lineterminator=end).writerows(rows)
     assert texts(file.getvalue(), column="text") == documents
-    assert texts(file.getvalue(), column=place + 1) == ["text", *documents]
+    numbered = {"column": place + 1, "name": "f.csv"}
+    assert texts(file.getvalue(), **numbered) == ["text", *documents]
+    assert texts(file.getvalue(), **numbered, header=True, delimiter=delimiter) == documents
+
+
+@pytest.mark.parametrize("name", ["f.csv", "F.CSV", "f.tsv", "f"])
+@pytest.mark.parametrize("text", ["a , b .", "a; b", "a | b", "\ta\n\tb\n\tc", "a ||| b", "text"])
+@pytest.mark.parametrize("width", [1, 2])
+def test_the_text_has_no_say_in_the_delimiter(name, text, width):
+    rows = [["id", "text"][-width:], *([n, text][-width:] for n in range(30))]
+    delimiter = "," if name.lower() == "f.csv" else "\t"
+    csv.writer(file := io.StringIO(), delimiter=delimiter).writerows(rows)
+    found = texts(file.getvalue(), name, column="text")
+    assert [each.strip() for each in found] == [text.strip()] * 30
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "selector", "expected"),
+    [
+        ("f.csv", "id;text\n1;a, b\n2;c, d\n", {"column": "text"}, ["a, b", "c, d"]),
+        ("f.csv", "id;text\n1;a, b\n", {"column": 2, "header": True}, ["a, b"]),
+        ("f.csv", '1,"a; b"\n2,c\n', {"column": 2}, ["a; b", "c"]),
+        ("f.csv", "sep=;\n1;a, b\n", {"column": 2}, ["a, b"]),
+        ("f.csv", "1;a, b\n", {"column": 2, "delimiter": ";"}, ["a, b"]),
+        ("f.csv", "id,text,note\n1,a\n2,b,c,,\n", {"column": "text"}, ["a", "b"]),
+        ("f.tsv", "id,text\n1,a\n", {"column": "text"}, ["a"]),
+        ("f.tsv", "text\ntext, a\n", {"column": "text"}, ["text, a"]),
+        ("f.tsv", "a, b\nc, d\n", {"column": 1}, ["a, b", "c, d"]),
+        ("f", "a, b\tc; d\n", {"column": 1}, ["a, b"]),
+        ("f", "a, b\n", {"column": 1, "delimiter": "tab"}, ["a, b"]),
+        ("f", '0 ||| "a, b ||| 1\n', {"column": 2}, [' "a, b ']),
+        ("f", "1\t<html>\n2\t[]\n", {"column": 2}, ["<html>", "[]"]),
+        ("f", '{"id": 1}\ta\n', {"column": 2}, ["a"]),
+        ("f.csv", "", {"column": "text"}, []),
+    ],
+)
+def test_the_name_and_the_first_row_decide(name, content, selector, expected):
+    assert texts(content, name, **selector) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "selector", "error"),
+    [
+        ("f.csv", "1;a, b\n2;c, d\n", {"column": 2}, "line 1: ',' or ';' .*--delimiter"),
+        ("f", "a, b\nc, d\n", {"column": 1}, "line 1: ',' .*--delimiter"),
+        ("f.csv", "a; b\nc\n", {"column": 1}, "line 2: has 1 columns.*--delimiter"),
+        ("f.csv", "text\na, b\n", {"column": "text"}, "line 2: has 2 columns.*--delimiter"),
+        ("f.csv", "Text\nid;text\n1;a\n", {"column": "text"}, "--delimiter"),
+        ("f.csv", "id:text\n1:a\n", {"column": "text"}, "no column named text.*--delimiter"),
+        ("f.csv", "id,kind\n1,text\n2,image\n", {"column": "text"}, "no column named text"),
+        ("f", "text\na\n", {"column": "text", "added_field": "p"}, "one column.*--delimiter"),
+        ("f.csv", "text\na\n", {"column": "text", "header": False}, "--no-header"),
+        ("f.csv", "a\n", {"column": 1, "delimiter": ", "}, "--delimiter takes"),
+    ],
+)
+def test_what_is_ambiguous_names_its_flag(name, content, selector, error):
+    with pytest.raises(InputError, match=error):
+        records(content, name, **selector)
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("f.jsonl", lambda text: json.dumps({"text": text})),
+        ("f.csv", lambda text: f'1,"{text}"'),
+        ("f.tsv", lambda text: f'1\t"{text}"'),
+        ("one.csv", lambda text: f'"{text}"'),
+    ],
+)
+@pytest.mark.parametrize("end", ["\n", " "], ids=["many lines", "one line"])
+def test_a_record_over_the_limit_is_one_bad_record(name, write, end):
+    long = f"{'word ' * 200}, more{end}" * (MAX_LINE_BYTES // 1000)
+    content = "".join(f"{write(text)}\n" for text in ["a", long, "c"])
+    selector = {"field": "text"} if "json" in name else {"column": 1 if "one" in name else 2}
+    with pytest.raises(LimitError, match=r"line 2: .*limit of 16 MiB.*--skip-bad-lines"):
+        texts(content, name, **selector)
+    assert texts(content, name, **selector, skip_bad_lines=True) == ["a", None, "c"]
+
+
+def test_a_cell_that_is_cut_off_gives_no_false_records():
+    content = 'id,text\n1,a\n2,"one\ntwo, three\nfour'
+    assert texts(content, "f.csv", column="text", skip_bad_lines=True) == ["a", None, None, None]
 
 
 @pytest.mark.parametrize("form", ["{n}\t{s}", "{s}\t{n}", "{n}\t{s}\tmore"])
@@ -62,9 +144,10 @@ def test_stray_quotes_in_tsv_are_text(form, sentences):
     assert texts(content, column=form.split("\t").index("{s}") + 1) == sentences
 
 
-def test_a_record_has_the_line_where_it_starts():
+def test_a_record_has_the_line_where_it_starts(caplog):
     content = 'id\ttext\n1\t"one\n\n\ttwo"\n\n2\t\nid\ttext\n3\t"a\nb\tc"\n'
     assert records(content, column="text") == [(2, "one\n\n\ttwo"), (6, ""), (8, "a\nb\tc")]
+    assert "left out 1 of the rows, which repeat the header" in caplog.text
 
 
 @pytest.mark.parametrize("delimiter", ",\t")
@@ -83,7 +166,9 @@ def test_a_name_may_differ_in_case_if_none_is_exact():
     assert texts("TEXT,text\n1,a\n", column="text") == ["a"]
 
 
-def test_a_title_may_stand_before_the_header():
+def test_a_title_may_stand_before_the_header(caplog):
+    assert texts("A report, of May\n\nid;text\n1;a\n", "f.csv", column="text") == ["a"]
+    assert "starts in line 3, after a title" in caplog.text
     assert texts("sep=;\nA report\nid;text\n1;a\n2;b\n3;c\n", column="text") == ["a", "b", "c"]
 
 
@@ -102,7 +187,7 @@ def test_json_lines(documents, is_ascii):
     ("content", "selector", "error"),
     [
         ('{"t": "a"}\n{"t": "b\n', {"field": "t"}, "f, line 2: is not JSON"),
-        ('[{"t": "a"}]\n', {"field": "t"}, "f, line 1: .*jq -c"),
+        ('[{"t": "a"}]\n', {"field": "t"}, "f: is a JSON array; `jq -c"),
         ("[" * 100_000 + "\n", {"field": "t"}, "f, line 1: is not JSON"),
         ('{"t": "a"}\n\n{"t": 3}\n', {"field": "t"}, "f, line 3: .*must be a string"),
         ('{"t": {"en": "a", "de": "b"}}\n', {"field": "t"}, "f, line 1: .*one of: t.en, t.de"),

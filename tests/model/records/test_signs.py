@@ -1,21 +1,18 @@
 """Files that are not sentences are refused, with a way on that works. Honest text never is."""
 
-import csv
-import io
+import gzip
 import itertools
 import json
 import random
 import re
-import shlex
 
+import pyarrow as pa
 import pytest
+from pyarrow import feather
 
-from rbmlm import InputError
-from rbmlm.records.opening import Record, RecordReader
-from rbmlm.text.reader import read_lines
+from rbmlm import InputError, read_lines
+from rbmlm.records.signs import check_start
 from rbmlm_training import train
-from rbmlm_training.data.corpus_check import check_sentences
-from rbmlm_training.data.corpus_files import CorpusFormat
 from support import SMALL, SMALL_FLAGS, toy_sentences, write_lines
 
 TEXTS = toy_sentences(60, seed=3)
@@ -34,93 +31,34 @@ def each(form, texts=TEXTS):
     return "\n".join(filled).split("\n")
 
 
-def table(rows, **dialect):
-    csv.writer(file := io.StringIO(), lineterminator="\n", **dialect).writerows(rows)
-    return file.getvalue().split("\n")
+def check(lines, field=None, column=None):
+    check_start("".join(f"{line}\n" for line in lines), "corpus", field, column)
 
 
-def read(path, lines, field=None, column=None, **options):
-    blocks = CorpusFormat(RecordReader(field, column)).read(
-        write_lines(path, lines), "utf-8", **options
-    )
-    return list(filter(None, b"".join(blocks).decode().split("\n")))
-
-
-# The flag that the error names gives the sentences.
-READABLE = {
-    "JSON lines": [json.dumps({"url": "http://a.example/b", "body": s, "n": 1}) for s in PROSE],
-    "TSV": each("{w}\t{s}", PROSE),
-    "TSV with a header": ["file\ttext\tvotes", *each("c{n}.mp3\t{s}\t{r}", PROSE)],
-    "quoted TSV": table(
-        [(1, "\n".join(PROSE[:58]), "x"), (2, "\n".join(PROSE[58:]), "y")], delimiter="\t"
-    ),
-    "numbered TSV": each("{n}\t{s}", PROSE),
-    "CSV": table([("label", "review"), *zip(itertools.cycle(["good", "bad"]), PROSE)]),
-    "CSV, text first": table(zip(PROSE, WORDS, strict=True), quoting=csv.QUOTE_ALL),
-    "CSV with semicolons": table([("", "Satz"), *enumerate(PROSE)], delimiter=";"),
-    "bars": each("LJ001-{n:04}|{s}", PROSE),
-    "n-best list": each("0|||{s}|||LM0= -{t:.2f}|||-3", PROSE),
-    "Kaldi": each("spk1-utt{n} {s}", PROSE),
-    "Kaldi with underscores": each("{w}_a {s}", PROSE),
-    "Kaldi in another script": each("диктор_{n} {s}", PROSE),
-    "LibriSpeech": each("19-198-{n:04} {s}", PROSE),
-    "padded ids": each("{r:06} {s}", PROSE),
-    "paths": each("audio/{w}.wav {s}", PROSE),
-    "numbered lines": each("{n} {s}", PROSE),
-    "numbered list": each("{n}. {s}", PROSE),
-    "verses": each("3:{n} {s}", PROSE),
-    "scores first": each("-{t:.3f} {s}", PROSE),
-    "fastText labels": [f"__label__{n % 2} {s}" for n, s in enumerate(PROSE)],
-    "STM": each("talk 1 Ann {t:.2f} {u:.2f} <o,f0,female> {s}", PROSE),
-    "STM with no label": each("rec7 A rec7_A {t:.2f} {u:.2f} {s}", PROSE),
-    "log": each("2021-03-04 10:11:{n:02} {s}", PROSE),
-    "lyrics": each("[00:{t:05.2f}] {s}", PROSE),
-}
-OTHERS = {
-    "JSON": json.dumps([{"id": n, "text": s} for n, s in enumerate(TEXTS)], indent=2).split("\n"),
-    "JSON on one line": [json.dumps([{"text": s} for s in TEXTS])],
-    "JSON strings": json.dumps(TEXTS, indent=0).split("\n"),
-    "JSON strings on one line": [json.dumps(TEXTS)],
-    "JSON tokens": [json.dumps(s.split()) for s in TEXTS],
-    "Python objects": [repr({"text": s}) for s in TEXTS],
-    "Python tuples": [repr((n, s)) for n, s in enumerate(TEXTS)],
-    "YAML": each("- id: {n}\n  text: {s}"),
-    "SGML": each('<seg id="{n}">{s}</seg>'),
-    "XML with spaces": each("<p> {s} </p>"),
-    "XML with lines of text": each("<item>\n{s}\n{s}\n</item>"),
-    "HTML": ["<!DOCTYPE html>", "<body>", *each("<p>{s}\n{s}\n{s}\n{s}</p>"), "</body>"],
-    "newswire": each("<P>\n{s}\n{s}\n{s}\n{s}\n</P>"),
-    "TMX": each('<tu>\n <tuv xml:lang="en">\n  <seg>{s}</seg>\n </tuv>\n</tu>'),
-    "wiki documents": each('<doc id="{n}" title="{w}">\n{w}\n\n{s}\n{s}\n{s}\n{s}\n</doc>'),
-    "glued boundaries": each("<s>{s}</s>"),
-    "SRT": each("{n}\n00:00:{n:02},000 --> 00:00:{n:02},900\n{s}\n{s}\n"),
-    "VTT": ["WEBVTT", "", *each("00:{n:02}.000 --> 00:{n:02}.900 align:start\n{s}\n{s}\n")],
-    "SBV": each("0:00:{n:02}.000,0:00:{n:02}.900\n{s}\n"),
-    "ASS": each("Dialogue: 0,0:00:{n:02}.00,0:00:{n:02}.90,Default,,0,0,0,,{s}", PROSE),
-    "MicroDVD": each("{{{n}}}{{{r}}}{s}"),
-    "TextGrid": each('intervals [{n}]:\n xmin = {t:.2f}\n xmax = {u:.2f}\n text = "{s}"'),
-    "gettext": each('#: a.c:{n}\nmsgid "{s}"\nmsgstr "{s}"\n'),
-    "properties": each("{w}={s}"),
-    "LaTeX": each("\\item {s}"),
-    "CTM": each("talk A {t:.2f} 0.30 {w}"),
-    "trn": each("{s} (spk_{n})"),
-    "scores last": each("{s} -{t:.2f}"),
-    "CoNLL": [f"{w} {('NN B-NP', 'VBZ B-VP', ', O')[n % 3]}" for n, w in enumerate(WORDS)],
-    "CoNLL-U": each("# text = {s}" + "\n1\t{w}\t{w}\tNOUN\t_\t_\t0\troot\t_\t_" * 4 + "\n"),
-    "CoNLL with tabs": [
-        w + ("\tNNP\tB-NP\tB-PER", "\tVB\tO\tO")[n % 2] for n, w in enumerate(WORDS)
-    ],
-    "word counts": each("{w} {r}"),
-    "word list": WORDS,
-    "vectors": each("{w} {t:.3f} -{u:.3f} 0.{r} 0.{n} -0.{r} 0.{r}"),
-    "ARPA": ["\\data\\", "ngram 1=60", "", *each("-{t:.2f}\t{w}\t-0.3\n-{u:.2f}\t{w} {w}")],
-    "phrase table": each("{w} ||| {w} {w} ||| 0.1 0.2 ||| 0-0"),
-    "pairs": each("{s} ||| {s}"),
-    "fairseq": each("S-{n}\t{s}\nH-{n}\t-0.5\t{s}\nP-{n}\t-0.1 -0.2"),
-    "unquoted CSV": each("{w},{s}", PROSE),
-    "Markdown table": each("| {n} | {s} |"),
-    "no spaces": CHINESE,
-    "one line with no spaces": CHINESE[:1],
+WARC = each("WARC/1.0\r\nWARC-Type: conversion\r\nContent-Length: 9\r\n\r\n{s}\r\n\r")
+OBJECTS = [{"id": n, "text": s} for n, s in enumerate(TEXTS)]
+# Each with a part of its error.
+NOT_SENTENCES = {
+    "JSON lines": (list(map(json.dumps, OBJECTS)), "--field one of: id, text"),
+    "one JSON object": (json.dumps({"all": OBJECTS}, indent=1).split("\n"), "on each line"),
+    "JSON array": (json.dumps(OBJECTS, indent=2).split("\n"), "jq"),
+    "JSON array on one line": ([json.dumps(OBJECTS)], "jq"),
+    "JSON strings": (json.dumps(TEXTS, indent=0).split("\n"), "jq"),
+    "JSON strings on one line": ([json.dumps(TEXTS)], "jq"),
+    "WARC": (WARC, "WarcReader"),
+    "TSV": (each("{w}\t{s}", PROSE), "--column"),
+    "n-best list": (each("0 ||| {s} ||| LM0= -{t:.2f} ||| -3", PROSE), "--column"),
+    "Kaldi": (each("spk1-utt{n} {s}", PROSE), "--column 2-"),
+    "LibriSpeech": (each("19-198-{n:04} {s}", PROSE), "--column 2-"),
+    "SGML": (each('<seg id="{n}">{s}</seg>'), "XML"),
+    "XML": (['<?xml version="1.0"?>', *each("<tu>\n{s}\n</tu>")], "XML"),
+    "HTML": (["<!DOCTYPE html>", *each("<p>{s}\n{s}</p>")], "HTML"),
+    "wiki": (['<doc id="1" title="A">', *TEXTS * 50, "</doc>"], "<doc>"),
+    "wiki, from the middle": ([*TEXTS * 50, "</doc>"], "<doc>"),
+    "newswire": (each("<DOC>\n<P>\n{s}\n</P>\n</DOC>"), "<doc>"),
+    "SRT": (each("{n}\n00:00:{n:02},000 --> 00:00:{n:02},900\n{s}\n"), "subtitles"),
+    "VTT": (["WEBVTT", "", *each("00:{n:02}.000 --> 00:{n:02}.900\n{s}\n")], "subtitles"),
+    "ARPA": (["", "\\data\\", "ngram 1=60", "", *each("-{t:.2f}\t{w}\t-0.3")], "ARPA"),
 }
 HONEST = {
     "toy": TEXTS,
@@ -161,50 +99,70 @@ HONEST = {
     "BPE": [s.replace("a", "a@@ ") for s in TEXTS],
     "BPE with word ends": [f"{s} ".replace(" ", "</w> ") for s in TEXTS],
     "SentencePiece": ["\u2581" + s.replace(" ", " \u2581").replace("e", " e") for s in PROSE],
+    "chat": each("{s} <3\n>_< {s} =)\n<{w}> {s} :-}}"),
+    "Chinese": CHINESE,
+    "Chinese with plain commas": ["他每天跑步,然后在 8 点吃饭。"] * 60,
+    "brackets first": ['["Well," he said]', "{laughs} so", *TEXTS],
+    "italics first": ["<i>so</i>", *TEXTS],
     "a little markup": [*TEXTS, "<i>so</i>", '{"a": 1}', "x=3", "a\tb"],
 }
 
 
-@pytest.mark.parametrize("name", READABLE)
-def test_the_named_flag_reads_the_sentences(tmp_path, name):
-    with pytest.raises(InputError, match=r"corpus, line 1: .*--as-is") as refusal:
-        read(tmp_path / "corpus", READABLE[name])
-    flag, value = re.search(r"--(field|column) (\S+)\. ", str(refusal.value)).groups()
-    assert read(tmp_path / "corpus", READABLE[name], **{flag: shlex.split(value)[0]}) == PROSE
-
-
-@pytest.mark.parametrize("name", OTHERS)
-def test_other_formats_are_refused(tmp_path, name):
-    with pytest.raises(InputError, match=r"corpus, line \d+: this is not a sentence.*--as-is"):
-        read(tmp_path / "corpus", OTHERS[name])
+@pytest.mark.parametrize("name", NOT_SENTENCES)
+def test_other_formats_are_named(name):
+    lines, cause = NOT_SENTENCES[name]
+    with pytest.raises(InputError, match=rf"corpus: .*{re.escape(cause)}.*--as-is"):
+        check(lines)
 
 
 @pytest.mark.parametrize("name", HONEST)
-def test_sentences_are_accepted(tmp_path, name):
-    assert read(tmp_path / "corpus", HONEST[name]) == HONEST[name]
+def test_sentences_are_read_as_they_are(cli, model_path, tmp_path, name):
+    text = write_lines(tmp_path / "text", HONEST[name])
+    assert cli("filter", model_path, text, "--keep", 1).lines == HONEST[name]
+
+
+def test_the_text_of_a_field_is_never_judged(tmp_path):
+    documents = ["\n".join(lines) for lines, _ in NOT_SENTENCES.values()]
+    for document in documents:
+        check([json.dumps({"text": document})], field="text")
+        check(["id,text", f'1,"{document}"'], column="text")
+    path = write_lines(tmp_path / "c", [json.dumps({"text": each}) for each in documents[::-1]])
+    assert "<seg" in train(path, field="text", **SMALL).vocabularies[0]
+
+
+@pytest.mark.parametrize("name", ["WARC", "JSON array", "Arrow", "Arrow stream", "binary WARC"])
+def test_no_command_or_flag_shreds_a_file(cli, documents, tmp_path, name):
+    path, table = tmp_path / "data", pa.table({"text": TEXTS})
+    if name == "Arrow":
+        feather.write_feather(table, path)
+    elif name == "Arrow stream":
+        with pa.ipc.new_stream(path, table.schema) as stream:
+            stream.write(table)
+    elif name == "binary WARC":
+        path.write_bytes(gzip.compress(b"WARC/1.1\r\nWARC-Type: response\r\n\r\n\xff\xd8\0\n"))
+    else:  # only the array's last line is an object
+        write_lines(path, WARC if name == "WARC" else ["[", '{"text": "a"},', '{"text": "b"}', "]"])
+    model, out = documents.model, tmp_path / "out"
+    for command in [
+        ["train", path, "-o", out],
+        ["score", model, path],
+        ["eval", model, path],
+        ["filter", model, path, "--keep", 0.5, "-o", out],
+        ["mix", model, model, "--valid", path, "-o", out],
+    ]:
+        for flags in ([], ["--field", "text", "--skip-bad-lines"], ["--column", 1]):
+            assert re.search("WARC|Arrow|array", name)[0] in cli(*command, *flags, status=1).err
+            assert not out.exists()
 
 
 @pytest.mark.parametrize("lines", [CHINESE, WORDS], ids=["Chinese", "words"])
-def test_smaller_units_need_no_spaces(tmp_path, lines):
-    with pytest.raises(InputError, match="--units char"):
-        read(tmp_path / "corpus", lines)
-    assert read(tmp_path / "corpus", lines, needs_spaces=False) == lines
-
-
-@pytest.mark.parametrize("form", ["utt{n}:{s}", "clip_{n}.wav-{s}"])
-def test_no_advice_deletes_a_word(tmp_path, form):
-    with pytest.raises(InputError, match="Put a tab between them and the words"):
-        read(tmp_path / "corpus", each(form))
-
-
-def test_an_arpa_model_is_named(tmp_path):
-    with pytest.raises(InputError, match="ARPA model; train on the text"):
-        read(tmp_path / "corpus", OTHERS["ARPA"])
-
-
-def test_the_wrong_column_is_refused(tmp_path):
-    with pytest.raises(InputError, match=r"line 2: .*in column file, .*`c0.mp3`"):
-        read(tmp_path / "corpus", READABLE["TSV with a header"], column="file")
+def test_a_model_of_words_needs_spaces(cli, tmp_path, lines):
+    flags = "-o", tmp_path / "m", *SMALL_FLAGS
+    text = write_lines(tmp_path / "text", [line * 2 for line in lines])
+    assert "--units char" in cli("train", text, *flags, status=1).err
+    assert "--units" not in cli("train", text, *flags, "--units", "char").err
+    records = write_lines(text, [json.dumps({"text": line * 2}) for line in lines])
+    assert "--units char" in cli("train", records, *flags, "--field", "text").err
 
 
 @pytest.mark.parametrize(
@@ -223,19 +181,19 @@ def test_the_wrong_column_is_refused(tmp_path):
 def test_every_text_is_checked_unless_as_is(cli, tmp_path, command):
     files = {
         "GOOD": write_lines(tmp_path / "good", TEXTS),
-        "BAD": write_lines(tmp_path / "bad", OTHERS["SGML"]),
+        "BAD": write_lines(tmp_path / "bad", NOT_SENTENCES["SGML"][0]),
     }
     flags = SMALL_FLAGS if command[0] == "train" else []
     command = [*(files.get(word, word) for word in command), "-o", tmp_path / "out", *flags]
-    assert f"{files['BAD']}, line 1: " in cli(*command, status=1).err
+    assert f"{files['BAD']}: each line is an XML element" in cli(*command, status=1).err
     assert set(tmp_path.iterdir()) == set(files.values())
     assert "warning" not in cli(*command, "--as-is").err
 
 
 def test_a_list_of_sentences_is_checked():
     with pytest.raises(InputError, match="--as-is"):
-        train(sentences=OTHERS["SGML"], **SMALL)
-    assert "<seg" in train(sentences=OTHERS["SGML"], as_is=True, **SMALL).vocabularies[0]
+        train(sentences=NOT_SENTENCES["SGML"][0], **SMALL)
+    assert "<seg" in train(sentences=NOT_SENTENCES["SGML"][0], as_is=True, **SMALL).vocabularies[0]
 
 
 @pytest.mark.parametrize(
@@ -243,16 +201,21 @@ def test_a_list_of_sentences_is_checked():
     ["kyoto/dev.ja", "kyoto/dev.en", "multi30k/dev.de", "ptb/valid.txt.gz", "speech/dev.ref"],
 )
 def test_slices_of_real_text_are_accepted(data, name):
-    lines = list(itertools.starmap(Record, enumerate(read_lines(data / name), 1)))
-    refused = []
-    for start in range(0, len(lines), 50):
+    lines, refused = list(read_lines(data / name)), []
+    for start in range(0, len(lines), 20):
         try:
-            check_sentences(lines[start : start + 50], name, needs_spaces=True)
+            check(lines[start : start + 20])
         except InputError as error:
             refused.append(str(error))
     assert not refused
 
 
-def test_the_chunking_data_is_refused(data):
-    with pytest.raises(InputError, match="one word and its tags"):
-        next(CorpusFormat().read(data / "conll2000/train.txt.gz", "utf-8"))
+@pytest.mark.parametrize("language", ["en", "zh", "is", "ru", "fa", "es", "cs"])
+def test_real_web_pages_are_accepted(data, language):
+    refused = []
+    for line in read_lines(data / f"web/{language}.labelled.jsonl.xz"):
+        try:
+            check(json.loads(line)["text"].split("\n"))
+        except InputError as error:
+            refused.append(str(error))
+    assert not refused

@@ -129,7 +129,7 @@ def test_a_corpus_on_one_line(trained, tmp_path, monkeypatch, end):
     assert "line 1: longer than the limit" in result.err
     assert result.model.training["corpus"]["words"] == len(text.split())
     (read,) = {
-        b"".join(reader.read_blocks(tmp_path / "corpus", "utf-8", size, cut_long_lines=True))
+        b"".join(reader.open_text(tmp_path / "corpus", "utf-8", size, cut_long_lines=True).blocks)
         for size in (999, 30_000, 1 << 20)
     }
     assert read.decode().split() == text.split()

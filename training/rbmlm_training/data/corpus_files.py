@@ -2,17 +2,23 @@
 
 import dataclasses
 import itertools
+import logging
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
-from rbmlm.records.opening import Record, RecordReader, is_parquet
+from rbmlm.records.opening import RecordReader
 from rbmlm.text.lines import take
-from rbmlm.text.reader import BLOCK_BYTES, BadByteError, read_blocks
-from rbmlm.text.streams import source_name
-from rbmlm_training.data.corpus_check import SAMPLE_BYTES, check_sentences
+from rbmlm.text.reader import BLOCK_BYTES, BadByteError
+from rbmlm.text.streams import DamagedFileError, source_name
+
+_logger = logging.getLogger("rbmlm")
+
+_SAMPLE_BYTES = 1 << 16
+_UNSPACED_BYTES = 40  # for each word. Text with spaces has about 6 in English, and 25 in Tamil.
+_LISTED_WORDS = 40  # so many different lines of one word each are a list of words
 
 
 @dataclass(frozen=True)
@@ -36,68 +42,71 @@ class CorpusFormat:
 
         Args:
             path: The file, or `-`.
-            encoding: As for `read_blocks`.
+            encoding: As for `open_text`.
             block_bytes: The rough size of a block.
-            skip_bad_bytes: As for `read_blocks`.
+            skip_bad_bytes: As for `open_text`.
             needs_spaces: Whether to refuse text with no spaces between its words.
             is_parallel: Whether to yield exactly one line for each line or record.
             dropped: Counts, under the file's name, the records that have no text.
 
         Raises:
-            InputError: If the file cannot be read, has a broken record, or is not sentences.
+            InputError: If the file cannot be read, has a broken record, or is in another format.
         """
-        name, part = source_name(path), self.reader.part
+        reader, name = dataclasses.replace(self.reader, encoding=encoding), source_name(path)
         try:
-            if part or self.reader.skip_bad_lines or is_parquet(path):
-                reader = dataclasses.replace(self.reader, encoding=encoding, as_is=True)
-                records = _records(reader, path, skip_bad_bytes)
-                lines = _lines_of(
-                    records, is_parallel, name, Counter() if dropped is None else dropped
-                )
-                sample = take(lines, SAMPLE_BYTES, _line_size)
-                blocks = _as_blocks(itertools.chain(sample, lines), block_bytes)
+            if reader.part or reader.skip_bad_lines:
+                counts = Counter[str]() if dropped is None else dropped
+                lines = _sentences(reader, path, skip_bad_bytes, is_parallel, counts)
+                parts = iter(lambda: take(lines, block_bytes, len), [])
+                blocks: Iterator[bytes] = ("".join(part).encode() for part in parts)
             else:
                 flags = {"skip_bad_bytes": skip_bad_bytes, "cut_long_lines": not is_parallel}
-                blocks = read_blocks(path, encoding, block_bytes, **flags)
-                head = take(blocks, SAMPLE_BYTES, len)
-                texts = b"".join(head)[:SAMPLE_BYTES].decode(errors="ignore").split("\n")
-                sample = list(itertools.starmap(Record, enumerate(texts, 1)))
-                blocks = itertools.chain(head, blocks)
-            if not self.reader.as_is:
-                check_sentences(sample, name, needs_spaces, part)
-            yield from blocks
+                blocks = reader.open_text(path, block_bytes=block_bytes, **flags).blocks
+            head = take(blocks, _SAMPLE_BYTES, len)
+            if needs_spaces and not reader.as_is and _lacks_spaces(b"".join(head)[:_SAMPLE_BYTES]):
+                cause = (
+                    f"{name}: its lines have no spaces between words; to learn from their parts, "
+                    "pass --units sentencepiece or --units char"
+                )
+                if not reader.part:
+                    raise InputError(f"{cause}. To train on it as it is, pass --as-is")
+                _logger.warning("%s", cause)
+            yield from itertools.chain(head, blocks)
         except BadByteError as error:
             raise InputError(f"{error}; or, if few are broken, pass --skip-bad-bytes") from None
 
 
-def _records(reader: RecordReader, path: PathLike, skip_bad_bytes: bool) -> Iterator[Record]:
-    """A record that is skipped has no text, so that parallel files stay in step."""
-    form, batches = reader.open(path, skip_bad_bytes=skip_bad_bytes)
-    for batch in batches:
-        yield from map(Record, batch.places, (text or "" for text in form.texts(batch)))
+def _sentences(
+    reader: RecordReader,
+    path: PathLike,
+    skip_bad_bytes: bool,
+    is_parallel: bool,
+    dropped: Counter[str],
+) -> Iterator[str]:
+    """Yield each line of each document, or for parallel text each document as one line.
 
-
-def _lines_of(
-    records: Iterator[Record], is_parallel: bool, name: str, dropped: Counter[str]
-) -> Iterator[Record]:
-    """Yield each line of each document, or for parallel text each document as one line."""
-    empty = 0
-    for record in records:
-        empty += not record.text.strip()
-        if "\n" not in record.text:
-            yield record
-        elif is_parallel:
-            yield Record(record.line, record.text.replace("\n", " "))
-        else:
-            yield from (Record(record.line, text) for text in record.text.split("\n"))
+    A record that is skipped gives an empty line, so that parallel files stay in step.
+    """
+    try:
+        (form, batches), empty = reader.open(path, skip_bad_bytes=skip_bad_bytes), 0
+    except DamagedFileError as error:
+        if not reader.skip_bad_lines:
+            raise
+        _logger.warning("%s; the file is left out", str(error))
+        return
+    for text in (text or "" for batch in batches for text in form.texts(batch)):
+        empty += not text.strip()
+        lines = [text.replace("\n", " ")] if is_parallel else text.split("\n")
+        yield from (f"{line}\n" for line in lines)
     if empty:
-        dropped[name] = empty
+        dropped[form.name] = empty
 
 
-def _line_size(line: Record) -> int:
-    return len(line.text) + 1
-
-
-def _as_blocks(lines: Iterator[Record], size: int) -> Iterator[bytes]:
-    while taken := take(lines, size, _line_size):
-        yield "".join(f"{text}\n" for _, text in taken).encode()
+def _lacks_spaces(sample: bytes) -> bool:
+    """Say whether a model of words would learn whole lines, or long parts of them, as its words."""
+    lines = [words for words in map(bytes.split, sample.split(b"\n")) if words]
+    single = [words[0] for words in lines if len(words) == 1]
+    if len(single) == len(lines) and len(set(single)) >= _LISTED_WORDS:
+        return True
+    unspaced = [words for words in lines if sum(map(len, words)) > _UNSPACED_BYTES * len(words)]
+    return len(unspaced) > len(lines) / 2

@@ -50,6 +50,8 @@ class InputFiles:
     column: int | str | None = None
     source_field: str | None = None  # with neither, the source is read like the corpus
     source_column: int | str | None = None
+    delimiter: str | None = None
+    header: bool | None = None
     as_is: bool = False
     skip_bad_lines: bool = False
 
@@ -76,9 +78,8 @@ class InputFiles:
         return own if own.reader.part else self.format
 
     def _format(self, field: str | None, column: int | str | None) -> CorpusFormat:
-        return CorpusFormat(
-            RecordReader(field, column, as_is=self.as_is, skip_bad_lines=self.skip_bad_lines)
-        )
+        flags = self.skip_bad_lines, self.as_is, self.delimiter, self.header
+        return CorpusFormat(RecordReader(field, column, "utf-8", *flags))
 
     @property
     def paths(self) -> list[PathLike]:
