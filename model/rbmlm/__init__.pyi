@@ -21,10 +21,10 @@ from .loading import load_ensemble as load_ensemble
 from .mixing.fitting import MixReport as MixReport
 from .mixing.fitting import mix as mix
 from .model import Model as Model
+from .quantizing.rounding import quantize as quantize
 from .scoring.local_scorer import LocalScorer as LocalScorer
 from .storage.model_file import read_model as read_model
 from .storage.model_file import write_model as write_model
-from .tables.quantizing import quantize as quantize
 from .text.reader import read_lines as read_lines
 from .text.settings import TextSettings as TextSettings
 

@@ -61,15 +61,16 @@ def quantize(arguments: Arguments) -> None:
 def _quantize_file(arguments: Arguments, path: Path, output: Path) -> None:
     import numpy as np
 
-    from rbmlm.tables import quantizing
+    from rbmlm.precision import Saturating
+    from rbmlm.quantizing.calibration import Calibration
 
     model = rbmlm.read_model(path)
     try:
-        small = quantizing.quantize(model, arguments.bits, keep_direct=arguments.keep_direct)
+        small = rbmlm.quantize(model, arguments.bits, keep_direct=arguments.keep_direct)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     rbmlm.write_model(small, output)
-    errors, (sentences, words) = quantizing.score_errors(model, small), quantizing.SAMPLE
+    errors = Calibration(model).sentence_errors(small)
     sizes = (
         "written" if is_stream(each) else f"{each.stat().st_size / 1e6:,.1f} MB"
         for each in (output, path)
@@ -77,8 +78,12 @@ def _quantize_file(arguments: Arguments, path: Path, output: Path) -> None:
     report = [
         f"{output}: {', from '.join(sizes)}",
         f"  error of a score: {np.sqrt(np.mean(errors**2)):.2g} rms, {np.abs(errors).max():.2g} "
-        f"at most, on {sentences:,} sentences of {words} random words",
+        f"at most, on {len(errors):,} sentences of 20 random words",
     ]
+    if arguments.bits == 8 and not isinstance(small.precision, Saturating):
+        report.append(
+            "  each hidden unit has its own scale, since the fastest form would err too much"
+        )
     if len(small.direct) < len(model.direct):
         report.append(
             "  the hashed n-gram weights were halved, which costs more on real text: compare "

@@ -9,9 +9,9 @@ from rbmlm.api.sources import Sources
 from rbmlm.formulas import FORWARD, FREE_ENERGY
 from rbmlm.limits import MIN_ORDER, RESERVED_WORDS
 from rbmlm.model import WORDS, Model, SubBlock
+from rbmlm.quantizing.rounding import quantize
 from rbmlm.scoring.fast_path import FastPath
 from rbmlm.tables.folded_model import FoldedModel
-from rbmlm.tables.quantizing import quantize
 from rbmlm.tables.translations import read_translations, score_translations
 from rbmlm.text.settings import TextSettings
 

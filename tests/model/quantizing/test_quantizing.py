@@ -9,7 +9,8 @@ import pytest
 import rbmlm
 from rbmlm import reference
 from rbmlm.precision import Saturating
-from rbmlm.tables import quantizing, sharing
+from rbmlm.quantizing import rounding, sharing
+from rbmlm.quantizing.calibration import Calibration
 from rbmlm_client import Client
 from rbmlm_server import Server
 from rbmlm_training import train
@@ -96,12 +97,12 @@ def test_the_counters_hold_the_largest_sum(tmp_path):
     model = random_model(3, 1024, 0.0)
     model.hidden_bias[:] = 63
     scorer = rbmlm.load(saved(rbmlm.quantize(model), tmp_path / "m"))
-    assert scorer.score_batch([""]) == [2 * 63 * 1024]
+    assert scorer.score_batch([""]) == pytest.approx([2 * 63 * 1024], abs=1e-3)
 
 
 def in_bytes(model, monkeypatch):
     """Quantise a model to bytes, however often its sums saturate."""
-    monkeypatch.setattr(quantizing, "_fits_in_bytes", lambda _: True)
+    monkeypatch.setattr(rounding, "_fits_in_bytes", lambda *_: True)
     return rbmlm.quantize(model)
 
 
@@ -170,7 +171,7 @@ def test_a_source_is_quantised_too(tmp_path, scale):
 
 
 def test_a_large_ngram_table_keeps_the_larger_of_each_two_weights(monkeypatch):
-    monkeypatch.setattr(quantizing, "_LARGE_NGRAM_TABLE", 1 << 12)
+    monkeypatch.setattr(rounding, "_LARGE_NGRAM_TABLE", 1 << 12)
     model = likelihood_model()
     small, kept, lost = rbmlm.quantize(model), 0, 0
     assert 2 * len(small.direct) == len(model.direct)
@@ -221,8 +222,31 @@ def test_the_reported_error_is_the_real_one(model_path, scorer, tmp_path):
     words = np.random.default_rng(5).choice(model.vocabularies[0], (500, 20), p=model.word_shares())
     lines = list(map(" ".join, words))
     errors = np.subtract(small.score_batch(lines), scorer.score_batch(lines))
-    reported = quantizing.score_errors(model, rbmlm.quantize(model))
+    reported = Calibration(model).sentence_errors(rbmlm.quantize(model))
     assert np.mean(reported**2) == pytest.approx(np.mean(errors**2), rel=0.3)
+
+
+@pytest.mark.parametrize(("order", "hidden", "is_in_bytes"), [(3, 128, True), (3, 512, False)])
+def test_the_mean_error_of_a_word_on_real_text(data, tmp_path, order, hidden, is_in_bytes):
+    shape = {"order": order, "hidden": hidden, "epochs": 2, "threads": 1}
+    model = train(data / "multi30k/train.en", tmp_path / "m", objective="likelihood", **shape)
+    small = rbmlm.quantize(model)
+    assert isinstance(small.precision, Saturating) == is_in_bytes
+    scorers = rbmlm.load(saved(small, tmp_path / "small")), rbmlm.load(tmp_path / "m")
+    for name in ("multi30k/dev.en", "kyoto/dev.en"):
+        text = (data / name).read_bytes()
+        errors = np.subtract(*(one.score_lines(text, details=True).ngram_scores for one in scorers))
+        assert abs(errors.mean()) <= 0.01
+
+
+@pytest.mark.parametrize("make", [random_model, likelihood_model])
+def test_an_error_that_all_hidden_units_share_is_taken_out(tmp_path, monkeypatch, make):
+    model = make(3, 256, 0.15)
+    model.hidden_bias[:] = -3.4  # where the bytes' softplus has a corner
+    small = in_bytes(model, monkeypatch)
+    lines = [" ".join(random.Random(n).choices(WORDS[:-1], k=20)) for n in range(300)]
+    scorers = [rbmlm.load(saved(each, tmp_path / str(n))) for n, each in enumerate([small, model])]
+    assert abs(np.subtract(*(one.score_batch(lines) for one in scorers)).mean() / 21) <= 0.01
 
 
 def test_what_cannot_be_done_is_refused(cli, corpus, model_path, ensemble, tmp_path):

@@ -6,19 +6,17 @@ from functools import partial
 
 import numpy as np
 
-from rbmlm.arrays import Doubles, Floats, Ints, Numbers
+from rbmlm.arrays import Floats, Numbers
 from rbmlm.errors import InputError
-from rbmlm.limits import SOURCE_WINDOW
 from rbmlm.model import WORDS, Model, SubBlock
 from rbmlm.precision import INTEGER_TYPES, SCALE_UNIT, Quantized, Saturating
-from rbmlm.tables.folded_model import FoldedModel
-from rbmlm.tables.sharing import share_rare_rows
-from rbmlm.tables.translations import contexts_of
+from rbmlm.quantizing.calibration import Calibration
+from rbmlm.quantizing.sharing import share_rare_rows
 
-SAMPLE = 1000, 20  # sentences, and words in each
 _LARGE_NGRAM_TABLE = 1 << 22  # entries. Halving a smaller one would save under 10 MB.
-_SAMPLED_WINDOWS = 2000
-_MAX_SATURATION_ERROR = 0.05  # rms, in a window's score. Rounding gives about 0.08 at H=128.
+# The rms error of a window's score, before it is corrected. Saturating bytes give 0.08 to 0.1 at
+# H=128. From 0.13 on, as at H=512, much of it depends on the text, and so cannot be corrected.
+_MAX_BYTE_ERROR = 0.11
 _MAX_BYTE_WEIGHT = 16.0  # a larger one would be clipped by much, and its word may not be sampled
 _CHUNK_WEIGHTS = 1 << 21
 
@@ -40,57 +38,29 @@ def quantize(model: Model, bits: int = 8, *, keep_direct: bool = False) -> Model
     if bits not in INTEGER_TYPES:
         raise InputError(f"a weight can have 8 or 16 bits, not {bits}")
     model.precision.require_float("quantise the one that was trained")
-    in_bytes = bits == 8 and _fits_in_bytes(model)
-    small = _rounded(model, (lambda _: Saturating()) if in_bytes else partial(_unclipped, bits))
+    calibration = Calibration(model)
+    in_bytes = bits == 8 and _fits_in_bytes(model, calibration)
+    small = _rounded(model, _saturating if in_bytes else partial(_unclipped, bits), share=bits == 8)
     if bits == 8 and len(model.direct) > _LARGE_NGRAM_TABLE and not keep_direct:
         # Entries that lie half a table apart now share a slot, and the larger weight keeps it.
         low, high = np.split(model.direct, 2)
         sizes = np.abs(model.direct[:, 1:].astype(np.int32))
         small.direct = np.where(sizes[: len(low)] >= sizes[len(low) :], low, high)
+    calibration.correct(small)
     return small
 
 
-def score_errors(model: Model, small: Model) -> Doubles:
-    """Return how far `small` is off on SAMPLE sentences of words that are drawn by frequency."""
-    generator, lengths = np.random.default_rng(0), np.full(SAMPLE[0], SAMPLE[1], np.int32)
-
-    ids, windows = _draw(generator, model, lengths.sum()).ravel(), None
-    if model.source:
-        windows = _draw(generator, model.source.window, (lengths + 1).sum() * SOURCE_WINDOW)
-
-    def scores(each: Model) -> Doubles:
-        folded = FoldedModel.from_model(each)
-        source = (
-            None if windows is None else contexts_of(folded, windows.reshape(-1, SOURCE_WINDOW))
-        )
-        return folded.score(ids, lengths, True, True, False, source)[0]
-
-    return scores(small) - scores(model)
-
-
-def _draw(generator: np.random.Generator, model: Model, tokens: int) -> Ints:
-    """Return words that are drawn by frequency, [tokens, factors]."""
-    shares = map(model.word_shares, range(len(model.vocabularies)))
-    columns = [generator.choice(len(each), tokens, p=each) for each in shares]
-    return np.stack(columns, axis=1).astype(np.int32)
-
-
-def _fits_in_bytes(model: Model) -> bool:
-    """Say whether the hidden units stay within the range of `Saturating` nearly always."""
+def _fits_in_bytes(model: Model, calibration: Calibration) -> bool:
+    """Say whether `Saturating` is precise enough to keep a model's rankings."""
     parts = [model.source.window, model] if model.source else [model]
     if max(_largest_weights(part).max() for part in parts) > _MAX_BYTE_WEIGHT:
         return False
-    generator, limit = np.random.default_rng(0), 127 * Saturating().multipliers
-    exact = np.tile(model.hidden_bias, (_SAMPLED_WINDOWS, 1))
-    clipped = exact.clip(-limit, limit)
-    for part in parts:
-        for factor, words in enumerate(_draw(generator, part, _SAMPLED_WINDOWS).T):
-            weights = part.folded_weights(factor, words)
-            for position in range(part.order):
-                rows = np.roll(weights[:, position], position, axis=0)  # each of another word
-                exact, clipped = exact + rows, (clipped + rows).clip(-limit, limit)
-    errors = (np.logaddexp(0, clipped) - np.logaddexp(0, exact)).sum(axis=1)
-    return bool(np.sqrt(np.mean(errors**2)) <= _MAX_SATURATION_ERROR)
+    errors = calibration.window_errors(_rounded(model, _saturating))
+    return bool(np.mean(errors**2) <= _MAX_BYTE_ERROR**2)
+
+
+def _saturating(_: Model) -> Quantized:
+    return Saturating()
 
 
 def _largest_weights(model: Model) -> Floats:
@@ -116,9 +86,16 @@ def _unclipped(bits: int, model: Model) -> Quantized:
 
 
 def _rounded(
-    model: Model, precision_of: Callable[[Model], Quantized], *, is_source: bool = False
+    model: Model,
+    precision_of: Callable[[Model], Quantized],
+    *,
+    share: bool = False,
+    is_source: bool = False,
 ) -> Model:
-    """Round W and b, and correct each word's a for what that changes among mean words."""
+    """Round W and b, and correct each word's a for what that changes among mean words.
+
+    With `share`, rare words share rows. A source's never do, since those say what to translate to.
+    """
     precision, factors = precision_of(model), range(len(model.vocabularies))
     # A history's rows are in both terms of a likelihood model's score, so their errors cancel.
     corrected = slice(0) if is_source else model.formula.scored_positions(model.order)
@@ -134,7 +111,7 @@ def _rounded(
         for words, weights in _chunks(model, factor):
             stored[words] = precision.encode(weights)
         units, rows = np.arange(len(stored), dtype=np.int32), stored
-        if precision.bits == 8:
+        if share:
             units, rows = share_rare_rows(stored, model.counts[factor])
         others = (model.hidden_bias + means.sum(axis=(0, 1)) - means[factor])[corrected]
         for words, weights in _chunks(model, factor):
