@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from rbmlm.files import PathLike
+from rbmlm.urls import without_secrets
 from rbmlm_adapters.words import END, LOG10_E, UNKNOWN, WordModel
 
 __all__ = [
@@ -87,7 +88,7 @@ class Model:
         config: Ignored.
 
     Attributes:
-        path: The file's absolute path, as bytes.
+        path: The file's absolute path, or its URL without any token, as bytes.
 
     Raises:
         OSError: If the file is not a forward likelihood model, or the model needs a source.
@@ -95,7 +96,7 @@ class Model:
 
     def __init__(self, path: PathLike | bytes, config: Config | None = None) -> None:
         self._words = WordModel(path, needs_probabilities=True)
-        self.path = os.path.abspath(os.fsencode(path))
+        self.path = os.fsencode(without_secrets(self._words.name))
 
     @property
     def order(self) -> int:
@@ -210,7 +211,7 @@ class Model:
         return f"<Model from {os.path.basename(self.path)!r}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self.path,)
+        return Model, (self._words.name,)
 
 
 class LanguageModel(Model):

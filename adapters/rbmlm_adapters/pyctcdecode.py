@@ -17,6 +17,7 @@ from rbmlm.api.decoder import State
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 from rbmlm.text.reader import read_lines
+from rbmlm.urls import without_secrets
 from rbmlm_adapters.words import END, LOG10_E, WordModel
 
 __all__ = ["BeamSearchDecoderCTC", "LanguageModel", "build_ctcdecoder"]
@@ -37,6 +38,7 @@ class LanguageModel(AbstractLanguageModel):  # type: ignore[misc]
     Args:
         model_path: A forward likelihood model, or a default one.
         unigrams: The words that may be written without a penalty. By default, the model's own.
+            A model of pieces or characters needs them.
         alpha: The weight of the model's score.
         beta: The bonus for each word.
         unk_score_offset: What an unknown word adds to the score, in log10.
@@ -44,6 +46,7 @@ class LanguageModel(AbstractLanguageModel):  # type: ignore[misc]
 
     Raises:
         OSError: If the file is not a model, or the model reads backward or needs a source.
+        InputError: If the model needs `unigrams`, and has none.
     """
 
     def __init__(
@@ -59,22 +62,41 @@ class LanguageModel(AbstractLanguageModel):  # type: ignore[misc]
         self.alpha, self.beta = alpha, beta
         self.unk_score_offset, self.score_boundary = unk_score_offset, score_boundary
         self._text = self._words.scorer.info.text
-        if unigrams is None:
-            unigrams = self._words.listed_words()
-        elif unigrams:
-            given, unigrams = len(unigrams), [word for word in unigrams if word in self._words]
-            if len(unigrams) < _FEW_KNOWN * given:
-                _logger.warning(
-                    "%s knows only %d of the %d unigrams; check that they belong together",
-                    *(model_path, len(unigrams), given),
-                )
-        # With no unigrams, as for a model of characters, no spelling is penalised.
-        self._unigrams = frozenset(map(self._fold, unigrams or ()))
+        listed = self._words.listed_words()
+        self._spellings: dict[str, list[str]] = {}  # the model's, for each word in lower case
+        for word in listed:
+            self._spellings.setdefault(self._fold(word), []).append(word)
+        if unigrams is None and not listed:
+            raise InputError(
+                f"{model_path}: has no list of whole words, and without one pyctcdecode runs words "
+                "together; pass the words of its text as unigrams=, or use a model of words"
+            )
+        known = [
+            word for word in unigrams or listed if not listed or self._fold(word) in self._spellings
+        ]
+        if len(known) < _FEW_KNOWN * len(unigrams or ()):
+            _logger.warning(
+                "%s knows only %d of the %d unigrams; check that they belong together",
+                *(without_secrets(str(model_path)), len(known), len(unigrams or ())),
+            )
+        self._unigrams = frozenset(map(self._fold, known))
         self._sorted_unigrams = sorted(self._unigrams)
 
     def _fold(self, word: str) -> str:
-        """Normalise a word or a prefix as the model does. The labels may be in another case."""
-        return self._text.recase(self._text.fold(word))
+        """Normalise a word or a prefix as the model does, and then put it in lower case."""
+        return self._text.recase(self._text.fold(word)).lower()
+
+    def _step(self, state: State, word: str) -> tuple[float, State, int]:
+        """Score a word. Labels mostly have one case, so a word in one case may stand for any."""
+        if not (word.islower() or word.isupper()):
+            return self._words.step(state, word)
+        usual = (
+            [word]
+            if self._spellings or self._text.letter_cases
+            else {word, word.lower(), word.capitalize()}
+        )
+        steps = (self._words.step(state, x) for x in self._spellings.get(self._fold(word), usual))
+        return max(steps, key=lambda step: (not step[2], step[0], step[1]))
 
     def _check_alphabet(self, alphabet: Alphabet) -> None:
         """Let pyctcdecode warn if the labels cannot spell the words, in either letter case."""
@@ -166,7 +188,7 @@ class LanguageModel(AbstractLanguageModel):  # type: ignore[misc]
         """
         start, words = self._fold(partial_token), self._sorted_unigrams
         at = bisect.bisect_left(words, start)
-        if not words or (at < len(words) and words[at].startswith(start)):
+        if at < len(words) and words[at].startswith(start):
             return 0.0
         return float(self.unk_score_offset * max(1, len(start) / constants.AVG_TOKEN_LEN))
 
@@ -185,7 +207,7 @@ class LanguageModel(AbstractLanguageModel):  # type: ignore[misc]
         """
         score, bonus, state = 0.0, 0.0, prev_state
         if word:  # the last word is empty if the emissions end in a space
-            score, state, unknown = self._words.step(prev_state, word)
+            score, state, unknown = self._step(prev_state, word)
             if unknown or (self._unigrams and self._fold(word) not in self._unigrams):
                 score += self.unk_score_offset / LOG10_E
             bonus = self.beta
@@ -235,6 +257,7 @@ def build_ctcdecoder(
         labels: The acoustic model's labels.
         kenlm_model_path: A forward likelihood model or a default one; None for no model.
         unigrams: The words that may be written without a penalty. By default, the model's own.
+            A model of pieces or characters needs them.
         alpha: The weight of the model's score.
         beta: The bonus for each word.
         unk_score_offset: What an unknown word adds to the score, in log10.
@@ -245,6 +268,7 @@ def build_ctcdecoder(
 
     Raises:
         OSError: If the file is not a model, or the model reads backward or needs a source.
+        InputError: If the model needs `unigrams`, and has none.
     """
     settings = unigrams, alpha, beta, unk_score_offset, lm_score_boundary
     model = None if kenlm_model_path is None else LanguageModel(kenlm_model_path, *settings)

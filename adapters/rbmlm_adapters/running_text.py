@@ -68,7 +68,7 @@ class RunningText:
         self._model, self._text = model, model.scorer.info.text
         self._weight, self._bonus, self._penalty = weight, word_bonus, unknown_penalty
         self.start = Draft(History(model.begin))
-        self._vocabulary = sorted(model.listed_words(may_be_partial=True))
+        self._vocabulary = sorted(model.listed_words())
         self._costs = np.array([-model.step(model.no_context, w)[0] for w in self._vocabulary])
         self._words_of = functools.lru_cache(_CACHED)(self._cut)
         self._spelling_of = functools.lru_cache(_CACHED)(self._known_spelling)
@@ -146,7 +146,9 @@ class RunningText:
 
     def _known_spelling(self, word: str) -> str:
         plain = word.replace("’", "'")
-        spellings = dict.fromkeys([word, plain, plain.translate(_MOSES_ESCAPES), plain.lower()])
+        spellings = dict.fromkeys(
+            [word, plain, plain.translate(_MOSES_ESCAPES), plain.lower(), plain.upper()]
+        )
         step, state = self._model.step, self._model.begin
         return next((each for each in spellings if not step(state, each)[2]), "")
 

@@ -1,7 +1,10 @@
 """Shallow fusion in Hugging Face's `generate`, for Whisper and for translation models."""
 
 import functools
+import json
 import math
+import tempfile
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -81,7 +84,8 @@ class LogitsProcessor(transformers.LogitsProcessor):  # type: ignore[misc]
         if token in self._pieces.boundaries:
             return self._text.finish(draft), _Hypothesis(self._text.start)
         text = self._pieces.text_of(tokens)
-        if text.endswith("\N{REPLACEMENT CHARACTER}") and len(tokens) < _MAX_HELD:
+        # For a part of a character, most tokenizers give a replacement, and ByT5's gives nothing.
+        if text[-1:] in ("", "\N{REPLACEMENT CHARACTER}") and len(tokens) < _MAX_HELD:
             return 0.0, _Hypothesis(draft, tokens)
         gain, draft = self._text.write(draft, text)
         return gain, _Hypothesis(draft)
@@ -91,6 +95,8 @@ class _Pieces:
     """The text that tokens add, as the tokenizer's own `decode` shows it."""
 
     def __init__(self, tokenizer: Any) -> None:
+        if getattr(tokenizer, "separate_vocabs", False):
+            tokenizer = _target_side(tokenizer)
         encode = functools.partial(tokenizer.encode, add_special_tokens=False)
         self._decode = functools.partial(tokenizer.decode, clean_up_tokenization_spaces=False)
         self._size, self._unknown = len(tokenizer), tokenizer.unk_token_id
@@ -113,8 +119,19 @@ class _Pieces:
     def _decoded(self, tokens: tuple[int, ...]) -> str:
         if tokens[-1] == self._unknown:
             return UNKNOWN
-        if max(tokens) >= self._size:  # a model may have more outputs than its tokenizer has tokens
-            return ""
-        # Whisper's `decode` leaves timestamps out.
-        text: str = self._decode([*self._frame, *tokens, *self._frame])
+        # A model may have more outputs than its tokenizer has tokens. Whisper's `decode` leaves
+        # timestamps out.
+        known = (token for token in tokens if token < self._size)
+        text: str = self._decode([*self._frame, *known, *self._frame])
         return text[self._before : len(text) - self._after]
+
+
+def _target_side(tokenizer: Any) -> Any:
+    """Return a tokenizer of the target's vocabulary. Marian's size and ids are the source's."""
+    with tempfile.TemporaryDirectory() as folder:
+        Path(vocabulary := f"{folder}/vocab.json").write_text(json.dumps(tokenizer.target_encoder))
+        Path(pieces := f"{folder}/spm").write_bytes(tokenizer.spm_target.serialized_model_proto())
+        marks = {
+            f"{name}_token": getattr(tokenizer, f"{name}_token") for name in ("unk", "eos", "pad")
+        }
+        return transformers.MarianTokenizer(pieces, pieces, vocabulary, **marks)

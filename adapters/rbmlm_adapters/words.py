@@ -1,5 +1,6 @@
 """A model that scores one word at a time, as KenLM does. Every adapter builds on it."""
 
+import contextlib
 import math
 import os
 import re
@@ -17,10 +18,9 @@ from rbmlm.limits import NOT_WORDS, RESERVED_WORDS
 from rbmlm.loading import load
 from rbmlm.mixing.members import Member
 from rbmlm.mixing.mixture import Mixture
-from rbmlm.scoring.local_scorer import LocalScorer
-from rbmlm.storage.downloads import is_url
 from rbmlm.storage.mixture_file import Entry, write_mixture
 from rbmlm.text.units import WORD_START, is_unit
+from rbmlm.urls import file_name, is_url, pinned_url
 
 LOG10_E = math.log10(math.e)
 UNKNOWN, BEGIN, END = RESERVED_WORDS
@@ -37,13 +37,14 @@ class WordModel:
 
     def __init__(self, path: PathLike | bytes, *, needs_probabilities: bool = False) -> None:
         name = os.fsdecode(path)
-        self._name = name if is_url(name) else os.path.abspath(name)
         self._needs_probabilities = needs_probabilities
         remedy = "rbmlm train CORPUS -o {} --objective likelihood".format
         try:
             self.scorer = scorer = load(name)
         except ModelError as error:
             raise LoadError(f"{error}; make a model with: {remedy('MODEL')}") from None
+        # What a pickle opens again.
+        self.name = pinned_url(name, scorer.info.hash) if is_url(name) else os.path.abspath(name)
         info, formula = scorer.info, FORMULAS[scorer.info.formula]
         fault = "needs a source sentence" if info.source else ""
         try:
@@ -51,7 +52,9 @@ class WordModel:
         except InputError:
             fault = f"gives no {'probability' if needs_probabilities else 'score'} of the next word"
         if fault:
-            other = shlex.quote(f"{os.path.splitext(name)[0]}.forward.rbm")
+            other = shlex.quote(
+                f"{os.path.splitext(file_name(name) if is_url(name) else name)[0]}.forward.rbm"
+            )
             raise LoadError(f"{name}: this model {fault}; train one with: {remedy(other)}")
         self._decoder = decoder = scorer.decoder()
         self.begin, self.no_context = decoder.begin(), decoder.no_context
@@ -88,15 +91,18 @@ class WordModel:
             score, unknown = score + added, unknown + is_unknown
         return score, state + mode, unknown
 
-    def listed_words(self, *, may_be_partial: bool = False) -> list[str]:
-        """Return the whole words that the model knows, or none if it cannot list them all."""
+    def listed_words(self) -> list[str]:
+        """Return the whole words that the model knows, or none if it cannot list them."""
         members = self.scorer.members if isinstance(self.scorer, Mixture) else [self.scorer]
-        listing = [each for each in members if isinstance(each, LocalScorer)]
-        if not self.scorer.info.text.has_whole_words or (
-            len(listing) < len(members) and not may_be_partial
-        ):
-            return []
-        return list({word for each in listing for word in each.vocabulary()} - {*RESERVED_WORDS})
+        if pieces := [each for each in members if getattr(each, "is_in_pieces", False)]:
+            raise LoadError(
+                f"{cast(Member, pieces[0]).path}: is a KenLM model of SentencePiece pieces, and "
+                "this adapter asks it for words; use a model of words"
+            )
+        with contextlib.suppress(InputError):
+            if self.scorer.info.text.has_whole_words:
+                return self.scorer.vocabulary()[len(RESERVED_WORDS) :]
+        return []
 
     def copy_to(self, path: PathLike) -> None:
         """Copy the model's file, with a mixture's members, so that the copy opens by itself."""
@@ -113,7 +119,7 @@ class WordModel:
         return word in (BEGIN, END) or (_is_word(word) and word in self.scorer)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(WordModel, needs_probabilities=self._needs_probabilities), (self._name,)
+        return partial(WordModel, needs_probabilities=self._needs_probabilities), (self.name,)
 
 
 def _is_word(text: str) -> bool:

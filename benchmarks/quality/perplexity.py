@@ -30,6 +30,7 @@ from rbmlm_rerank import rerank, tune
 from rbmlm_training import evaluate
 
 SAMPLE_LINES = 300  # an exact perplexity scores the whole vocabulary for each word
+SHAPES = (5, 32), (5, 128), (8, 128), (5, 256), (5, 512), (8, 512), (3, 1024)  # N and H
 CHARTED = {
     "KenLM": "KenLM, probing",
     "KenLM.trie": "KenLM, quantised trie",
@@ -108,10 +109,28 @@ def losses(bench: Bench, objective: str, folder: Path) -> list[str]:
         before, after = (perplexity(bench.model(kind), lines, folder) for kind in kinds)
         change = f"{after / before - 1:+.2%}"
     return [
-        *(bench.name, objective, "; ".join(f"{_megabytes(bench.model(k)):.0f}" for k in kinds)),
+        *(bench.name, objective, *(f"{_megabytes(bench.model(k)):.0f}" for k in kinds)),
         *(f"{np.sqrt(np.mean(errors**2)):.2f}", change),
         f"{small - full:+.2f} {bench.task.metric.upper()}",
     ]
+
+
+def word_errors(data: Path, work: Path, order: int, hidden: int) -> list[object]:
+    """Return an 8-bit model's form, and a word's errors in its own domain and in another."""
+    trained, small = work / f"multi30k.{order}x{hidden}", work / f"multi30k.{order}x{hidden}.8"
+    if not trained.exists():
+        shape = "--order", order, "--hidden", hidden
+        run(
+            *RBMLM, "train", data / "multi30k/train.en", "-o", trained, *FLAGS["likelihood"], *shape
+        )
+    form = "finer" if b"own scale" in run(*RBMLM, "quantize", trained, "-o", small) else "fastest"
+    own, other = (
+        np.subtract(
+            *(rbmlm.load(x).score_lines(text, details=True).ngram_scores for x in (small, trained))
+        )
+        for text in ((data / name).read_bytes() for name in ("multi30k/test.en", "speech/test.ref"))
+    )
+    return [order, hidden, form, f"{own.mean():+.3f}", f"{other.mean():+.3f}", f"{own.std():.2f}"]
 
 
 def treebank(data: Path, work: Path, folder: Path) -> list[str]:
@@ -148,7 +167,9 @@ def _megabytes(path: Path) -> float:
 def main() -> None:
     parser = parser_with_data(__doc__)
     parser.add_argument("work", type=Path, help="a folder that keeps the models")
-    parser.add_argument("parts", nargs="+", choices=["chart", "losses", "treebank", "one-epoch"])
+    parser.add_argument(
+        "parts", nargs="+", choices=["chart", "losses", "shapes", "treebank", "one-epoch"]
+    )
     parser.add_argument("--chart", type=Path, default=Path("docs/kenlm.png"))
     arguments = parser.parse_args()
     if not have("lmplz", "build_binary"):
@@ -163,8 +184,19 @@ def main() -> None:
         if "losses" in parts:
             small = NineTenths("indomain", data, work)
             pairs = [(b, kind) for b in (small, kyoto) for kind in ("sentence", "likelihood")]
-            header = ["task", "model", "MB", "error of a sentence", "perplexity", "test score"]
+            header = [
+                "task",
+                "model",
+                "MB",
+                "MB in 8 bits",
+                "rms error",
+                "perplexity",
+                "test score",
+            ]
             print_table(header, (losses(*each, folder) for each in [*pairs, (books, "likelihood")]))
+        if "shapes" in parts:
+            header = ["N", "H", "form", "mean error", "mean error on novels", "standard deviation"]
+            print_table(header, (word_errors(data, work, *shape) for shape in SHAPES))
         if "treebank" in parts:
             print_table(["Kneser-Ney", "likelihood"], [treebank(data, work, folder)])
         if "one-epoch" in parts:

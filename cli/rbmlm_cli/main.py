@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import rbmlm
+from rbmlm.urls import without_secrets
 from rbmlm_cli.arguments import apply_environment
 from rbmlm_cli.commands import (
     cache,
@@ -40,7 +41,7 @@ _INTERRUPTED = 130
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        super().error(escape_controls(message))
+        super().error(escape_controls(without_secrets(message)))
 
 
 def build_parser() -> argparse.ArgumentParser:

@@ -68,6 +68,15 @@ def is_same_file(first: PathLike, second: PathLike | int) -> bool:
         return False
 
 
+def stamp_of(path: PathLike) -> tuple[int, int, int, int] | None:
+    """Return a file's device and inode, and the size and time that a write changes; or None."""
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
 def is_stream(path: PathLike) -> bool:
     """Say if an output can only be appended to: a pipe, a device, or a name like /dev/stdout."""
     is_special = os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))

@@ -4,7 +4,8 @@ import os
 
 from rbmlm.api.scorer import Scorer
 from rbmlm.files import PathLike
-from rbmlm.mixing.members import load_member
+from rbmlm.mixing.kenlm_files import is_kenlm
+from rbmlm.mixing.kenlm_scorer import KenlmScorer
 from rbmlm.mixing.mixture import Mixture
 from rbmlm.mixing.word_scorer import WordScorer
 from rbmlm.scoring.local_scorer import LocalScorer
@@ -26,7 +27,16 @@ def load(path: PathLike, cache_dir: PathLike | None = None) -> LocalScorer | Wor
     Raises:
         ModelError: If the file is missing, damaged, not a model, or from a newer release.
     """
-    return Mixture.read(path, cache_dir) if is_mixture(path) else load_member(path, cache_dir)
+    return open_model(path, cache_dir, may_map=True)
+
+
+def open_model(
+    path: PathLike, cache_dir: PathLike | None, *, may_map: bool
+) -> LocalScorer | WordScorer:
+    """Like `load`. Unless it `may_map` a KenLM binary, it reads one into memory of its own."""
+    if is_mixture(path):
+        return Mixture.read(path, cache_dir, may_map)
+    return KenlmScorer(path, may_map) if is_kenlm(path) else LocalScorer(path, cache_dir)
 
 
 def load_ensemble(folder: PathLike, cache_dir: PathLike | None = None) -> dict[str, LocalScorer]:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from rbmlm.api.batches import BATCH_BYTES
 from rbmlm.api.values import ModelInfo
+from rbmlm.errors import LimitError
 from rbmlm_proto.limits import MAX_MESSAGE_BYTES
 from rbmlm_server.errors import BusyError, CallError, Status
 
@@ -16,6 +17,7 @@ LARGE_REQUEST = 2 * BATCH_BYTES  # more than the Python client sends at once
 COPIES = 6
 MAX_WAITING_CALLS = 4096  # for a request; gRPC tells its size only when all of it has arrived
 
+_BYTES_PER_DOCUMENT, _BYTES_PER_SENTENCE = 300, 60
 _LARGE_RESERVATION = 2 << 20
 _LARGE_REPLY = 64 << 10  # beyond HTTP/2's first window, a reply waits for its reader
 
@@ -59,6 +61,11 @@ class Reservation:
         self._size = size
 
 
+def reply_too_large(limit: int) -> LimitError:
+    """Return the error for a request whose reply could not be sent."""
+    return LimitError(f"the reply would be over the limit of {limit >> 20} MiB; send less at once")
+
+
 def reply_memory(method: str, request: Any, size: int, info: ModelInfo) -> int:
     """Estimate the memory to build a reply that can be much larger than its request of `size`."""
     words = size // 2  # at most, since a word and its space take two bytes
@@ -68,9 +75,12 @@ def reply_memory(method: str, request: Any, size: int, info: ModelInfo) -> int:
         return 256 * min(int(request.top), info.vocabulary_sizes[0])
     if method in ("GetVocabulary", "GetRows"):  # all words as strings, and one reply of 1 MiB
         return 80 * sum(info.vocabulary_sizes) + (COPIES << 20)
+    # However short a text is, it has its own objects and its own part of the reply.
+    texts = _BYTES_PER_DOCUMENT * len(getattr(request, "texts", ()))
+    texts += _BYTES_PER_SENTENCE * len(getattr(request, "sentences", ()))
     if getattr(request, "want_words", False):  # each word is a string, and then a number
-        return 200 * words
-    return COPIES * 9 * words if getattr(request, "want_ngrams", False) else 0
+        return texts + 200 * words
+    return texts + (COPIES * 9 * words if getattr(request, "want_ngrams", False) else 0)
 
 
 class Waiting:

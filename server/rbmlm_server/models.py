@@ -12,8 +12,8 @@ from pathlib import Path
 from rbmlm.api.scorer import Scorer
 from rbmlm.api.values import ModelInfo
 from rbmlm.errors import InputError
-from rbmlm.files import PathLike, default_cache_dir
-from rbmlm.loading import load
+from rbmlm.files import PathLike, default_cache_dir, stamp_of
+from rbmlm.loading import open_model
 from rbmlm.mixing.mixture import Mixture
 from rbmlm.scoring.engine import Engine
 from rbmlm.scoring.local_scorer import LocalScorer
@@ -39,14 +39,6 @@ class _Entry:
     next_rebuild: float = 0.0
 
 
-def _stamp(path: PathLike) -> object:
-    try:
-        status = os.stat(path)
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
-
-
 def _member_files(
     models: Mapping[str, PathLike],
 ) -> tuple[dict[str, PathLike], dict[str, list[str]]]:
@@ -67,7 +59,7 @@ def _member_files(
 
 def _load(path: PathLike, cache_dir: Path) -> Scorer:
     """Open a model and compile its kernels, so that no call has to wait for that."""
-    scorer = load(path, cache_dir)
+    scorer = open_model(path, cache_dir, may_map=False)  # a new version may be copied over it
     for engine in _engines(scorer):
         warm_up(engine.folded)
     return scorer
@@ -99,7 +91,7 @@ class Models:
         self._grace, self._poll = grace, poll
         files, self._members = _member_files(models)
         self._entries = {
-            name: _Entry(path, _stamp(path), _load(path, self._cache_dir))
+            name: _Entry(path, stamp_of(path), _load(path, self._cache_dir))
             for name, path in files.items()
         }
         self.failures = dict.fromkeys(files, 0)  # of reloads
@@ -163,7 +155,7 @@ class Models:
             for name, entry in self._entries.items():
                 if self._closed:
                     return
-                if forced or (polling and _stamp(entry.path) != entry.stamp):
+                if forced or (polling and stamp_of(entry.path) != entry.stamp):
                     self._refresh(name, entry)
                 elif now >= entry.next_rebuild and _cache_has_changed(entry.current):
                     self._refresh(name, entry)
@@ -177,7 +169,7 @@ class Models:
                 tidy_caches(self._cache_dir)
 
     def _refresh(self, name: str, entry: _Entry) -> None:
-        entry.stamp, old = _stamp(entry.path), entry.current
+        entry.stamp, old = stamp_of(entry.path), entry.current
         try:
             new = _load(entry.path, self._cache_dir)
         except Exception as error:  # whatever is wrong with the new file, the old model serves on

@@ -15,7 +15,7 @@ from rapidfuzz.distance import Levenshtein
 
 import rbmlm
 from rbmlm_training import train
-from support import SMALL, needs, toy_sentences
+from support import NOUNS, SMALL, needs, toy_sentences, write_arpa
 
 LABELS = ["", " ", "é", *string.ascii_lowercase]
 REFERENCES = [line.removesuffix(" .") for line in toy_sentences(12, seed=7)]
@@ -103,6 +103,33 @@ def test_pyctcdecode_checks_the_alphabet_and_the_unigrams(ours, path, caplog):
     assert not warnings([label.upper() for label in LABELS], words)
     assert "don't seem to agree" in warnings(["", " ", *"абвгдежз"], None)
     assert "knows only 0 of the 2 unigrams" in warnings(LABELS, ["zebra", "yak"])
+
+
+@pytest.mark.parametrize("kind", ["arpa", "mixture", "pieces", "both cases"])
+@pytest.mark.parametrize("case", [str.lower, str.upper])
+def test_pyctcdecode_keeps_words_apart(ours, tmp_path, kind, case):
+    lines = [line.removesuffix(" .") for line in toy_sentences(4000)]
+    words, unigrams = sorted({*" ".join(REFERENCES).split(), *NOUNS}), None
+    if kind == "both cases":
+        lines = [line.capitalize().replace("horse", "Horse") for line in lines]
+    units = "sentencepiece" if kind == "pieces" else "word"
+    write_arpa(path := tmp_path / "arpa", words)
+    if kind != "arpa":
+        train(
+            sentences=lines,
+            output=(path := tmp_path / "m"),
+            objective="likelihood",
+            units=units,
+            **SMALL,
+        )
+    if kind == "mixture":
+        rbmlm.mix([path, tmp_path / "arpa"], path := tmp_path / "mix", weights=[1, 1])
+    labels = list(map(case, LABELS))
+    if kind == "pieces":
+        with pytest.raises(ValueError, match="unigrams="):
+            ours.build_ctcdecoder(labels, path)
+        unigrams = words
+    assert error_rate(ours.build_ctcdecoder(labels, path, unigrams).decode) < 0.03
 
 
 def flashlight_decoder(path):

@@ -98,6 +98,36 @@ def test_the_gains_add_up_to_the_score(request, tmp_path, kind, model, text, rea
     assert found == expected_gain(model, [read], words, unknown)
 
 
+def test_byt5s_bytes_of_one_character(tmp_path):
+    tokenizer = transformers.ByT5Tokenizer()
+    processor = LogitsProcessor(saved(PLAIN, tmp_path / "m"), tokenizer, **SETTINGS)
+    found = gain_of(processor, tokenizer, [0], "a café 犬走る")
+    assert found == expected_gain(PLAIN, ["a café 犬 走る"], 4)
+
+
+def test_marians_separate_vocabularies(tmp_path):
+    import sentencepiece
+
+    files, vocabularies = [], []
+    for name, text in {"source": "x y", "target": "a man's manner well made café"}.items():
+        with open(tmp_path / name, "wb") as file:
+            options = {"model_type": "char", "model_writer": file, "minloglevel": 2}
+            sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter([text]), **options)
+        pieces = ["</s>", "<unk>", *sorted(set(text.replace(" ", "▁"))), "<pad>"]
+        vocabularies.append({piece: number for number, piece in enumerate(pieces)})
+        (tmp_path / f"{name}.json").write_text(json.dumps(vocabularies[-1]))
+        files += [str(tmp_path / name), str(tmp_path / f"{name}.json")]
+    tokenizer = transformers.MarianTokenizer(*files[::2], *files[1::2], separate_vocabs=True)
+    processor = LogitsProcessor(saved(PLAIN, tmp_path / "m"), tokenizer, **SETTINGS)
+    ids, total = vocabularies[1], 0
+    tokens = [ids[each] for each in ["<pad>", *"▁a▁man's▁café", "</s>"]]
+    for at in range(1, len(tokens)):
+        scores = torch.full((1, len(ids)), -50.0)
+        scores[0, tokens[at]] = 0
+        total += processor(torch.tensor([tokens[:at]]), scores)[0, tokens[at]].item()
+    assert total == expected_gain(PLAIN, ["a man's café"], 3)
+
+
 def test_prompts_timestamps_sentences_and_scripts(whisper_tokenizer, t5_tokenizer, tmp_path):
     tokenizer, path = whisper_tokenizer, saved(PLAIN, tmp_path / "m")
     processor = LogitsProcessor(path, tokenizer, **SETTINGS)

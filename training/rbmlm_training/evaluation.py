@@ -22,19 +22,20 @@ from rbmlm.cores import usable_cores
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 from rbmlm.kernels.gaps import score_candidates
-from rbmlm.limits import BOS, EOS, RESERVED_WORDS, UNK
+from rbmlm.limits import BOS, EOS, RESERVED_WORDS, UNK, UNKNOWN_SPELLINGS
 from rbmlm.loading import load
+from rbmlm.mixing.kenlm_files import is_kenlm
 from rbmlm.mixing.mixture import Mixture
 from rbmlm.mixing.word_scorer import WordScorer
 from rbmlm.model import Model
 from rbmlm.records.opening import RecordReader
 from rbmlm.scoring.local_scorer import LocalScorer
-from rbmlm.storage.container import is_kenlm
 from rbmlm.storage.mixture_file import is_mixture
 from rbmlm.storage.model_file import read_model
 from rbmlm.tables.folded_model import FoldedModel
 from rbmlm.tables.translations import read_translations
 from rbmlm.tables.vocabulary import Encoded
+from rbmlm.text.lines import split_words
 from rbmlm.text.settings import TextSettings
 from rbmlm.text.streams import source_name
 from rbmlm_training.data.vocabulary import Vocabulary
@@ -107,7 +108,7 @@ def evaluate(
 
     Args:
         model: A trained model, a loaded one, or a file that `rbmlm.load` opens. A mixture or a
-            KenLM model gets no cloze test, and no figure that includes unknown words.
+            KenLM model gets no cloze test.
         path: The text, with a sentence on each line.
         encoding: The encoding of files that have no byte order mark.
         threads: How many threads to use. By default, one for each usable core.
@@ -209,36 +210,67 @@ def _check_has_words(name: str, words: int, skipped: int) -> None:
 def _evaluate_words(
     model: WordScorer, blocks: Iterable[bytes], name: str, threads: int | None
 ) -> Evaluation:
-    """A mixture's Z is the weighted sum of its members', and a KenLM model's is 1."""
-    members = (
-        [*zip(model.members, model.weights, strict=True)] if isinstance(model, Mixture) else []
-    )
-    losses, log_zs, words, skipped = array("d"), array("d"), 0, 0
+    """A mixture's Z is the weighted sum of its members', and a KenLM model's is 1.
+
+    With unknown words counted, each member spreads its `<unk>` over all the words that it lacks.
+    """
+    members: list[tuple[Scorer, float]] = [(model, 1.0)]
+    if isinstance(model, Mixture):
+        members = [*zip(model.members, model.weights, strict=True)]
+    boosts = {
+        member: _loaded_unseen_boost(read_model(member.path))
+        for member, _ in members
+        if isinstance(member, LocalScorer)
+    }
+    losses, open_losses, log_zs, words, skipped = array("d"), array("d"), array("d"), 0, 0
     with ThreadPoolExecutor(threads or usable_cores()) as pool:
-        for block in blocks:
+        for block in filter(None, blocks):
             terms, unknown, lengths = model.word_scores(block, True, True)
-            known, sums = ~np.insert(unknown, np.cumsum(lengths), False), np.ones(len(terms))
+            lines = model.info.text.normalize(block).decode().split("\n")
+            is_mark = [word in UNKNOWN_SPELLINGS for line in lines for word in split_words(line)]
+            ends, sums, open_terms = np.cumsum(lengths), np.ones(len(terms)), []
             for member, weight in members:
-                if isinstance(member, LocalScorer) and len(lengths):
-                    sums += weight * np.expm1(_log_z(pool, member, block))
+                scores = member.score_lines(block, details=True)
+                logs = scores.ngram_scores
+                if isinstance(member, LocalScorer):
+                    _, loss, log_z = _predictions(pool, member, boosts[member], block)
+                    logs, sums = -loss, sums + weight * np.expm1(log_z)
+                is_lacked = np.insert(scores.unknown_flags & ~np.array(is_mark, bool), ends, False)
+                open_terms.append(math.log(weight) + logs - is_lacked * math.log(_UNKNOWN_WORDS))
+            known = ~np.insert(unknown, ends, False)
             losses.extend((np.log(sums) - terms)[known])
+            open_losses.extend(-np.logaddexp.reduce(open_terms))
             log_zs.extend(np.log(sums)[known])
             words, skipped = words + len(unknown), skipped + int(unknown.sum())
     _check_has_words(name, words, skipped)
-    log_z = float(np.mean(log_zs)), float(np.std(log_zs))
     return Evaluation(
-        None, None, skipped / words, words, skipped, 0, _perplexity(losses), *log_z, None, None
+        cloze_accuracy=None,
+        pseudo_perplexity=None,
+        oov_rate=skipped / words,
+        words=words,
+        skipped_words=skipped,
+        cloze_words=0,
+        perplexity=_perplexity(losses),
+        log_z_mean=float(np.mean(log_zs)),
+        log_z_std=float(np.std(log_zs)),
+        perplexity_including_oov=_perplexity(open_losses),
+        pseudo_perplexity_including_oov=None,
     )
 
 
-def _log_z(pool: ThreadPoolExecutor, scorer: LocalScorer, lines: bytes) -> Doubles:
+def _loaded_unseen_boost(model: Model) -> float:
+    """Like `_unseen_words_boost`, without `_with_unk_as_one_event` before it."""
+    as_one_event = _unk_offset(model, model.counts[0][UNK]) - float(model.offsets[0][UNK, -1])
+    return as_one_event + _unseen_words_boost(model)
+
+
+def _predictions(
+    pool: ThreadPoolExecutor, scorer: LocalScorer, unseen_boost: float, lines: bytes
+) -> Doubles:
+    """Return what `_predict` does, for each word and each line's end."""
     folded, (ids, lengths, _) = scorer.engine.folded, scorer.engine.encode_lines(lines)
     windows = next_word_windows(folded, np.split(ids[:, None], np.cumsum(lengths)[:-1]), None)
-
-    def log_z(part: Ints) -> Doubles:
-        return log_sums(np.minimum(next_word_scores(folded, part), 0))[None]
-
-    return np.asarray(_in_tasks(pool, log_z, windows, 1)[0])
+    return _in_tasks(pool, functools.partial(_predict, folded, unseen_boost), windows, 3)
 
 
 def _perplexity(losses: Sequence[float]) -> float | None:

@@ -63,7 +63,7 @@ def register(commands: Commands) -> None:
 
 def info(arguments: Arguments) -> None:
     """Describe a model, and how it was trained."""
-    from rbmlm.storage.container import is_kenlm
+    from rbmlm.mixing.kenlm_files import is_kenlm
     from rbmlm.storage.mixture_file import is_mixture
     from rbmlm.storage.model_file import read_info
 

@@ -4,6 +4,7 @@ import sys
 
 import rbmlm
 from rbmlm.files import is_stream
+from rbmlm.urls import without_secrets
 from rbmlm_cli.arguments import Arguments, Commands, add_cache_dir, add_command, numbers
 from rbmlm_cli.outputs import check_outputs
 from rbmlm_cli.records import add_record_flags, record_reader
@@ -41,7 +42,7 @@ def mix(arguments: Arguments) -> None:
     ]
     lines = ["weight  perplexity  model"]
     for weight, perplexity, name in zip(weights, shown or ["-"] * len(names), names, strict=True):
-        lines.append(f"{weight:6.3f}  {perplexity:>10}  {name}")
+        lines.append(f"{weight:6.3f}  {perplexity:>10}  {without_secrets(name)}")
     if shown:
         lines.append("The perplexities leave out each word that any member lacks.")
     file = sys.stderr if is_stream(arguments.output) else sys.stdout

@@ -32,12 +32,13 @@ def register(commands: Commands) -> None:
 
 def quantize(arguments: Arguments) -> None:
     """Write a smaller and faster copy of a model, and report its size and its error."""
-    from rbmlm.storage.model_file import read_info
+    from rbmlm.storage.downloads import local_copy
+    from rbmlm.storage.model_file import MODEL_FILE, read_info
 
     model, output = Path(arguments.model), Path(arguments.output)
     if not model.is_dir():
         check_outputs(arguments, [output], [model])
-        _quantize_file(arguments, model, output)
+        _quantize_file(arguments, Path(local_copy(arguments.model, MODEL_FILE)), output)
         return
     members = member_paths(model)
     if output.exists() and not output.is_dir():

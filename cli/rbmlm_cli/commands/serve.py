@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from rbmlm.errors import RbmlmError
+from rbmlm.urls import file_name
 from rbmlm_cli.arguments import (
     Arguments,
     Commands,
@@ -111,7 +112,7 @@ def _named_models(arguments: Arguments) -> dict[str, str]:
     models: dict[str, str] = {}
     for entry in arguments.model:
         match = None if os.path.exists(entry) else re.fullmatch(r"([\w.-]+)=(.+)", entry)
-        name, path = match.groups() if match else (Path(entry).stem, entry)
+        name, path = match.groups() if match else (Path(file_name(entry)).stem, entry)
         if name in models:
             arguments.parser.error(f"two models are named {name}; write NAME=FILE")
         models[name] = path

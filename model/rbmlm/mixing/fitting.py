@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -10,11 +11,13 @@ import numpy as np
 from rbmlm.api.documents import as_perplexities
 from rbmlm.arrays import Doubles
 from rbmlm.errors import InputError
-from rbmlm.files import PathLike, check_output
-from rbmlm.mixing.members import load_member
+from rbmlm.files import PathLike, atomic_write, check_output, is_stream
+from rbmlm.mixing.members import Member, load_member
 from rbmlm.mixing.mixture import Mixture, contributions, mixed
+from rbmlm.permissions import derived_from
 from rbmlm.storage.mixture_file import Entry, write_mixture
 from rbmlm.text.lines import batch_lines, split_words
+from rbmlm.urls import is_url, without_secrets
 
 _MAX_ITERATIONS, _TOLERANCE = 1000, 1e-7
 _MIN_WEIGHT = 1e-4  # a member with none would make the words that only it knows impossible
@@ -84,8 +87,21 @@ def mix(
         rows = np.vstack([logs, mixed(logs, unknown, shares)])[:, ~unknown.any(axis=0)]
         perplexities = as_perplexities(-rows.mean(axis=1)).tolist()
     hashes = [each.info.hash for each in members]
-    write_mixture(output, list(map(Entry, names, hashes, shares.tolist())))
+    stored = [_without_token(name, each, output) for name, each in zip(names, members, strict=True)]
+    write_mixture(output, list(map(Entry, stored, hashes, shares.tolist())))
     return MixReport(shares.tolist(), perplexities[:-1], perplexities[-1] if perplexities else None)
+
+
+def _without_token(name: str, member: Member, output: PathLike) -> str:
+    """Return a member's name; or for a URL with a password or a query, that of a private copy."""
+    if not is_url(name) or without_secrets(name) == name.partition("#")[0]:
+        return name
+    if is_stream(output):
+        raise InputError(f"{name}: its URL may hold a token, so the mixture must go to a file")
+    copy = f"{os.fspath(output)}.{member.info.hash[:12]}.rbm"
+    with derived_from(member.path), atomic_write(copy) as file, open(member.path, "rb") as model:
+        shutil.copyfileobj(model, file)
+    return copy
 
 
 def _fitted(logs: Doubles) -> Doubles:

@@ -2,77 +2,145 @@
 
 import functools
 import hashlib
+import itertools
 import math
 import os
 import re
 import string
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
 from rbmlm.api.decoder import State
 from rbmlm.arrays import Doubles, Flags, Ints
-from rbmlm.errors import ModelError
-from rbmlm.files import PathLike
+from rbmlm.errors import InputError, ModelError
+from rbmlm.files import PathLike, stamp_of
+from rbmlm.forking import on_first_use
+from rbmlm.limits import RESERVED_WORDS
+from rbmlm.mixing.kenlm_files import is_binary, open_kenlm, stored_words
 from rbmlm.mixing.word_scorer import WordDecoder, WordScorer
-from rbmlm.storage.container import KENLM_BINARY_START
 from rbmlm.text.lines import split_words
+from rbmlm.text.normal_form import in_form
 from rbmlm.text.settings import TextSettings
+from rbmlm.text.units import WORD_START
 
 _LN_10 = math.log(10)
 _BEGIN = b"<s>"
 _CACHED_STATES = 1 << 14
+_SAMPLED_WORDS = 100_000  # about as many as the largest models of pieces have
+_PIECE_SHARE = 0.01  # of its words, which start with SentencePiece's mark in a model of pieces
 # rbmlm reads a marker within a line as an unknown word. KenLM cuts words at these control codes.
-_UNKNOWN_TO_BOTH = re.compile(r"^</?s>$|[\0\v\f]")
+_UNKNOWN_IN_A_MIXTURE = re.compile(r"^</?s>$|[\0\v\f]")
 
 
 class KenlmScorer(WordScorer):
-    """Lines are cut into words as for any model. It pickles by its path."""
+    """Gives KenLM's own scores, for text as it stands. It pickles by its path."""
 
     KIND = "a KenLM model"
 
-    def __init__(self, path: PathLike) -> None:
-        self.path = os.path.abspath(path)
-        self.model = _open(path)
+    def __init__(self, path: PathLike, may_map: bool = True) -> None:
+        """A binary that is mapped is shared among processes, but breaks if it is written to."""
+        self.path, self._may_map, stamp = os.path.abspath(path), may_map, stamp_of(path)
+        self.model, self.has_arpa = open_kenlm(path, may_map=may_map), not is_binary(path)
         with open(path, "rb") as file:
-            self.has_arpa = not file.peek().startswith(KENLM_BINARY_START)
             model_hash = hashlib.file_digest(file, "sha256").hexdigest()
-        super().__init__(model_hash, 0, self.model.order, TextSettings(), {})
-        # The module cannot list the words, so their letter case is judged by the single letters.
-        small, capital = (
-            sum(map(self.model.__contains__, letters))
-            for letters in (string.ascii_lowercase, string.ascii_uppercase)
+        super().__init__(model_hash, 0, self.model.order, TextSettings(unicode_form="none"), {})
+        sample = list(itertools.islice(stored_words(path, self.model), _SAMPLED_WORDS))
+        pieces = sum(word.startswith(WORD_START) for word in sample)
+        self.is_in_pieces = (
+            pieces > _PIECE_SHARE * len(sample) if sample else WORD_START in self.model
         )
-        self._recase = (
-            str.lower if small > 10 * capital else str.upper if capital > 10 * small else str
-        )
+        self._stamp = stamp
+        if stamp_of(path) != stamp:
+            raise ModelError(f"{path}: changed while it was being opened; try again")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.path, self.info.hash)
+        return _reopen, (type(self), self.path, self._may_map, self.info.hash)
+
+    def vocabulary(self, factor: int = 0) -> list[str]:
+        if stamp_of(self.path) != self._stamp:
+            raise self.refusal("list of its words once its file has changed")
+        if not (words := list(stored_words(self.path, self.model))):
+            raise self.refusal("list of its words, as it was built with -v")
+        return [*RESERVED_WORDS, *sorted(set(words).difference(RESERVED_WORDS))]
 
     def as_known(self, word: str) -> str:
         """Return the word that KenLM is asked about."""
-        if _UNKNOWN_TO_BOTH.search(word):
-            return "<unk>"
-        return word if word in self.model else self._recase(word)
+        return "<unk>" if "\0" in word else word
+
+    def _needs_a_look(self, line: str) -> bool:
+        """Say whether `as_known` may change any of a line's words."""
+        return not line.isprintable()
 
     def word_scores(self, lines: bytes, bos: bool, eos: bool) -> tuple[Doubles, Flags, Ints]:
+        text = self.info.text.normalize(lines).decode()
+        if self.is_in_pieces and bos and WORD_START not in text and split_words(text):
+            raise InputError(
+                f"{self.path}: is a KenLM model of SentencePiece pieces, but the text is not cut "
+                f"into any: it has no {WORD_START}. Cut it with the SentencePiece model that goes "
+                "with that file, or train with --units sentencepiece, which takes raw text"
+            )
+        if self._may_map and not self.has_arpa:
+            self._check_unchanged()
         terms: list[float] = []
         unknown: list[bool] = []
         lengths = []
-        for line in self.info.text.normalize(lines).decode().split("\n")[:-1]:
+        for line in text.split("\n")[:-1]:
             lengths.append(len(words := split_words(line)))
-            if self._recase(line) != line or "s>" in line or not line.isprintable():
+            if self._needs_a_look(line):
                 words = list(map(self.as_known, words))
-            if scored := list(self.model.full_scores(" ".join(words), bos, eos)):
+            scored = list(self.model.full_scores(" ".join(words), bos, eos))
+            if "\f" in line or "\v" in line:
+                scored = _by_word(scored, words)
+            if scored:
                 values, _, flags = zip(*scored, strict=True)
                 terms += values
                 unknown += flags[: len(words)]
         return np.array(terms) * _LN_10, np.array(unknown, np.bool_), np.array(lengths, np.int32)
 
+    def _check_unchanged(self) -> None:
+        """Refuse a file that was written to. Renaming another over it does no harm."""
+        now = stamp_of(self.path)
+        if now and self._stamp and now[:2] == self._stamp[:2] and now != self._stamp:
+            raise ModelError(f"{self.path}: was overwritten while it was in use; open it again")
+
     def decoder(self, *, lookahead: bool = True) -> WordDecoder:
         return _KenlmDecoder(self)
+
+
+class KenlmMember(KenlmScorer):
+    """As a mixture's member, it reads words as the others do.
+
+    So a word that it lacks is tried in NFC, and in the model's letter case if that has only one.
+    """
+
+    @on_first_use
+    def _recase(self) -> Callable[[str], str]:
+        small, capital = (
+            sum(map(self.model.__contains__, letters))
+            for letters in (string.ascii_lowercase, string.ascii_uppercase)
+        )
+        return str.lower if small > 10 * capital else str.upper if capital > 10 * small else str
+
+    def as_known(self, word: str) -> str:
+        if _UNKNOWN_IN_A_MIXTURE.search(word):
+            return "<unk>"
+        if word in self.model or (word := in_form("NFC", word)) in self.model:
+            return word
+        return self._recase(word)
+
+    def _needs_a_look(self, line: str) -> bool:
+        return self._recase(in_form("NFC", line)) != line or "s>" in line or not line.isprintable()
+
+
+def _by_word(scored: list[Any], words: list[str]) -> list[Any]:
+    """Add up the scores of each word's parts, where KenLM has cut it at a form feed or the like."""
+    remaining, sums = iter(scored), []
+    for word in words:
+        parts = list(itertools.islice(remaining, len(word.encode().split())))
+        sums.append((sum(each[0] for each in parts), 0, any(each[2] for each in parts)))
+    return [*sums, *remaining]
 
 
 class _KenlmDecoder(WordDecoder):
@@ -112,26 +180,7 @@ class _KenlmDecoder(WordDecoder):
         return len(state.split())
 
 
-def _open(path: PathLike) -> Any:
-    try:
-        import kenlm
-    except ImportError:
-        raise ModelError(
-            f'{path}: is a KenLM model, which needs an extra: pip install ".[kenlm]"'
-        ) from None
-    config = kenlm.Config()
-    config.show_progress, config.arpa_complain = False, kenlm.ARPALoadComplain.NONE
-    try:
-        return kenlm.Model(os.fsencode(path), config)
-    except (OSError, UnicodeError, MemoryError) as error:
-        # KenLM's message starts with a place in its own source.
-        cause = re.sub(
-            r"(?s)^.* threw [\w:]+( because `.*?')?\.?", "", str(error.__cause__ or error)
-        )
-        raise ModelError(f"{path}: KenLM cannot read it: {' '.join(cause.split())}") from None
-
-
-def _reopen(path: str, model_hash: str) -> KenlmScorer:
-    if (scorer := KenlmScorer(path)).info.hash != model_hash:
+def _reopen(kind: type[KenlmScorer], path: str, may_map: bool, model_hash: str) -> KenlmScorer:
+    if (scorer := kind(path, may_map)).info.hash != model_hash:
         raise ModelError(f"{path}: is no longer the model that was pickled")
     return scorer

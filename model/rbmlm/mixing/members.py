@@ -1,23 +1,22 @@
 """Open one model that can be a mixture's member, and check that members fit together."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import TypeAlias
 
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 from rbmlm.formulas import FORWARD
-from rbmlm.mixing.kenlm_scorer import KenlmScorer
+from rbmlm.mixing.kenlm_files import is_kenlm
+from rbmlm.mixing.kenlm_scorer import KenlmMember, KenlmScorer
 from rbmlm.scoring.local_scorer import LocalScorer
-from rbmlm.storage.container import is_kenlm
 from rbmlm.text.settings import TextSettings
 
 Member: TypeAlias = LocalScorer | KenlmScorer
 
 
-def load_member(path: PathLike, cache_dir: PathLike | None = None) -> Member:
+def load_member(path: PathLike, cache_dir: PathLike | None = None, may_map: bool = True) -> Member:
     """Open an rbmlm model or a KenLM one."""
-    return KenlmScorer(path) if is_kenlm(path) else LocalScorer(path, cache_dir)
+    return KenlmMember(path, may_map) if is_kenlm(path) else LocalScorer(path, cache_dir)
 
 
 def shared_text(members: Sequence[Member], names: Sequence[str]) -> TextSettings:
@@ -44,9 +43,7 @@ def _cutting(text: TextSettings) -> TextSettings:
     """Return the settings without those that leave each word one word."""
     if not text.has_whole_words:
         return text
-    cutting = TextSettings(tokenize=text.tokenize, keep_tokens=text.keep_tokens)
-    return (
-        dataclasses.replace(cutting, unicode_form="NFKC")
-        if text.unicode_form == "NFKC"
-        else cutting
-    )
+    # NFC changes no cut between spaces, so it is left to each member, as KenLM's may not want it.
+    form = "NFKC" if text.unicode_form == "NFKC" else "NFC" if text.tokenize else "none"
+    kept = {"tokenize": text.tokenize, "keep_tokens": text.keep_tokens, "unicode_form": form}
+    return TextSettings.among(kept)

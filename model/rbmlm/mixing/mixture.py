@@ -19,6 +19,7 @@ from rbmlm.limits import RESERVED_WORDS
 from rbmlm.mixing.members import Member, load_member, shared_text
 from rbmlm.mixing.word_scorer import WordDecoder, WordScorer
 from rbmlm.storage.mixture_file import MIXTURE_VERSION, read_mixture
+from rbmlm.urls import file_name
 
 _SIZE_BYTES = 2  # before each member's part of a state
 
@@ -48,14 +49,14 @@ class Mixture(WordScorer):
         )
 
     @classmethod
-    def read(cls, path: PathLike, cache_dir: PathLike | None = None) -> "Mixture":
+    def read(cls, path: PathLike, cache_dir: PathLike | None, may_map: bool) -> "Mixture":
         """Open a mixture's file, and its members."""
         entries = read_mixture(path)
         try:
-            members = [load_member(each.path, cache_dir) for each in entries]
+            members = [load_member(each.path, cache_dir, may_map) for each in entries]
         except ModelError as error:
             raise ModelError(f"{path}: a member cannot be opened: {error}") from None
-        names = [shown_name(each.path) for each in entries]
+        names = [file_name(each.path) for each in entries]
         for entry, member, name in zip(entries, members, names, strict=True):
             if member.info.hash != entry.hash:
                 raise ModelError(f"{path}: its member {name} has changed; run `rbmlm mix` again")
@@ -83,11 +84,6 @@ class Mixture(WordScorer):
 
     def decoder(self, *, lookahead: bool = True) -> WordDecoder:
         return _MixtureDecoder(self)
-
-
-def shown_name(path: str) -> str:
-    """Return a member's name without its folder, or anything secret in its URL."""
-    return path.replace("\\", "/").partition("?")[0].partition("#")[0].rpartition("/")[2]
 
 
 def contributions(logs: Doubles, unknown: Flags) -> Doubles:

@@ -61,6 +61,10 @@ class WordScorer(Scorer):
             unknown[shown],
         )
 
+    def _count_words(self, lines: bytes) -> tuple[int, int]:
+        _, unknown, _ = self.word_scores(check_lines(lines), False, False)
+        return len(unknown), int(unknown.sum())
+
     def refusal(self, lack: str = "word ids or hidden units") -> InputError:
         """Return the error for a call that this kind of model cannot answer."""
         return InputError(f"{self.KIND} has no {lack}, which this call needs; use an rbmlm model")
@@ -75,9 +79,6 @@ class WordScorer(Scorer):
 
     def predict(self, prefix: str, top: int = 10, *, bos: bool = True) -> NoReturn:
         raise self.refusal("distribution over a list of words")
-
-    def vocabulary(self, factor: int = 0) -> list[str]:
-        raise self.refusal("list of its words")
 
 
 class WordDecoder(TokenDecoder):

@@ -10,6 +10,7 @@ from rbmlm.errors import InputError
 from rbmlm.limits import BOS, EOS, UNK
 from rbmlm.scoring.engine import Engine
 from rbmlm.scoring.fast_path import DECLINED
+from rbmlm.text.normal_form import in_form
 
 _FEW = 200  # steps, below which a batch costs more to set up than it saves
 
@@ -28,7 +29,9 @@ class LocalDecoder(BatchDecoder, TokenDecoder):
 
     def step_token(self, state: State, token: str) -> tuple[float, State, int]:
         text = self._engine.info.text
-        token = text.recase(text.fold(token)) if text.has_whole_words else token
+        if text.has_whole_words:
+            is_normal = token.isascii() or text.unicode_form == "none"
+            token = text.recase(text.fold(token if is_normal else in_form("NFC", token)))
         return self._fast.extend(state, token, self.lookahead, False)
 
     def context_length(self, state: State) -> int:

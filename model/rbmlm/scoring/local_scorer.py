@@ -20,7 +20,7 @@ from rbmlm.files import PathLike, default_cache_dir
 from rbmlm.scoring.engine import Engine
 from rbmlm.scoring.fast_path import DECLINED
 from rbmlm.scoring.local_decoder import LocalDecoder
-from rbmlm.storage.downloads import is_url, local_copy, pinned_url
+from rbmlm.storage.downloads import local_copy
 from rbmlm.storage.model_file import MODEL_FILE
 from rbmlm.tables.translations import (
     read_translations,
@@ -28,6 +28,7 @@ from rbmlm.tables.translations import (
 from rbmlm.text.alignments import write_links
 from rbmlm.text.lines import batch_lines, join_lines
 from rbmlm.text.mismatch import MismatchWatch
+from rbmlm.urls import is_url, pinned_url
 
 _WATCHED_SOURCES = 1000  # of each batch, to notice a source in the wrong language or form
 

@@ -4,16 +4,14 @@ import contextlib
 import hashlib
 import json
 import os
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
 from rbmlm.arrays import Tensors
-from rbmlm.errors import InputError, ModelError
+from rbmlm.errors import ModelError
 from rbmlm.files import PathLike, atomic_write
 from rbmlm.storage.tensor_stream import read_tensors, tensor_parts
-from rbmlm.text.streams import read_chunks
 
 _METADATA_KEY = "rbmlm"
 _BLANK_HASH = "0" * 64
@@ -26,16 +24,6 @@ _FOREIGN_FILES = {
     b"PK\x03\x04": "a zip or npz archive",
     b"version https://git-lfs": "a Git LFS pointer",
 }
-KENLM_BINARY_START = b"mmap lm "
-_KENLM_START = re.compile(KENLM_BINARY_START + rb"|(\s|#.*\n)*+\\data\\")  # or an ARPA file's
-
-
-def is_kenlm(path: PathLike) -> bool:
-    """Say whether a file is a KenLM binary, or an ARPA file that may be compressed."""
-    with contextlib.suppress(InputError):  # opening it as a model gives the better message
-        if os.path.isfile(path):
-            return bool(_KENLM_START.match(next(read_chunks(os.path.abspath(path), 1 << 14), b"")))
-    return False
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
 """Fetch a model that is named by a URL, once for each machine and user."""
 
+import base64
 import contextlib
 import os
 import re
 import shutil
+import string
 from pathlib import Path
 from typing import IO
-from urllib.parse import urlsplit
+from urllib.parse import quote, unquote_to_bytes, urlsplit
 
 import portalocker
 
@@ -14,21 +16,12 @@ from rbmlm.errors import ModelError
 from rbmlm.files import PathLike, default_cache_dir
 from rbmlm.permissions import own_folder
 from rbmlm.storage.container import Container
+from rbmlm.urls import is_url
 
-_URL = re.compile(r"[a-z][a-z0-9+.-]+(://|::)", re.IGNORECASE)
 _HEAD_BYTES = 1 << 16  # a file's hash is at the start of its header
 _STATED_HASH = re.compile(rb'\\"hash\\": ?\\"([0-9a-f]{64})')
 _KEPT_MODELS = 16
-
-
-def is_url(name: PathLike) -> bool:
-    """Say whether a model's name is a URL."""
-    return isinstance(name, str) and bool(_URL.match(name))
-
-
-def pinned_url(url: str, model_hash: str) -> str:
-    """Return the URL that accepts only this model."""
-    return f"{url.partition('#')[0]}#{model_hash}"
+_SILENT_SECONDS = 120  # after which a download fails. While bytes flow, it may take any time.
 
 
 def local_copy(name: PathLike, kind: Container, cache_dir: PathLike | None = None) -> PathLike:
@@ -36,36 +29,51 @@ def local_copy(name: PathLike, kind: Container, cache_dir: PathLike | None = Non
     if not is_url(name):
         return name
     url, _, wanted = str(name).partition("#")
-    parts = urlsplit(url)  # a password or a signature must not reach a log
-    shown = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
     if not re.fullmatch(r"([0-9a-f]{64})?", wanted):
-        raise ModelError(f"{shown}: after # must come the model's hash, as `rbmlm info` gives it")
+        raise ModelError(f"{url}: after # must come the model's hash, as `rbmlm info` gives it")
     with own_folder(Path(cache_dir or default_cache_dir())) as own:
         (folder := Path(os.path.realpath(own), "downloads")).mkdir(0o700, exist_ok=True)
     try:
         if not (path := folder / f"{wanted}.rbm").exists():
             path = _fetch(url, wanted, folder, kind)
     except Exception as error:  # each file system's library has error classes of its own
-        raise ModelError(f"{shown}: cannot fetch the model: {_cause(error)}") from None
+        raise ModelError(f"{url}: cannot fetch the model: {_cause(error, url)}") from None
     path.with_suffix(".lock").touch()
     return path
 
 
-def _cause(error: Exception) -> str:
+def _cause(error: Exception, url: str) -> str:
     if isinstance(error, ImportError):
-        return f'{error}; URLs need an extra: pip install ".[remote]"'
-    reason = getattr(error.__cause__ or error, "strerror", None) or error.__cause__ or error
-    if isinstance(error, FileNotFoundError) and not error.__cause__:
-        reason = "it was not found"
-    return re.sub(r"\S*://\S*", "...", str(reason)) or type(error).__name__
+        return f'{error}; such a URL needs an extra: pip install ".[remote]"'
+    if isinstance(error, FileNotFoundError):
+        return "it was not found"
+    cause = str(getattr(error, "strerror", None) or error) or type(error).__name__
+    return cause.replace(url.partition("?")[2] or url, "...")  # a library may quote a part of it
+
+
+def _open_url(url: str) -> IO[bytes]:
+    """Open a stream. For HTTP, fsspec would quote the URL again, and ignore the proxy variables."""
+    if not re.match(r"https?://", url, re.IGNORECASE):
+        import fsspec
+
+        system, path = fsspec.core.url_to_fs(url)
+        return system.open(path, "rb", block_size=0)  # type: ignore[no-any-return]
+    import urllib.request  # slow to import
+
+    user, at, _ = urlsplit(url).netloc.rpartition("@")
+    # Only what HTTP cannot carry is quoted: spaces, and letters beyond ASCII.
+    request = urllib.request.Request(quote(url.replace(user + at, "", 1), string.punctuation))
+    if user:
+        pair = base64.b64encode(unquote_to_bytes(user if ":" in user else f"{user}:"))
+        request.add_unredirected_header("Authorization", f"Basic {pair.decode()}")
+    request.add_header("User-Agent", "rbmlm")  # some hosts refuse Python's own
+    stream: IO[bytes] = urllib.request.build_opener().open(request, timeout=_SILENT_SECONDS)
+    return stream
 
 
 def _fetch(url: str, wanted: str, folder: Path, kind: Container) -> Path:
     """Read the hash that the file states, and the rest only if there is no copy with that hash."""
-    import fsspec
-
-    system, remote_path = fsspec.core.url_to_fs(url)
-    with system.open(remote_path, "rb", block_size=0) as remote:  # 0 asks for a stream
+    with _open_url(url) as remote:
         head = b""
         while not (stated := _STATED_HASH.search(head)):
             if len(head) >= _HEAD_BYTES or not (more := remote.read(1024)):
@@ -94,6 +102,7 @@ def _download(head: bytes, remote: IO[bytes], path: Path, kind: Container) -> No
             raise ValueError(str(error).removeprefix(f"{partial}: ")) from None
         if not is_sound:
             raise ValueError("it states two different hashes")
+        partial.chmod(0o600)  # which its copies inherit
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rbmlm.errors import ModelError
 from rbmlm.files import PathLike, atomic_write
-from rbmlm.storage.downloads import is_url
+from rbmlm.urls import is_url
 
 MIXTURE_VERSION = 1
 _KIND = "rbmlm mixture"

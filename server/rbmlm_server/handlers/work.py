@@ -9,7 +9,6 @@ import numpy as np
 
 from rbmlm.api.batches import BATCH_BYTES, BATCH_IDS, map_ahead, split_ids, split_lines
 from rbmlm.api.values import Scores
-from rbmlm.errors import LimitError
 from rbmlm.mixing.word_scorer import WordScorer
 from rbmlm.scoring.engine import Engine
 from rbmlm.scoring.local_scorer import LocalScorer
@@ -20,6 +19,7 @@ from rbmlm.text.settings import decode_lines
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_server.errors import CallError, Status
 from rbmlm_server.handlers.text_watch import TextWatch
+from rbmlm_server.limits import reply_too_large
 from rbmlm_server.models import Models
 
 Item = TypeVar("Item")
@@ -60,9 +60,7 @@ class Work:
     def check_reply_size(self, size: int) -> None:
         """Refuse, before the work, a request whose reply could not be sent."""
         if size > (limit := self.shared.largest_reply) - 1024:
-            raise LimitError(
-                f"the reply would be over the limit of {limit >> 20} MiB; send fewer words"
-            )
+            raise reply_too_large(limit)
 
     def encode(self, lines: bytes, encoder: Callable[[bytes], Encoded]) -> Encoded:
         """Apply an encoder to text."""

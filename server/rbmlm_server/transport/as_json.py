@@ -1,8 +1,10 @@
 """The contract's messages as JSON, with the field names of scoring.proto."""
 
+import io
+import itertools
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from google.protobuf import __version__ as protobuf_version
@@ -12,13 +14,17 @@ from google.protobuf.descriptor import Descriptor, MethodDescriptor
 from rbmlm.errors import InputError, LimitError
 from rbmlm_proto.limits import MAX_BATCH_ITEMS
 from rbmlm_proto.v1 import scoring_pb2 as pb
-from rbmlm_server.limits import LARGE_REQUEST
+from rbmlm_server.limits import LARGE_REQUEST, reply_too_large
 
 # The closing quote is optional, so that an open string is passed only once.
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
 _BASE64 = re.compile(r"[A-Za-z0-9+/_\r\n-]*=?=?\s*")
 _QUERY_FIELDS = {"model": "name", "model_hash": "hash"}  # and the fields of `model` that they set
 _MAX_CONTAINERS = 100
+_PART_BYTES, _PART_ITEMS = 1 << 16, 4096  # of a reply, which are converted at once
+_LEAST_DOCUMENT_BYTES = 120  # the names of a document's fields take so much
+_BYTES_PER_STRING = 100
+_dumps = json.JSONEncoder(ensure_ascii=False).encode
 _MAX_VALUES = 4 * MAX_BATCH_ITEMS + 100  # a request has at most four lists
 # This option makes empty fields appear. protobuf renamed it in version 5.
 _ALL_FIELDS: dict[str, Any] = {
@@ -90,13 +96,68 @@ def _set_model_field(model: pb.ModelSpec, name: str, value: str) -> None:
 
 def _check_value_count(body: bytes) -> None:
     """Refuse too many before they become Python objects."""
-    rest, strings = _STRING.subn(b"", body, _MAX_VALUES)
-    values = max(strings, rest.count(b","))
-    if values >= _MAX_VALUES or rest.count(b"[") + rest.count(b"{") > _MAX_CONTAINERS:
+    rest, strings = body, body.count(b'"') // 2
+    if _has_too_many(rest, strings):  # unless the text in its strings was counted
+        rest, strings = _STRING.subn(b"", body, _MAX_VALUES)
+    if _has_too_many(rest, strings):
         raise LimitError(f"the body is over the limit of {MAX_BATCH_ITEMS:,} items in a list")
 
 
-def reply_as_json(reply: Any) -> bytes:
-    """Return a reply as a line of JSON. Every field is in it, even an empty one."""
-    fields = json_format.MessageToDict(reply, preserving_proto_field_name=True, **_ALL_FIELDS)
-    return f"{json.dumps(fields, ensure_ascii=False)}\n".encode()
+def _has_too_many(text: bytes, strings: int) -> bool:
+    containers = text.count(b"[") + text.count(b"{")
+    return max(strings, text.count(b",")) >= _MAX_VALUES or containers > _MAX_CONTAINERS
+
+
+def parsing_memory(body: bytes) -> int:
+    """Estimate what a body's strings take as Python objects, however short they are."""
+    return _BYTES_PER_STRING * (body.count(b'"') // 2)
+
+
+def check_json_reply(request: Any, limit: int) -> None:
+    """Refuse at once a request whose reply, as JSON, is sure to be over a limit."""
+    if _LEAST_DOCUMENT_BYTES * len(getattr(request, "texts", ())) > limit:
+        raise reply_too_large(limit)
+
+
+def reply_as_json(reply: Any, limit: int) -> bytes:
+    """Return a reply as a line of JSON, of at most `limit` bytes. Even an empty field is in it."""
+    content = io.BytesIO()
+    for piece in _json_pieces(reply):
+        content.write(piece.encode())
+        if content.tell() >= limit:
+            raise reply_too_large(limit)
+    content.write(b"\n")
+    return content.getvalue()
+
+
+def _json_pieces(message: Any) -> Iterator[str]:
+    """Convert a large message in parts. As Python objects it takes many times its size, and
+    `json` would hold the GIL for all of it."""
+    if message.ByteSize() <= _PART_BYTES:
+        yield _dumps(_as_dict(message))
+        return
+    fields = {field.name: value for field, value in message.ListFields()}
+    lists = {name: value for name, value in fields.items() if hasattr(value, "extend")}
+    others = type(message)(**{name: fields[name] for name in fields.keys() - lists.keys()})
+    for at, (name, value) in enumerate(_as_dict(others).items()):
+        yield f"{', ' if at else '{'}{_dumps(name)}: "
+        yield from (
+            _list_pieces(type(message), name, lists[name]) if name in lists else [_dumps(value)]
+        )
+    yield "}"
+
+
+def _list_pieces(kind: Any, name: str, items: Any) -> Iterator[str]:
+    for start in range(0, len(items), _PART_ITEMS):
+        yield ", " if start else "["
+        part = items[start : start + _PART_ITEMS]
+        if kind.DESCRIPTOR.fields_by_name[name].message_type:
+            for at, item in enumerate(part):
+                yield from itertools.chain([", "] if at else [], _json_pieces(item))
+        else:
+            yield _dumps(_as_dict(kind(**{name: part}))[name])[1:-1]
+    yield "]"
+
+
+def _as_dict(message: Any) -> dict[str, Any]:
+    return json_format.MessageToDict(message, preserving_proto_field_name=True, **_ALL_FIELDS)

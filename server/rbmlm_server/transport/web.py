@@ -11,7 +11,12 @@ from rbmlm.errors import InputError, LimitError
 from rbmlm_proto.addresses import split_address, unix_path
 from rbmlm_server.errors import BusyError, Status
 from rbmlm_server.limits import COPIES, MAX_WAITING_CALLS, Waiting
-from rbmlm_server.transport.as_json import reply_as_json, request_from_json
+from rbmlm_server.transport.as_json import (
+    check_json_reply,
+    parsing_memory,
+    reply_as_json,
+    request_from_json,
+)
 from rbmlm_server.transport.calls import Call, Service
 from rbmlm_server.transport.listening import with_port
 from rbmlm_server.transport.openapi import ROUTES, description
@@ -149,11 +154,13 @@ class Web:
         body = await self._waiting.wait_for(self._read(call, request))
         call.memory.release()
         call.receive(len(body))
+        call.memory.add(parsing_memory(body))
         query = list(request.query.items())
         parsed = await call.convert(len(body), request_from_json, method, body, query)
+        check_json_reply(parsed, limit := self._service.budget.largest_message)
         reply = await call.answer(parsed)
         call.memory.add(2 * COPIES * reply.ByteSize())  # numbers double in size as digits
-        content = await call.convert(reply.ByteSize(), reply_as_json, reply)
+        content = await call.convert(reply.ByteSize(), reply_as_json, reply, limit)
         call.memory.keep_reply(len(content))
         return content
 

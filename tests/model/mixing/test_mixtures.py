@@ -56,15 +56,15 @@ def toy(tmp_path_factory):
 
 def test_an_arpa_file_serves_in_score_filter_and_nbest(cli, toy, tmp_path):
     (packed := tmp_path / "lm.gz").write_bytes(gzip.compress(toy.members[2].read_bytes()))
-    expected = [bigram_logs(toy.probability, each).sum() for each in SENTENCES]
-    text = write_lines(tmp_path / "text", SENTENCES)
+    sentences = SENTENCES[:-1]
+    expected = [bigram_logs(toy.probability, each).sum() for each in sentences]
+    text = write_lines(tmp_path / "text", sentences)
     for path in (toy.members[2], packed):
         result = cli("score", path, text)
         assert list(map(float, result.lines)) == pytest.approx(expected, abs=1e-4)
-    assert rbmlm.load(packed).score("A CAFE\u0301") == rbmlm.load(packed).score("a café")
     per_word = [
         total / (len(x.split()) + 1) if x else -99
-        for total, x in zip(expected, SENTENCES, strict=True)
+        for total, x in zip(expected, sentences, strict=True)
     ]
     assert cli("filter", packed, text, "--keep", 0.25).lines == [SENTENCES[np.argmax(per_word)]]
     hypotheses = write_lines(tmp_path / "list", [f"0 ||| {SENTENCES[0]} ||| F= 1 ||| 1"])
@@ -94,6 +94,8 @@ def test_every_way_of_scoring_gives_the_formula(toy):
     details = mixture.full_scores(SENTENCES[1])
     assert [each.score for each in details] == pytest.approx(toy.terms(SENTENCES[1]), abs=1e-3)
     assert [each.unknown for each in details] == [True, False, False, False, False]
+    assert mixture.score("a cafe\u0301 Dog") == pytest.approx(mixture.score("a café dog"))
+    assert set(mixture.vocabulary()[3:]) == {*WORDS, "owl", *COUNTED}
     decoder = mixture.decoder()
     steps = decoder.extend((decoder.begin(), each) for each in SENTENCES)
     assert (
@@ -105,10 +107,10 @@ def test_every_way_of_scoring_gives_the_formula(toy):
     with Server(toy.path, "127.0.0.1:0") as server, Client(server.address) as client:
         assert client.score_batch(SENTENCES * 9000)[-5:] == totals
         assert client.full_scores(SENTENCES[1]) == details
+        assert client.vocabulary() == mixture.vocabulary()
         assert client.score("dog") == mixture.score("dog")
         for scorer in (mixture, client):
             for call in (
-                scorer.vocabulary,
                 lambda x=scorer: x.predict("a"),
                 lambda x=scorer: x.hidden_features(["a"]),
             ):

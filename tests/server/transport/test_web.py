@@ -234,3 +234,17 @@ def test_the_openapi_description_is_valid_and_fits_the_replies(two_models):
             check(body, operation["requestBody"])
     with pytest.raises(jsonschema.ValidationError):
         check({"texts": "a"}, description["paths"]["/v1/perplexity"]["post"]["requestBody"])
+
+
+def test_many_short_documents(documents):
+    with Server(documents.model, LOOPBACK, http_listen=LOOPBACK, memory_budget=32) as server:
+        texts = [*documents.texts * 100, "a cat " * 9000]
+        status, reply = ask(server, {"texts": texts, "want_words": True}, "/v1/perplexity")
+        *short, long = reply["documents"]
+        assert [each["perplexity"] for each in short] == pytest.approx(
+            documents.perplexities * 100, 1e-4
+        )
+        assert (long.keys(), long["words"]) == (short[0].keys(), [*texts[-1].split(), "</s>"])
+        for count in (30_000, 400_000):  # the first is found too large only as it is written
+            status, reply = ask(server, {"texts": ["a"] * count}, "/v1/perplexity")
+            assert (status, "limit of 4 MiB" in reply["error"]) == (413, True)
