@@ -3,9 +3,9 @@
 from typing import Any
 
 from rbmlm.api.scorer import Scorer
+from rbmlm.document_scorer import DocumentScorer
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
-from rbmlm.filtering.document_scorer import DocumentScorer
 
 __all__ = ["AddPerplexity"]
 

@@ -7,8 +7,8 @@ from typing import Any
 from datatrove.pipeline.filters.base_filter import BaseFilter
 
 from rbmlm.api.scorer import Scorer
+from rbmlm.document_scorer import DocumentScorer
 from rbmlm.files import PathLike
-from rbmlm.filtering.document_scorer import DocumentScorer
 
 __all__ = ["PerplexityFilter"]
 

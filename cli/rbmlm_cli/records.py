@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from rbmlm_cli.arguments import Arguments, Parser, add_encoding
 
 if TYPE_CHECKING:
-    from rbmlm.records.opening import RecordReader
+    from rbmlm_records.opening import RecordReader
 
 
 def add_record_flags(parser: Parser) -> None:
@@ -41,7 +41,7 @@ def add_record_flags(parser: Parser) -> None:
 
 def record_reader(arguments: Arguments, **more: Any) -> "RecordReader":
     """Return the reader that those flags give."""
-    from rbmlm.records.opening import RecordReader
+    from rbmlm_records.opening import RecordReader
 
     return RecordReader(**record_flags(arguments), **more)
 

@@ -11,11 +11,11 @@ from .api.values import ModelInfo as ModelInfo
 from .api.values import NgramScore as NgramScore
 from .api.values import Scores as Scores
 from .api.values import SourceInfo as SourceInfo
+from .document_scorer import DocumentScorer as DocumentScorer
 from .errors import InputError as InputError
 from .errors import LimitError as LimitError
 from .errors import ModelError as ModelError
 from .errors import RbmlmError as RbmlmError
-from .filtering.document_scorer import DocumentScorer as DocumentScorer
 from .loading import load as load
 from .loading import load_ensemble as load_ensemble
 from .mixing.fitting import MixReport as MixReport

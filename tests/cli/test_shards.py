@@ -7,8 +7,8 @@ import pytest
 
 import rbmlm
 from cli.record_files import ids_in, lowest, read_records, write_records
-from rbmlm.filtering import run as filter_run
-from rbmlm.filtering.shards import Filter
+from rbmlm_filtering import run as filter_run
+from rbmlm_filtering.shards import Filter
 from support import likelihood_model, saved, started, toy_sentences, write_lines
 
 ADD = "--field", "text", "--add-field", "p"

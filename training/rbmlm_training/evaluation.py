@@ -15,7 +15,6 @@ import numpy as np
 
 from rbmlm.analysis.next_words import log_sums, next_word_scores, next_word_windows
 from rbmlm.api.scorer import Scorer
-from rbmlm.api.source_files import read_with_sources
 from rbmlm.api.sources import Sources
 from rbmlm.arrays import Doubles, Ints
 from rbmlm.cores import usable_cores
@@ -28,7 +27,6 @@ from rbmlm.mixing.kenlm_files import is_kenlm
 from rbmlm.mixing.mixture import Mixture
 from rbmlm.mixing.word_scorer import WordScorer
 from rbmlm.model import Model
-from rbmlm.records.opening import RecordReader
 from rbmlm.scoring.local_scorer import LocalScorer
 from rbmlm.storage.mixture_file import is_mixture
 from rbmlm.storage.model_file import read_model
@@ -38,6 +36,8 @@ from rbmlm.tables.vocabulary import Encoded
 from rbmlm.text.lines import split_words
 from rbmlm.text.settings import TextSettings
 from rbmlm.text.streams import source_name
+from rbmlm_records.opening import RecordReader
+from rbmlm_records.source_files import read_with_sources
 from rbmlm_training.data.vocabulary import Vocabulary
 from rbmlm_training.data.word_files import marks_among
 

@@ -24,8 +24,8 @@ from rbmlm_cli.scorers import (
 from rbmlm_cli.terminal import bytes_for_terminal
 
 if TYPE_CHECKING:
-    from rbmlm.filtering.document_scorer import DocumentScorer
-    from rbmlm.filtering.selection import Cut
+    from rbmlm.document_scorer import DocumentScorer
+    from rbmlm_filtering.selection import Cut
 
 _logger = logging.getLogger("rbmlm")
 
@@ -85,10 +85,10 @@ def _perplexity(text: str) -> float:
 
 def filter_records(arguments: Arguments) -> None:
     """Keep the lines or documents that a model likes best, in order, or add their perplexities."""
-    from rbmlm.filtering.run import filter_shards, one_shard, shards_in
-    from rbmlm.filtering.selection import Selection
-    from rbmlm.filtering.shards import Filter
-    from rbmlm.filtering.summary import Summary
+    from rbmlm_filtering.run import filter_shards, one_shard, shards_in
+    from rbmlm_filtering.selection import Selection
+    from rbmlm_filtering.shards import Filter
+    from rbmlm_filtering.summary import Summary
 
     model, files = arguments.model, arguments.files
     if arguments.server and model:  # the first word is a file, then
@@ -164,7 +164,7 @@ def _output_folder(arguments: Arguments, files: list[str]) -> Path | None:
 
 
 def _open_scorers(arguments: Arguments, model: str | None) -> list["DocumentScorer"]:
-    from rbmlm.filtering.document_scorer import DocumentScorer
+    from rbmlm.document_scorer import DocumentScorer
 
     def scorer(name: str | None, server: str | None, against: str | None) -> DocumentScorer:
         general = list(open_members(arguments, against, None).values()) if against else None
@@ -181,7 +181,7 @@ def _open_scorers(arguments: Arguments, model: str | None) -> list["DocumentScor
 
 
 def _limits(arguments: Arguments) -> "Cut":
-    from rbmlm.filtering.selection import Cut
+    from rbmlm_filtering.selection import Cut
 
     low, high = arguments.min_perplexity, arguments.max_perplexity
     return Cut(math.log(low) if low else Cut.low, math.log(high) if high else Cut.high)

@@ -31,7 +31,7 @@ from rbmlm_cli.terminal import for_terminal
 
 if TYPE_CHECKING:
     from rbmlm.api.values import ModelInfo, Scores
-    from rbmlm.records.formats import Batch, Format
+    from rbmlm_records.formats import Batch, Format
 
 _logger = logging.getLogger("rbmlm")
 
@@ -87,8 +87,8 @@ def score(arguments: Arguments) -> None:
 
 
 def _printed_blocks(arguments: Arguments, file: str, printer: "_Printer") -> Iterator[str]:
-    from rbmlm.api.source_files import read_with_sources
     from rbmlm.api.workers import map_on_cores
+    from rbmlm_records.source_files import read_with_sources
 
     reader, progress = record_reader(arguments), shows_progress(arguments)
     processes = processes_for(arguments, printer.members.values())

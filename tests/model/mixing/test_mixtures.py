@@ -78,7 +78,7 @@ def test_an_arpa_file_is_not_copied_for_each_core_unasked(cli, toy, tmp_path, mo
     counts, text = [], write_lines(tmp_path / "text", SENTENCES)
     monkeypatch.setattr("rbmlm_cli.scorers.usable_cores", lambda: 64)
     monkeypatch.setattr(
-        "rbmlm.filtering.shards.map_on_cores",
+        "rbmlm_filtering.shards.map_on_cores",
         lambda job, items, processes: counts.append(processes) or map(job, items),
     )
     ours, _, arpa = toy.members

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
-from rbmlm.records.opening import RecordReader
 from rbmlm.text.lines import take
 from rbmlm.text.reader import BLOCK_BYTES, BadByteError
 from rbmlm.text.streams import DamagedFileError, source_name
+from rbmlm_records.opening import RecordReader
 
 _logger = logging.getLogger("rbmlm")
 

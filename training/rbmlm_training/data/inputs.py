@@ -14,10 +14,10 @@ from typing import Any, TypeAlias
 from rbmlm.arrays import Ints
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike, check_output
-from rbmlm.records.opening import RecordReader
 from rbmlm.text.reader import BLOCK_BYTES
 from rbmlm.text.settings import TextSettings
 from rbmlm.text.streams import check_readable, read_chunks
+from rbmlm_records.opening import RecordReader
 from rbmlm_training.data.corpus_files import CorpusFormat
 from rbmlm_training.data.languages import with_language_rules
 from rbmlm_training.data.numbering import NumberedText, Reading, copy_text, number_text

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rbmlm.api.source_files import unmatched_line
 from rbmlm.arrays import Ints, Longs
 from rbmlm.files import PathLike
 from rbmlm.kernels.source.alignment import Pairs
@@ -15,6 +14,7 @@ from rbmlm.tables.aligning import spans_of
 from rbmlm.text.alignments import read_links
 from rbmlm.text.reader import read_lines
 from rbmlm.text.streams import source_name
+from rbmlm_records.source_files import unmatched_line
 from rbmlm_training.data.corpus import Corpus
 from rbmlm_training.data.numbering import NumberedText
 

@@ -11,7 +11,7 @@ import pytest
 from pyarrow import feather
 
 from rbmlm import InputError, read_lines
-from rbmlm.records.signs import check_start
+from rbmlm_records.signs import check_start
 from rbmlm_training import train
 from support import SMALL, SMALL_FLAGS, toy_sentences, write_lines
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rbmlm.errors import LimitError
 from rbmlm.limits import MAX_SKIPPED_BYTES
-from rbmlm.records.formats import SKIP_ADVICE
+from rbmlm_records.formats import SKIP_ADVICE
 
 TAB = "\t"
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from rbmlm.api.sources import Sources
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
-from rbmlm.records.opening import RecordReader
 from rbmlm.text.lines import count_lines
 from rbmlm.text.reader import read_lines
 from rbmlm.text.streams import source_name
+from rbmlm_records.opening import RecordReader
 
 
 def read_with_sources(

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from rbmlm.errors import InputError
 from rbmlm.files import format_suffix, is_same_file
-from rbmlm.filtering.output_folder import is_output_folder
-from rbmlm.records.formats import listed
-from rbmlm.records.opening import RecordReader
 from rbmlm.text.streams import DamagedFileError, check_readable, source_name
+from rbmlm_filtering.output_folder import is_output_folder
+from rbmlm_records.formats import listed
+from rbmlm_records.opening import RecordReader
 
 _logger = logging.getLogger("rbmlm")
 

@@ -17,12 +17,12 @@ from pathlib import Path
 
 from rbmlm.api.workers import map_in_processes
 from rbmlm.files import PathLike, remove_partials
-from rbmlm.filtering.input_files import find_shards
-from rbmlm.filtering.output_folder import claimed, digest
-from rbmlm.filtering.selection import Cut, Selection
-from rbmlm.filtering.shards import Filter, Shard
-from rbmlm.filtering.summary import scored_count
 from rbmlm.text.streams import DamagedFileError, PipeCopy, check_readable, progress_bar, source_name
+from rbmlm_filtering.input_files import find_shards
+from rbmlm_filtering.output_folder import claimed, digest
+from rbmlm_filtering.selection import Cut, Selection
+from rbmlm_filtering.shards import Filter, Shard
+from rbmlm_filtering.summary import scored_count
 
 _logger = logging.getLogger("rbmlm")
 

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rbmlm.filtering import selection
-from rbmlm.filtering.selection import Cut, Selection
+from rbmlm_filtering import selection
+from rbmlm_filtering.selection import Cut, Selection
 
 SCORES = st.floats(-1e9, 1e9, width=32) | st.sampled_from([1.0, -0.0, 0.0, np.nan, np.inf])
 

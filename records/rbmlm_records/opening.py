@@ -12,7 +12,10 @@ from typing import Any, TypeVar
 from rbmlm.errors import InputError, LimitError
 from rbmlm.files import PathLike
 from rbmlm.limits import MAX_LINE_BYTES, MAX_SKIPPED_BYTES
-from rbmlm.records.formats import (
+from rbmlm.text.lines import join_lines, split_words
+from rbmlm.text.reader import BadByteError, TextFile, open_text
+from rbmlm.text.streams import DamagedFileError, source_name
+from rbmlm_records.formats import (
     SKIP_ADVICE,
     Batch,
     BrokenRecordError,
@@ -23,11 +26,8 @@ from rbmlm.records.formats import (
     json_object,
     listed,
 )
-from rbmlm.records.signs import check_start
-from rbmlm.records.table_format import open_table
-from rbmlm.text.lines import join_lines, split_words
-from rbmlm.text.reader import BadByteError, TextFile, open_text
-from rbmlm.text.streams import DamagedFileError, source_name
+from rbmlm_records.signs import check_start
+from rbmlm_records.table_format import open_table
 
 _logger = logging.getLogger("rbmlm")
 
@@ -89,7 +89,7 @@ class RecordReader:
         if is_parquet(path):
             if not importlib.util.find_spec("pyarrow"):
                 raise InputError(f'{path}: Parquet needs an extra: pip install ".[parquet]"')
-            from rbmlm.records.parquet import open_parquet
+            from rbmlm_records.parquet import open_parquet
 
             parquet, batches = open_parquet(path, self.field or self.column, progress, **common)
             return parquet, self._up_to_damage(batches)

@@ -6,8 +6,8 @@ import numpy as np
 
 from rbmlm.api.documents import MAX_LOG_PERPLEXITY
 from rbmlm.files import PathLike
-from rbmlm.filtering.selection import BROKEN, Cut, Selection
 from rbmlm.plotting import new_figure, save_figure
+from rbmlm_filtering.selection import BROKEN, Cut, Selection
 
 _PERCENTILES = (10, 25, 50, 75, 90)
 _BINS = 80

@@ -16,10 +16,10 @@ import pyarrow.parquet as pq
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 from rbmlm.limits import MAX_LINE_BYTES
-from rbmlm.records.formats import Batch, BrokenRecordError, Format, listed, taken_name
-from rbmlm.records.parquet_schema import with_index_column, with_number_field, with_numbers
 from rbmlm.text.reader import BLOCK_BYTES
 from rbmlm.text.streams import DamagedFileError, progress_bar
+from rbmlm_records.formats import Batch, BrokenRecordError, Format, listed, taken_name
+from rbmlm_records.parquet_schema import with_index_column, with_number_field, with_numbers
 
 _MAX_BATCH_ROWS = 1000  # a dictionary's encoding can hide how large the rows are
 _ROW_GROUP_BYTES = 16 << 20

@@ -13,16 +13,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rbmlm.api.documents import as_perplexities
-from rbmlm.api.source_files import unmatched_line
 from rbmlm.api.workers import map_on_cores
 from rbmlm.arrays import Floats
+from rbmlm.document_scorer import DocumentScorer
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike, naming_write_errors, text_outputs
-from rbmlm.filtering.document_scorer import DocumentScorer
-from rbmlm.filtering.selection import BROKEN, Cut
 from rbmlm.permissions import derived_from
-from rbmlm.records.formats import Batch, Format
-from rbmlm.records.opening import RecordReader
+from rbmlm_filtering.selection import BROKEN, Cut
+from rbmlm_records.formats import Batch, Format
+from rbmlm_records.opening import RecordReader
+from rbmlm_records.source_files import unmatched_line
 
 _logger = logging.getLogger("rbmlm")
 

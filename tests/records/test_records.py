@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from rbmlm import InputError, LimitError
 from rbmlm.limits import MAX_LINE_BYTES
-from rbmlm.records.opening import RecordReader
+from rbmlm_records.opening import RecordReader
 
 PIECES = st.sampled_from(["a", "bé", " ", " ", '"', ",", ";", "\n", "'", "\\"])
 DOCUMENTS = st.lists(st.lists(PIECES, max_size=8).map(lambda p: "x" + "".join(p)), min_size=1)

@@ -10,11 +10,11 @@ from typing import Any
 
 from rbmlm.errors import InputError
 from rbmlm.files import format_suffix
-from rbmlm.records.formats import Batch, BrokenRecordError, Lines, taken_name
-from rbmlm.records.table_layout import NAMED_DELIMITERS, find_layout
-from rbmlm.records.tables import TAB, Row, Rows
 from rbmlm.text.lines import take
 from rbmlm.text.reader import BLOCK_BYTES
+from rbmlm_records.formats import Batch, BrokenRecordError, Lines, taken_name
+from rbmlm_records.table_layout import NAMED_DELIMITERS, find_layout
+from rbmlm_records.tables import TAB, Row, Rows
 
 _logger = logging.getLogger("rbmlm")
 
