@@ -26,7 +26,7 @@ class LanguageModel(LM):  # type: ignore[misc]
     Several decoders may share it, and its memory is bounded however long a stream is.
 
     Args:
-        path: A forward likelihood model, or a default one.
+        path: A forward likelihood model, or a sentence model.
         usr_token_dict: The decoder's words, or its tokens if it has no lexicon.
 
     Attributes:
@@ -93,7 +93,12 @@ def _unpacked(packed: LMState) -> State:
 
 
 def _keep_models_alive(decoder_class: Any) -> None:
-    """Make a decoder hold our model. By itself it holds only the C++ half of a Python model."""
+    """Make a decoder hold our model. By itself it holds only the C++ half of a Python model.
+
+    Python would free the other half of `LexiconDecoder(..., LanguageModel(...), ...)`, and the
+    first search would fail. The model cannot see which decoders hold it, and torchaudio makes its
+    own, so a subclass would not do. The only other way is never to free a model.
+    """
     initialize = decoder_class.__init__
 
     @functools.wraps(initialize)

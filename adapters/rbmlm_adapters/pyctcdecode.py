@@ -36,7 +36,7 @@ class LanguageModel(AbstractLanguageModel):  # type: ignore[misc]
     It can be pickled; the pickle names the model's file.
 
     Args:
-        model_path: A forward likelihood model, or a default one.
+        model_path: A forward likelihood model, or a sentence model.
         unigrams: The words that may be written without a penalty. By default, the model's own.
             A model of pieces or characters needs them.
         alpha: The weight of the model's score.
@@ -138,7 +138,7 @@ class LanguageModel(AbstractLanguageModel):  # type: ignore[misc]
         unigrams = "".join(f"{word}\n" for word in self._sorted_unigrams)
         Path(filepath, _SETTINGS_FILE).write_text(json.dumps(settings), "utf-8")
         Path(filepath, _UNIGRAMS_FILE).write_text(unigrams, unigram_encoding or "utf-8")
-        self._words.copy_to(Path(filepath, _MODEL_FILE))
+        self._words.scorer.copy_to(Path(filepath, _MODEL_FILE))
 
     @classmethod
     def load_from_dir(
@@ -255,7 +255,7 @@ def build_ctcdecoder(
 
     Args:
         labels: The acoustic model's labels.
-        kenlm_model_path: A forward likelihood model or a default one; None for no model.
+        kenlm_model_path: A forward likelihood model or a sentence model; None for no model.
         unigrams: The words that may be written without a penalty. By default, the model's own.
             A model of pieces or characters needs them.
         alpha: The weight of the model's score.

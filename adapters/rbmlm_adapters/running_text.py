@@ -8,11 +8,11 @@ import numpy as np
 import regex
 
 from rbmlm.api.decoder import State
+from rbmlm.text.unspaced import UNSPACED
 from rbmlm_adapters.words import END, UNKNOWN, WordModel
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 # The smallest parts of a word: a run of letters, a letter of a script with no spaces, or a sign.
-_ATOM = regex.compile(rf"{UNKNOWN}|[{_UNSPACED}]\p{{M}}*|[^\W_{_UNSPACED}]+|\S")
+_ATOM = regex.compile(rf"{UNKNOWN}|[{UNSPACED}]\p{{M}}*|[^\W_{UNSPACED}]+|\S")
 _MAX_ATOMS = 8  # in one word of a vocabulary
 _LETTER = regex.compile(r"[^\W_]")
 _SPACE = regex.compile(r"(\s)")

@@ -34,7 +34,7 @@ class LogitsProcessor(transformers.LogitsProcessor):  # type: ignore[misc]
     and sampling, on batches, and for any number of calls.
 
     Args:
-        model_path: A forward likelihood model, or a default one.
+        model_path: A forward likelihood model, or a sentence model.
         tokenizer: The tokenizer that decodes the generated tokens.
         weight: The weight of the model's score, which is a natural logarithm.
         word_bonus: What each word adds. It keeps the search from dropping words.

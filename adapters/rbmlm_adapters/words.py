@@ -5,10 +5,9 @@ import math
 import os
 import re
 import shlex
-import shutil
 from collections.abc import Callable
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from rbmlm.api.decoder import State
 from rbmlm.errors import InputError, ModelError
@@ -16,9 +15,6 @@ from rbmlm.files import PathLike
 from rbmlm.formulas import FORMULAS
 from rbmlm.limits import NOT_WORDS, RESERVED_WORDS
 from rbmlm.loading import load
-from rbmlm.mixing.members import Member
-from rbmlm.mixing.mixture import Mixture
-from rbmlm.storage.mixture_file import Entry, write_mixture
 from rbmlm.text.units import WORD_START, is_unit
 from rbmlm.urls import file_name, is_url, pinned_url
 
@@ -93,27 +89,14 @@ class WordModel:
 
     def listed_words(self) -> list[str]:
         """Return the whole words that the model knows, or none if it cannot list them."""
-        members = self.scorer.members if isinstance(self.scorer, Mixture) else [self.scorer]
-        if pieces := [each for each in members if getattr(each, "is_in_pieces", False)]:
-            raise LoadError(
-                f"{cast(Member, pieces[0]).path}: is a KenLM model of SentencePiece pieces, and "
-                "this adapter asks it for words; use a model of words"
-            )
+        try:
+            self.scorer.check_takes_words()
+        except ModelError as error:
+            raise LoadError(f"{error}, but this adapter needs a model of words") from None
         with contextlib.suppress(InputError):
             if self.scorer.info.text.has_whole_words:
                 return self.scorer.vocabulary()[len(RESERVED_WORDS) :]
         return []
-
-    def copy_to(self, path: PathLike) -> None:
-        """Copy the model's file, with a mixture's members, so that the copy opens by itself."""
-        if not isinstance(self.scorer, Mixture):
-            shutil.copy(cast(Member, self.scorer).path, path)
-            return
-        entries = []
-        for number, member in enumerate(self.scorer.members):
-            shutil.copy(member.path, copy := f"{os.fspath(path)}.{number}")
-            entries.append(Entry(copy, member.info.hash, float(self.scorer.weights[number])))
-        write_mixture(path, entries)
 
     def __contains__(self, word: str) -> bool:
         return word in (BEGIN, END) or (_is_word(word) and word in self.scorer)

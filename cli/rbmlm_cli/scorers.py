@@ -3,11 +3,10 @@
 import logging
 import os
 import sys
-from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import rbmlm
-from rbmlm.cores import usable_cores
 from rbmlm.errors import InputError
 from rbmlm_cli.arguments import (
     Arguments,
@@ -22,6 +21,18 @@ if TYPE_CHECKING:
     from rbmlm_client import Client
 
 _logger = logging.getLogger("rbmlm")
+
+
+class Members(NamedTuple):
+    """An ensemble's scorers and their names; or one model's scorer, with no names."""
+
+    scorers: list["rbmlm.Scorer"]
+    names: Sequence[str] = ()
+
+
+def by_name(names: Sequence[str], values: Sequence[Any]) -> Any:
+    """Return a value for each of an ensemble's members as a dict, and one model's value alone."""
+    return dict(zip(names, values, strict=True)) if names else values[0]
 
 
 def add_connection(parser: Parser, timeout: float = 60) -> None:
@@ -94,15 +105,9 @@ def add_cores(parser: Parser) -> None:
     add_threads(parser, "how many cores score large input with local models (default: all)")
 
 
-def processes_for(arguments: Arguments, scorers: Collection["rbmlm.Scorer"]) -> int:
-    """Return how many processes may score.
-
-    A server has cores of its own, and a copy of an ARPA file for each core could fill the memory.
-    """
-    if any(hasattr(scorer, "connection") for scorer in scorers):
-        return 1
-    has_arpa = any(getattr(scorer, "has_arpa", False) for scorer in scorers)
-    return int(arguments.threads or (1 if has_arpa else usable_cores()))
+def processes_for(arguments: Arguments, scorers: Iterable["rbmlm.Scorer"]) -> int:
+    """Return how many processes may score."""
+    return min(scorer.processes(arguments.threads) for scorer in scorers)
 
 
 def shows_progress(arguments: Arguments) -> bool:
@@ -134,22 +139,26 @@ def open_client(arguments: Arguments, address: str, **options: Any) -> "Client":
     return Client(address, model=arguments.model_name, **same, **identity, **options)
 
 
-def open_scorer(arguments: Arguments, model: str | None, server: str | None) -> "rbmlm.Scorer":
-    """Return a client that is pinned to its server's present model, or else the local model."""
-    if server is not None:
-        return open_client(arguments, server).pinned()
-    if model is None:
-        arguments.parser.error("give a MODEL, or --server HOST:PORT")
-    return rbmlm.load(str(model), getattr(arguments, "cache_dir", None))
+def _named(arguments: Arguments, model: str | None) -> str:
+    return model or arguments.parser.error("give a MODEL, or --server HOST:PORT")
 
 
-def open_members(
-    arguments: Arguments, model: str | None, server: str | None
-) -> dict[str, "rbmlm.Scorer"]:
-    """Return an ensemble's members by name, or one model under the name "". Clients are pinned."""
+def open_rbm(arguments: Arguments, model: str | None) -> "rbmlm.RbmScorer":
+    """Return a client that is pinned to its server's present model, or else a local rbmlm model."""
+    if arguments.server is not None:
+        return open_client(arguments, arguments.server).pinned()
+    return rbmlm.LocalScorer(_named(arguments, model), arguments.cache_dir)
+
+
+def open_members(arguments: Arguments, model: str | None, server: str | None) -> Members:
+    """Open an ensemble, or any one model. Clients are pinned."""
+    members: Mapping[str, rbmlm.Scorer]
     if server is not None:
         client = open_client(arguments, server)
-        return dict(client.members(pinned=True) or {"": client.pinned()})
-    if model and os.path.isdir(model):
-        return dict(rbmlm.load_ensemble(model, getattr(arguments, "cache_dir", None)))
-    return {"": open_scorer(arguments, model, None)}
+        if not (members := client.members(pinned=True)):
+            return Members([client.pinned()])
+    elif os.path.isdir(model := _named(arguments, model)):
+        members = rbmlm.load_ensemble(model, arguments.cache_dir)
+    else:
+        return Members([rbmlm.load(model, arguments.cache_dir)])
+    return Members(list(members.values()), list(members))

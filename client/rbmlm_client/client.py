@@ -5,7 +5,6 @@ import functools
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self, TypeVar
 
 import grpc
@@ -15,13 +14,14 @@ from numpy.typing import ArrayLike
 
 from rbmlm.api.batches import split_lines
 from rbmlm.api.decoder import Decoder
+from rbmlm.api.rbm_scorer import RbmScorer
 from rbmlm.api.scorer import Scorer
 from rbmlm.api.sources import Sources, given_sources
 from rbmlm.api.values import Guess, ModelInfo, NgramScore, Scores
-from rbmlm.api.workers import map_in_flight
 from rbmlm.arrays import Floats, Ints
 from rbmlm.errors import InputError
 from rbmlm.text.lines import batch_lines, join_lines
+from rbmlm.workers import map_in_threads
 from rbmlm_client import messages
 from rbmlm_client.channels import Attempts, Channels
 from rbmlm_client.connection import Connection
@@ -37,8 +37,8 @@ _INFO_SECONDS = 1.0  # for which `info` is not asked for again, unless a reply s
 _WRONG_MODEL = grpc.StatusCode.FAILED_PRECONDITION
 
 
-class Client(Scorer):
-    """A `Scorer` that scores through servers. It is thread-safe, and a context manager.
+class Client(RbmScorer):
+    """An `RbmScorer` that scores through servers. It is thread-safe, and a context manager.
 
     Input of any size is cut into batches, and one call of a method never mixes two models.
     `score_ids` keeps to the model that the last `vocabulary` came from. Besides a local model's
@@ -206,6 +206,9 @@ class Client(Scorer):
             view.pin()
         return view
 
+    def processes(self, wanted: int | None = None) -> int:
+        return 1
+
     def members(self, *, pinned: bool = False) -> dict[str, "Client"]:
         """Open a client for each member of an ensemble.
 
@@ -219,12 +222,12 @@ class Client(Scorer):
             ServerError: No server has the model, or none could be reached.
         """
         reply = self._call("GetModelInfo", pb.GetModelInfoRequest(model=self._spec()))
-        options, clients = dataclasses.asdict(self.connection), {}
-        hashes = reply.member_hashes if pinned else ()  # older servers send none
-        for name, model_hash in itertools.zip_longest(reply.members, hashes, fillvalue=""):
-            member = Client(**options | {"model": name, "model_hash": model_hash})
-            clients[name.rpartition(".")[2]] = member.pinned() if pinned else member
-        return clients
+        hashes = reply.member_hashes if pinned else [""] * len(reply.members)
+        options = dataclasses.asdict(self.connection)
+        return {
+            name.rpartition(".")[2]: Client(**options | {"model": name, "model_hash": pin})
+            for name, pin in zip(reply.members, hashes, strict=True)
+        }
 
     def vocabulary(self, factor: int = 0) -> list[str]:
         if factor < 0:
@@ -253,13 +256,6 @@ class Client(Scorer):
             self.check_text()
         return float(reply.scores[0])
 
-    def _in_flight(self, call: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
-        pool = ThreadPoolExecutor(self.connection.in_flight)
-        try:
-            yield from map_in_flight(pool, call, items, self.connection.in_flight)
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-
     def _score_each(
         self, blocks: Iterable[bytes], bos: bool, eos: bool, details: bool
     ) -> Iterator[tuple[bytes, Scores]]:
@@ -277,7 +273,8 @@ class Client(Scorer):
         if (first := next(batches, None)) is not None:
             yield score(first)
         if (second := next(batches, None)) is not None:  # a small job needs no threads
-            yield from self._in_flight(score, itertools.chain([second], batches))
+            rest = itertools.chain([second], batches)
+            yield from map_in_threads(score, rest, self.connection.in_flight, ahead=1)
 
     def score_lines(
         self, lines: bytes, *, bos: bool = True, eos: bool = True, details: bool = False
@@ -301,9 +298,11 @@ class Client(Scorer):
             )
         )
 
-    def _score_translations(
+    def _score_with(
         self, lines: bytes, sources: Sources, bos: bool, eos: bool, details: bool
     ) -> Scores:
+        if not self.info.source:
+            return super()._score_with(lines, sources, bos, eos, details)
         requests = messages.translation_requests(
             self.info, self._spec(), lines, sources, bos, eos, details
         )
@@ -315,7 +314,7 @@ class Client(Scorer):
 
         if len(requests) == 1:
             return score(requests[0])
-        return Scores.join(self._in_flight(score, requests))
+        return Scores.join(map_in_threads(score, requests, self.connection.in_flight, ahead=1))
 
     def score_batch(
         self,
@@ -349,8 +348,8 @@ class Client(Scorer):
             )
         )
 
-    def _count_words(self, lines: bytes) -> tuple[int, int]:
-        return self._on_one_model(lambda view: Scorer._count_words(view, lines))
+    def count_words(self, lines: bytes) -> tuple[int, int]:
+        return self._on_one_model(lambda view: Scorer.count_words(view, lines))
 
     def score_ids(
         self,

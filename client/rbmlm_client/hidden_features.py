@@ -30,7 +30,7 @@ def fetch_features(
         rows = np.frombuffer(reply.features, "<f4").reshape(-1, reply.hidden)
         return rows, np.array(reply.word_counts, np.int32)
 
-    words = _REPLY_BYTES // (4 * max(1, info.hidden))  # with none, the server refuses
+    words = _REPLY_BYTES // (4 * (info.hidden or 1))  # with none, the server refuses
     size = min(2 * words, BATCH_BYTES)  # a word and its space are two bytes or more
     parts = [
         # The tokeniser looks at a word's neighbours, so its sentences are never cut.

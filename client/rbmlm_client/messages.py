@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from rbmlm.api.batches import BATCH_BYTES, check_lengths, split_ids, split_lines
 from rbmlm.api.sources import Sources
 from rbmlm.api.values import Guess, ModelInfo, Scores, SourceInfo, as_whole_numbers
-from rbmlm.formulas import FREE_ENERGY
 from rbmlm.text.case import LetterCase
 from rbmlm.text.lines import batch_lines, join_lines
 from rbmlm.text.settings import TextSettings
@@ -118,21 +117,21 @@ def read_info(reply: pb.GetModelInfoResponse) -> ModelInfo:
     source, details = reply.source, json.loads(reply.details_json)
     return ModelInfo(
         hash=reply.model_hash,
-        format_version=reply.format_version,
+        format_version=reply.format_version or None,
         order=reply.order,
-        hidden=reply.hidden,
+        hidden=reply.hidden or None,
         vocabulary_sizes=tuple(reply.vocabulary_sizes),
         text=_read_text(reply.text),
         sub_blocks=details["sub_blocks"],
         training=details["training"],
-        formula=reply.formula or FREE_ENERGY.name,
-        direct_order=reply.direct_order,
+        formula=reply.formula,
+        direct_order=reply.direct_order if reply.hidden else None,
         source=SourceInfo(
             source.vocabulary_size, _read_text(source.text), source.lexicon_size, source.ahead
         )
         if reply.HasField("source")
         else None,
-        bits=reply.bits or 32,
+        bits=reply.bits or None,
     )
 
 
@@ -145,7 +144,7 @@ def _read_text(text: pb.TextSettings) -> TextSettings:
         factors=tuple(text.factors),
         turkic_case=text.turkic_case,
         keep_tokens=text.keep_tokens,
-        units=text.units or TextSettings.units,
+        units=text.units,
         pieces=text.pieces,
         letter_cases=tuple(
             LetterCase(each.case, each.turkic, tuple(each.exceptions)) for each in text.letter_cases

@@ -15,9 +15,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from rbmlm.api.workers import map_in_processes
 from rbmlm.files import PathLike, remove_partials
-from rbmlm.text.streams import DamagedFileError, PipeCopy, check_readable, progress_bar, source_name
+from rbmlm.progress import progress_bar
+from rbmlm.text.streams import DamagedFileError, PipeCopy, check_readable, source_name
+from rbmlm.workers import map_in_processes
 from rbmlm_filtering.input_files import find_shards
 from rbmlm_filtering.output_folder import claimed, digest
 from rbmlm_filtering.selection import Cut, Selection
@@ -126,9 +127,8 @@ def _run_all(job: Filter, step: Callable[..., None], tasks: Sequence[Task]) -> N
         done = map_in_processes(functools.partial(_run, step, alone), tasks, job.processes)
     else:
         done = map(functools.partial(_run, step, job), tasks)
-    with progress_bar(len(tasks), "shard", job.progress and len(tasks) > 1) as bar:
-        for _ in done:
-            bar.update()
+    for _ in progress_bar(len(tasks), "shard", job.progress and len(tasks) > 1, iterable=done):
+        pass
 
 
 def _run(step: Callable[..., None], job: Filter, task: Task) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import logging
-import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,12 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rbmlm.api.documents import as_perplexities
-from rbmlm.api.workers import map_on_cores
 from rbmlm.arrays import Floats
 from rbmlm.document_scorer import DocumentScorer
 from rbmlm.errors import InputError
-from rbmlm.files import PathLike, naming_write_errors, text_outputs
+from rbmlm.files import PathLike, naming_write_errors, renamed_when_whole, text_outputs
 from rbmlm.permissions import derived_from
+from rbmlm.workers import map_on_cores
 from rbmlm_filtering.selection import BROKEN, Cut
 from rbmlm_records.formats import Batch, Format
 from rbmlm_records.opening import RecordReader
@@ -54,16 +53,13 @@ class Filter:
         forms, batches = self._open(shard)
         job, skipped = functools.partial(_score_batches, self.scorers, forms, cut), 0
         with contextlib.ExitStack() as held:
-            file = held.enter_context(open(partial := shard.scores.with_suffix(".partial"), "wb"))
+            file = held.enter_context(renamed_when_whole(shard.scores))
             write = held.enter_context(self._outputs(shard, forms)) if cut else None
             for scores, rendered in map_on_cores(job, batches, self.processes):
                 file.write(scores.tobytes())
                 skipped += int(np.count_nonzero(scores == BROKEN))
                 if write:
                     write(rendered)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(shard.scores)
         if skipped and shard.is_in_folder:
             _logger.warning("%s: skipped %d of its records as broken", forms[0].name, skipped)
 

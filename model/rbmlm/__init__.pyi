@@ -4,6 +4,7 @@ from .analysis.vectors import WordVectors as WordVectors
 from .api.decoder import Decoder as Decoder
 from .api.decoder import Extension as Extension
 from .api.decoder import State as State
+from .api.rbm_scorer import RbmScorer as RbmScorer
 from .api.scorer import Scorer as Scorer
 from .api.sources import Sources as Sources
 from .api.values import Guess as Guess

@@ -96,11 +96,11 @@ class DocumentScorer:
             given = Sources(list(map(_text, sources)))
             given.check_count(len(documents))
             documents = list(map(_if_translated, documents, given.texts))
-        lines, starts = document_lines(documents)
+        lines, sizes = document_lines(documents)
 
         def scores(scorer: Scorer) -> DocumentScores:
             sources = given or Sources([""] * lines.count(b"\n"))
-            return DocumentScores.of(scorer.score_translations(lines, sources), starts)
+            return DocumentScores.of(scorer.score_translations(lines, sources), sizes)
 
         own = list(map(scores, self.models))
         sums = own[0]._replace(totals=np.mean([each.totals for each in own], axis=0))
@@ -145,12 +145,10 @@ def _if_translated(text: str, source: str) -> str:
 
 def _opened(model: Models) -> list[Scorer]:
     if isinstance(model, str | os.PathLike):
-        from rbmlm.loading import load_members  # a client needs no numba
+        from rbmlm.loading import load, load_ensemble  # a client needs no numba
 
-        return list(load_members(model).values())
-    # A client keeps to one version of its server's model.
-    scorers = [model] if isinstance(model, Scorer) else model
-    return [each.pinned() if hasattr(each, "pinned") else each for each in scorers]
+        return [*load_ensemble(model).values()] if os.path.isdir(model) else [load(model)]
+    return [each.pinned() for each in ([model] if isinstance(model, Scorer) else model)]
 
 
 def _kinds(models: list[Scorer]) -> list[tuple[bool, str]]:

@@ -174,10 +174,28 @@ def remove_partials(path: PathLike, seconds: float = _ABANDONED_SECONDS) -> None
 def _replacement(path: PathLike) -> Iterator[BinaryIO]:
     """Write in a private folder beside the target, so that nobody can open the file too early."""
     remove_partials(target := Path(os.path.realpath(path)))
-    with tempfile.TemporaryDirectory(".partial", f".{target.name}.", target.parent) as folder:
-        with open(partial := Path(folder, "file"), "xb") as file:
+    with (
+        tempfile.TemporaryDirectory(".partial", f".{target.name}.", target.parent) as folder,
+        renamed_when_whole(target, partial := Path(folder, "file")) as file,
+    ):
+        yield file
+        file.flush()
+        copy_permissions(target, partial)
+
+
+@contextlib.contextmanager
+def renamed_when_whole(target: Path, partial: Path | None = None) -> Iterator[BinaryIO]:
+    """Yield a new file, which takes the name `target` once it is on disk.
+
+    Until then it is `partial`, or else `target` with the ending `.partial`. So unlike
+    `atomic_write`, this is for rbmlm's own files, which have one writer at a time.
+    """
+    (partial := partial or target.with_suffix(".partial")).unlink(missing_ok=True)
+    try:
+        with open(partial, "x+b") as file:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        copy_permissions(target, partial)
         partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,19 +1,16 @@
 """Open any kind of model for scoring, by its file's content."""
 
-import os
-
-from rbmlm.api.scorer import Scorer
 from rbmlm.files import PathLike
 from rbmlm.mixing.kenlm_files import is_kenlm
 from rbmlm.mixing.kenlm_scorer import KenlmScorer
 from rbmlm.mixing.mixture import Mixture
-from rbmlm.mixing.word_scorer import WordScorer
+from rbmlm.scoring.loaded_scorer import LoadedScorer
 from rbmlm.scoring.local_scorer import LocalScorer
 from rbmlm.storage.ensemble_folder import member_paths
 from rbmlm.storage.mixture_file import is_mixture
 
 
-def load(path: PathLike, cache_dir: PathLike | None = None) -> LocalScorer | WordScorer:
+def load(path: PathLike, cache_dir: PathLike | None = None) -> LoadedScorer:
     """Open a model for scoring. The first call for a model builds its cache.
 
     Args:
@@ -22,7 +19,7 @@ def load(path: PathLike, cache_dir: PathLike | None = None) -> LocalScorer | Wor
 
     Returns:
         A `LocalScorer` for an rbmlm model. For the others, a `Scorer` that gives natural-log
-        probabilities, and raises InputError for calls that need word ids or hidden units.
+        probabilities.
 
     Raises:
         ModelError: If the file is missing, damaged, not a model, or from a newer release.
@@ -30,9 +27,7 @@ def load(path: PathLike, cache_dir: PathLike | None = None) -> LocalScorer | Wor
     return open_model(path, cache_dir, may_map=True)
 
 
-def open_model(
-    path: PathLike, cache_dir: PathLike | None, *, may_map: bool
-) -> LocalScorer | WordScorer:
+def open_model(path: PathLike, cache_dir: PathLike | None, *, may_map: bool) -> LoadedScorer:
     """Like `load`. Unless it `may_map` a KenLM binary, it reads one into memory of its own."""
     if is_mixture(path):
         return Mixture.read(path, cache_dir, may_map)
@@ -53,10 +48,3 @@ def load_ensemble(folder: PathLike, cache_dir: PathLike | None = None) -> dict[s
         ModelError: If the folder is not a finished ensemble, or a member cannot be opened.
     """
     return {name: LocalScorer(path, cache_dir) for name, path in member_paths(folder).items()}
-
-
-def load_members(path: PathLike, cache_dir: PathLike | None = None) -> dict[str, Scorer]:
-    """Return an ensemble's members by name, or any other model under the name ""."""
-    return (
-        dict(load_ensemble(path, cache_dir)) if os.path.isdir(path) else {"": load(path, cache_dir)}
-    )

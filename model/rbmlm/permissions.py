@@ -79,6 +79,11 @@ def derived_from(*inputs: str | os.PathLike[str] | None) -> Iterator[None]:
     """Keep what `atomic_write` writes in this block from users who cannot read all the inputs.
 
     Inputs that are not regular files, such as pipes, restrict nothing.
+
+    This is a context and not an argument, because the public writers between a job and its files
+    (`write_model`, `FeatureWeights.write` and others) know nothing of its inputs, and a writer that
+    failed to pass an argument on would leak in silence. It does not reach other threads or
+    processes, so enter it in the one that writes.
     """
     statuses = [os.stat(path) for path in inputs if path and os.path.isfile(path)]
     before = _input_statuses.set((*_input_statuses.get(), *statuses))

@@ -16,8 +16,9 @@ import pyarrow.parquet as pq
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 from rbmlm.limits import MAX_LINE_BYTES
+from rbmlm.progress import progress_bar
 from rbmlm.text.reader import BLOCK_BYTES
-from rbmlm.text.streams import DamagedFileError, progress_bar
+from rbmlm.text.streams import DamagedFileError
 from rbmlm_records.formats import Batch, BrokenRecordError, Format, listed, taken_name
 from rbmlm_records.parquet_schema import with_index_column, with_number_field, with_numbers
 

@@ -4,20 +4,21 @@ import collections
 import dataclasses
 import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple, Protocol, TypeVar, runtime_checkable
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from rbmlm.api.scorer import Scorer
 from rbmlm.api.sources import Sources
 from rbmlm.api.values import Scores
-from rbmlm.api.workers import map_on_cores
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
+from rbmlm.text.subwords import STRAY_MARKERS, subwords_in
+from rbmlm.workers import map_on_cores
 from rbmlm_rerank.features import check_name
 from rbmlm_rerank.lists.formats import SEPARATOR, Block, ListFormat
-from rbmlm_rerank.lists.hypotheses import STRAY_MARKERS, HypothesisReader, subwords_in
+from rbmlm_rerank.lists.hypotheses import HypothesisReader
 from rbmlm_rerank.lists.nbest import NBestList
 from rbmlm_rerank.lists.reading import ListReader
 from rbmlm_rerank.lists.sources import ListSources
@@ -37,14 +38,6 @@ class SentenceScorer(Protocol):
         Returns:
             One score for each sentence.
         """
-
-
-@runtime_checkable
-class _Client(Protocol):
-    """A scorer whose server may swap its model at any time."""
-
-    def pinned(self) -> SentenceScorer:
-        """Return a scorer that only ever uses the present model."""
 
 
 def unknown_feature(name: str) -> str:
@@ -164,6 +157,13 @@ def with_features(
     return dataclasses.replace(nbest, dense=nbest.dense | added, lines=lines)
 
 
+class _Feature(NamedTuple):
+    """How one scorer gives its columns for some lines."""
+
+    score: Callable[[bytes, Sources | None], list[list[float]]]
+    has_factors: bool = False
+
+
 class _Batch(NamedTuple):
     """A block's hypotheses."""
 
@@ -177,11 +177,16 @@ class _Adder:
     def __init__(
         self, scorers: Mapping[str, SentenceScorer], count_unknown: bool, form: ListFormat
     ) -> None:
-        # Pin each client to its server's present model, so that one model scores the whole list.
-        scorers = {name: _pinned(each) for name, each in scorers.items()}
-        self._scorers = list(scorers.values())
-        self.score = functools.partial(_score, self._scorers, count_unknown)
-        self._ours = [each for each in scorers.values() if isinstance(each, Scorer)]
+        # Pinned, so that one model scores the whole list.
+        ours = {name: each.pinned() for name, each in scorers.items() if isinstance(each, Scorer)}
+        self._ours = list(ours.values())
+        self._features = [
+            _own_feature(ours[name], count_unknown)
+            if name in ours
+            else _Feature(functools.partial(_foreign_columns, each))
+            for name, each in scorers.items()
+        ]
+        self.score = functools.partial(_score, self._features)
         if count_unknown and len(self._ours) < len(scorers):
             raise InputError("only rbmlm's own scorers count unknown words")
         self.names = [
@@ -199,7 +204,7 @@ class _Adder:
             if not self._template and self._form.subwords is None:
                 self._check_subwords(entries, sources, name)
             self._template = self._template or _template(entries[0][block.features_at], self.names)
-        return _batch(self._scorers, self._reader, entries, sources)
+        return _batch(self._features, self._reader, entries, sources)
 
     def write(self, block: Block, columns: list[list[float]]) -> None:
         """Add the result of `score` to a block's rows."""
@@ -215,8 +220,9 @@ class _Adder:
         subwords = subwords_in(self._reader.lines(entries).decode().split("\n")[:-1], STRAY_MARKERS)
         joining = HypothesisReader(dataclasses.replace(self._form, subwords=subwords))
         for scorer in self._ours if subwords else ():
+            features = [_own_feature(scorer, count_unknown=True)]
             cut, joined = (
-                sum(_score([scorer], True, _batch([scorer], reader, entries, sources))[1])
+                sum(_score(features, _batch(features, reader, entries, sources))[1])
                 for reader in (self._reader, joining)
             )
             if joined < cut / 2:
@@ -231,39 +237,41 @@ class _Adder:
             scorer.check_text()
 
 
-def _pinned(scorer: SentenceScorer) -> SentenceScorer:
-    if isinstance(scorer, Scorer) and isinstance(scorer, _Client):
-        return scorer.pinned()
-    return scorer
+def _own_feature(scorer: Scorer, count_unknown: bool) -> _Feature:
+    score = functools.partial(_own_columns, scorer, count_unknown)
+    return _Feature(score, bool(scorer.info.text.factors))
+
+
+def _own_columns(
+    scorer: Scorer, count_unknown: bool, text: bytes, sources: Sources | None
+) -> list[list[float]]:
+    if sources:
+        scores = scorer.score_translations(text, sources)
+    else:
+        scores = Scores.join(part for _, part in scorer.score_blocks(filter(None, [text])))
+    return [scores.totals.tolist(), scores.unknown_counts.tolist()][: 1 + count_unknown]
+
+
+def _foreign_columns(scorer: SentenceScorer, text: bytes, _: object) -> list[list[float]]:
+    lines = [line.strip(" \t") for line in text.decode().split("\n")[:-1]]
+    return [scorer.score_batch(lines) if lines else []]
 
 
 def _batch(
-    scorers: Sequence[SentenceScorer],
+    features: Sequence[_Feature],
     reader: HypothesisReader,
     entries: list[list[bytes]],
     sources: Sources | None,
 ) -> _Batch:
-    has_factors = [isinstance(each, Scorer) and bool(each.info.text.factors) for each in scorers]
+    has_factors = [each.has_factors for each in features]
     texts = {keep: reader.for_model(entries, keep_factors=keep) for keep in set(has_factors)}
-    return _Batch([texts[keep] for keep in has_factors], sources)
+    return _Batch([texts[keep] for keep in has_factors], sources if entries else None)
 
 
-def _score(
-    scorers: Sequence[SentenceScorer], count_unknown: bool, batch: _Batch
-) -> list[list[float]]:
-    """Return a column of values for each feature."""
-    columns: list[list[float]] = []
-    for scorer, text in zip(scorers, batch.texts, strict=True):
-        if text and isinstance(scorer, Scorer):
-            if batch.sources:
-                scores = scorer.score_translations(text, batch.sources)
-            else:
-                scores = Scores.join(part for _, part in scorer.score_blocks([text]))
-            columns += [scores.totals.tolist(), scores.unknown_counts.tolist()][: 1 + count_unknown]
-        else:
-            lines = [line.strip(" \t") for line in text.decode().split("\n")[:-1]]
-            columns.append(scorer.score_batch(lines) if lines else [])
-    return columns
+def _score(features: Sequence[_Feature], batch: _Batch) -> list[list[float]]:
+    """Return a column of values for each name."""
+    pairs = zip(features, batch.texts, strict=True)
+    return [column for each, text in pairs for column in each.score(text, batch.sources)]
 
 
 def _template(field: bytes, names: list[str]) -> bytes:

@@ -12,6 +12,7 @@ from rbmlm_rerank.metrics.counting import METRICS
 from rbmlm_rerank.metrics.judge import Judge
 from rbmlm_rerank.weights.feature_weights import FeatureWeights
 from rbmlm_rerank.weights.linear import best_choice, model_scores
+from rbmlm_rerank.weights.migration import migrated
 
 
 @dataclass(frozen=True)
@@ -115,5 +116,5 @@ def rerank(nbest: NBestList, weights: FeatureWeights) -> Ranking:
     """
     if weights.settings and weights.settings.subwords not in (None, "none"):
         check_joined(nbest, "the weights were tuned on words")
-    scores = model_scores(nbest, weights)
+    scores = model_scores(nbest, migrated(weights, nbest))
     return Ranking(nbest, scores, best_choice(nbest.starts, scores))

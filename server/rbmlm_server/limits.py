@@ -70,7 +70,7 @@ def reply_memory(method: str, request: Any, size: int, info: ModelInfo) -> int:
     """Estimate the memory to build a reply that can be much larger than its request of `size`."""
     words = size // 2  # at most, since a word and its space take two bytes
     if method == "GetHiddenFeatures":
-        return COPIES * 4 * info.hidden * words
+        return COPIES * 4 * (info.hidden or 0) * words
     if method == "Predict":
         return 256 * min(int(request.top), info.vocabulary_sizes[0])
     if method in ("GetVocabulary", "GetRows"):  # all words as strings, and one reply of 1 MiB

@@ -9,14 +9,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from rbmlm.api.scorer import Scorer
 from rbmlm.api.values import ModelInfo
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike, default_cache_dir, stamp_of
 from rbmlm.loading import open_model
-from rbmlm.mixing.mixture import Mixture
 from rbmlm.scoring.engine import Engine
-from rbmlm.scoring.local_scorer import LocalScorer
+from rbmlm.scoring.loaded_scorer import LoadedScorer
 from rbmlm.scoring.warm_up import warm_up
 from rbmlm.storage.ensemble_folder import member_paths
 from rbmlm.storage.pruning import tidy_caches
@@ -32,10 +30,10 @@ _REBUILD_PAUSE_SECONDS = 2.0  # between two attempts to rebuild a cache
 class _Entry:
     path: PathLike
     stamp: object  # the identity, size and time of the file that was last loaded or refused
-    current: Scorer
+    current: LoadedScorer
     # Earlier versions by hash, with the end of their grace period. The dict is replaced, never
     # changed in place, so calls read it without a lock.
-    retired: dict[str, tuple[Scorer, float]] = field(default_factory=dict)
+    retired: dict[str, tuple[LoadedScorer, float]] = field(default_factory=dict)
     next_rebuild: float = 0.0
 
 
@@ -57,25 +55,16 @@ def _member_files(
     return files, members
 
 
-def _load(path: PathLike, cache_dir: Path) -> Scorer:
+def _load(path: PathLike, cache_dir: Path) -> LoadedScorer:
     """Open a model and compile its kernels, so that no call has to wait for that."""
     scorer = open_model(path, cache_dir, may_map=False)  # a new version may be copied over it
-    for engine in _engines(scorer):
+    for engine in scorer.engines:
         warm_up(engine.folded)
     return scorer
 
 
-def _engines(scorer: Scorer) -> list[Engine]:
-    members = scorer.members if isinstance(scorer, Mixture) else [scorer]
-    return [each.engine for each in members if isinstance(each, LocalScorer)]
-
-
-def _cache_has_changed(scorer: Scorer) -> bool:
-    if isinstance(
-        scorer, LocalScorer
-    ):  # this runs in every call, and `isinstance` is slow to say no
-        return scorer.engine.cache_has_changed()
-    return any(engine.cache_has_changed() for engine in _engines(scorer))
+def _cache_has_changed(scorer: LoadedScorer) -> bool:
+    return any(map(Engine.cache_has_changed, scorer.engines))
 
 
 class Models:
@@ -100,7 +89,7 @@ class Models:
         self._forced = self._closed = False
         threading.Thread(target=self._watch, name="models", daemon=True).start()
 
-    def find(self, name: str, model_hash: str) -> tuple[str, Scorer]:
+    def find(self, name: str, model_hash: str) -> tuple[str, LoadedScorer]:
         """Return the name and the model that a request asks for, at once, or raise CallError."""
         name = name or self._default
         if name in self._members:

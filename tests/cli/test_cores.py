@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from rbmlm.api import workers
+from rbmlm import workers
 from support import toy_sentences, write_lines
 
 LINES = toy_sentences(30_000, seed=3)
@@ -77,7 +77,7 @@ def test_a_terminal_gets_a_progress_bar(cli, model_path, corpus, monkeypatch, fl
 def test_workers_die_with_their_parent():
     script = """if True:
         import time
-        from rbmlm.api.workers import map_in_processes
+        from rbmlm.workers import map_in_processes
         list(map_in_processes(lambda _: print("working", flush=True) or time.sleep(900), [0, 1], 2))
     """
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as parent:

@@ -26,14 +26,18 @@ from rbmlm_training.data.inputs import InputFiles, Inputs, Paths
 from rbmlm_training.data.languages import with_language_rules
 from rbmlm_training.data.numbering import Reading, corpus_repeats
 from rbmlm_training.data.pieces import with_units
-from rbmlm_training.loop.checkpoint import check_same_files, checkpoint_path, stopped_run_error
+from rbmlm_training.loop.checkpoint import (
+    allow_other_text,
+    check_same_files,
+    checkpoint_path,
+    stopped_run_error,
+)
 from rbmlm_training.loop.engine import Engine
 from rbmlm_training.loop.fitting import Run
 from rbmlm_training.loop.settings import (
     FREE_ON_RESUME,
     normalize_settings,
     split_settings,
-    with_legacy_unit_rules,
     without_same_language,
 )
 from rbmlm_training.options import flag
@@ -48,7 +52,7 @@ _MEMBERS: dict[str, dict[str, Any]] = {
     "backward": {"objective": "likelihood", "backward": True},
     _SOURCE_MEMBER: {"objective": SOURCE_OBJECTIVE},
 }
-_PLAN_NAME, _PLAN_VERSION = "run.json", 2
+_PLAN_NAME, _PLAN_VERSION = "run.json", 3
 
 
 def train_ensemble(
@@ -66,8 +70,9 @@ def train_ensemble(
     skip_bad_bytes: bool = False,
     **settings: Any,
 ) -> dict[str, Path]:
-    """Train the default, forward and backward models, and with `source=` a fourth that reads it.
+    """Train a sentence model, and a forward and a backward likelihood model, into one folder.
 
+    With `source=`, a fourth member reads the source. The sentence model is named "default".
     Each member is the model that `train` would make. An ensemble that is already in the folder
     stays intact until the new one is complete.
 
@@ -117,8 +122,6 @@ def train_ensemble(
         _check_no_other_models(folder, names)
         settings = with_units(with_language_rules(settings), files, encoding, skip_bad_bytes)
     text = split_settings(settings)[1]
-    if before and before["version"] == 1:
-        text = with_legacy_unit_rules(text)
     with derived_from(*files.paths), _staging_folder(folder) as staging:
         files.check([*(member_path(folder, name) for name in names), folder / LIST_NAME, *reports])
         reading = Reading(
@@ -258,13 +261,10 @@ def _checked_plan(
     checksum = _checksum(inputs)
     if before:
         if before["checksum"] != checksum:
-            raise InputError(
-                f"{staging}: was made from other text; give the same corpus, --source, --valid, "
-                "--corpus-weights, --field and --column. To start afresh, delete it"
-            )
+            allow_other_text(staging, inputs.target.text, before["version"] < _PLAN_VERSION)
         check_same_files(staging, before["file_checksums"], inputs.file_checksums)
     return {
-        "version": before["version"] if before else _PLAN_VERSION,
+        "version": _PLAN_VERSION,
         "settings": settings,
         "checksum": checksum,
         "file_checksums": inputs.file_checksums,

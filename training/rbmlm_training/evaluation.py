@@ -24,9 +24,9 @@ from rbmlm.kernels.gaps import score_candidates
 from rbmlm.limits import BOS, EOS, RESERVED_WORDS, UNK, UNKNOWN_SPELLINGS
 from rbmlm.loading import load
 from rbmlm.mixing.kenlm_files import is_kenlm
-from rbmlm.mixing.mixture import Mixture
 from rbmlm.mixing.word_scorer import WordScorer
 from rbmlm.model import Model
+from rbmlm.scoring.engine import Engine
 from rbmlm.scoring.local_scorer import LocalScorer
 from rbmlm.storage.mixture_file import is_mixture
 from rbmlm.storage.model_file import read_model
@@ -136,12 +136,13 @@ def evaluate(
         model = load(model)
     if isinstance(model, WordScorer):
         if source:
-            raise model.refusal("use for a source")
+            raise InputError("a KenLM model or a mixture has no use for a source")
         return _evaluate_words(model, reader.sentence_blocks(path), source_name(path), threads)
-    if isinstance(model, Scorer) and not isinstance(model, LocalScorer):
+    if isinstance(model, LocalScorer):
+        model = model.path
+    elif isinstance(model, Scorer):
         raise InputError("evaluation needs the model's file, and not a server")
-    if not isinstance(model, Model):
-        model = read_model(model.path if isinstance(model, LocalScorer) else model)
+    model = model if isinstance(model, Model) else read_model(model)
     folded = FoldedModel.from_model(_with_unk_as_one_event(model))
     likelihood = model.formula.is_probability
     to_guess = cloze_words or (_LIKELIHOOD_CLOZE_WORDS if likelihood else math.inf)
@@ -214,14 +215,7 @@ def _evaluate_words(
 
     With unknown words counted, each member spreads its `<unk>` over all the words that it lacks.
     """
-    members: list[tuple[Scorer, float]] = [(model, 1.0)]
-    if isinstance(model, Mixture):
-        members = [*zip(model.members, model.weights, strict=True)]
-    boosts = {
-        member: _loaded_unseen_boost(read_model(member.path))
-        for member, _ in members
-        if isinstance(member, LocalScorer)
-    }
+    boosts = {engine: _loaded_unseen_boost(read_model(engine.path)) for engine in model.engines}
     losses, open_losses, log_zs, words, skipped = array("d"), array("d"), array("d"), 0, 0
     with ThreadPoolExecutor(threads or usable_cores()) as pool:
         for block in filter(None, blocks):
@@ -229,11 +223,11 @@ def _evaluate_words(
             lines = model.info.text.normalize(block).decode().split("\n")
             is_mark = [word in UNKNOWN_SPELLINGS for line in lines for word in split_words(line)]
             ends, sums, open_terms = np.cumsum(lengths), np.ones(len(terms)), []
-            for member, weight in members:
+            for member, weight in model.weighted_members():
                 scores = member.score_lines(block, details=True)
                 logs = scores.ngram_scores
-                if isinstance(member, LocalScorer):
-                    _, loss, log_z = _predictions(pool, member, boosts[member], block)
+                for engine in member.engines:  # which a KenLM model lacks
+                    _, loss, log_z = _predictions(pool, engine, boosts[engine], block)
                     logs, sums = -loss, sums + weight * np.expm1(log_z)
                 is_lacked = np.insert(scores.unknown_flags & ~np.array(is_mark, bool), ends, False)
                 open_terms.append(math.log(weight) + logs - is_lacked * math.log(_UNKNOWN_WORDS))
@@ -265,10 +259,10 @@ def _loaded_unseen_boost(model: Model) -> float:
 
 
 def _predictions(
-    pool: ThreadPoolExecutor, scorer: LocalScorer, unseen_boost: float, lines: bytes
+    pool: ThreadPoolExecutor, engine: Engine, unseen_boost: float, lines: bytes
 ) -> Doubles:
     """Return what `_predict` does, for each word and each line's end."""
-    folded, (ids, lengths, _) = scorer.engine.folded, scorer.engine.encode_lines(lines)
+    folded, (ids, lengths, _) = engine.folded, engine.encode_lines(lines)
     windows = next_word_windows(folded, np.split(ids[:, None], np.cumsum(lengths)[:-1]), None)
     return _in_tasks(pool, functools.partial(_predict, folded, unseen_boost), windows, 3)
 

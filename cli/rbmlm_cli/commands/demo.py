@@ -19,13 +19,13 @@ from rbmlm.files import atomic_write
 from rbmlm.text.lines import split_words
 from rbmlm.text.reader import read_lines
 from rbmlm.text.streams import source_name
+from rbmlm.text.subwords import subwords_in
 from rbmlm_cli.arguments import Arguments, Commands, add_command, add_encoding
 from rbmlm_cli.commands import filter as filter_command
 from rbmlm_cli.commands import nbest
 from rbmlm_cli.outputs import check_outputs
 from rbmlm_cli.simulation import simulated_list
 from rbmlm_cli.terminal import show
-from rbmlm_rerank.lists.hypotheses import subwords_in
 
 _logger = logging.getLogger("rbmlm")
 

@@ -11,7 +11,7 @@ from rbmlm.text.lines import split_words
 from rbmlm.text.reader import read_blocks
 from rbmlm_cli.arguments import Arguments, Commands, add_command, add_encoding
 from rbmlm_cli.outputs import STANDARD_OUTPUT, check_outputs
-from rbmlm_cli.scorers import add_model_and_file, model_and_file, open_scorer
+from rbmlm_cli.scorers import add_model_and_file, model_and_file, open_rbm
 from rbmlm_cli.terminal import escape_controls
 
 if TYPE_CHECKING:
@@ -42,14 +42,15 @@ def _scale(text: str) -> float:
 def features(arguments: Arguments) -> None:
     """Print the hidden units' activations around each word, as CRFsuite attributes."""
     model, file = model_and_file(arguments)
-    scorer = open_scorer(arguments, model, arguments.server)
+    scorer = open_rbm(arguments, model)
     check_outputs(arguments, [arguments.npy or STANDARD_OUTPUT], [file, arguments.model])
     blocks, info = read_blocks(file, arguments.encoding, _BLOCK_BYTES), scorer.info
+    hidden = scorer.hidden_features_of(b"\n")[0].shape[1]  # a server may refuse
     if arguments.npy:
         parts = (scorer.hidden_features_of(block)[0] * arguments.scale for block in blocks)
-        _write_npy(arguments.npy, parts, info.hidden)
+        _write_npy(arguments.npy, parts, hidden)
         return
-    attributes = "".join(f"\th{unit}:%.5g" for unit in range(info.hidden)) + "\n"
+    attributes = "".join(f"\th{unit}:%.5g" for unit in range(hidden)) + "\n"
     on_terminal = sys.stdout.isatty()
     for block in blocks:
         rows = iter(scorer.hidden_features_of(block)[0] * arguments.scale)

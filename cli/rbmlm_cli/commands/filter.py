@@ -167,8 +167,8 @@ def _open_scorers(arguments: Arguments, model: str | None) -> list["DocumentScor
     from rbmlm.document_scorer import DocumentScorer
 
     def scorer(name: str | None, server: str | None, against: str | None) -> DocumentScorer:
-        general = list(open_members(arguments, against, None).values()) if against else None
-        return DocumentScorer(list(open_members(arguments, name, server).values()), general)
+        general = open_members(arguments, against, None).scorers if against else None
+        return DocumentScorer(open_members(arguments, name, server).scorers, general)
 
     scorers = [scorer(model, arguments.server, arguments.against)]
     if arguments.source_model:

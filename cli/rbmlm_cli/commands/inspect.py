@@ -2,9 +2,10 @@
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import rbmlm
@@ -19,7 +20,7 @@ from rbmlm_cli.arguments import (
 )
 from rbmlm_cli.outputs import check_outputs
 from rbmlm_cli.records import add_record_flags, record_flags
-from rbmlm_cli.scorers import add_connection, add_source, open_members
+from rbmlm_cli.scorers import add_connection, add_source, by_name, open_members
 from rbmlm_cli.terminal import show, show_json
 
 if TYPE_CHECKING:
@@ -69,33 +70,35 @@ def info(arguments: Arguments) -> None:
 
     if (arguments.model is None) == (arguments.server is None):
         arguments.parser.error("give either a MODEL or --server HOST:PORT")
+    names: Sequence[str] = ()
     if arguments.server:
-        clients = open_members(arguments, None, arguments.server)
-        members = {name: client.info for name, client in clients.items()}
+        clients, names = open_members(arguments, None, arguments.server)
+        infos = [client.info for client in clients]
     elif os.path.isdir(arguments.model):
-        members = {name: read_info(path) for name, path in member_paths(arguments.model).items()}
+        names = list(paths := member_paths(arguments.model))
+        infos = list(map(read_info, paths.values()))
     elif is_mixture(arguments.model) or is_kenlm(arguments.model):
-        members = {"": rbmlm.load(arguments.model).info}
+        infos = [rbmlm.load(arguments.model).info]
     else:
-        members = {"": read_info(arguments.model)}
+        infos = [read_info(arguments.model)]
     if arguments.json:
-        records = {name: dataclasses.asdict(model) for name, model in members.items()}
-        show_json(records.get("", records))
+        show_json(by_name(names, list(map(dataclasses.asdict, infos))))
         return
-    summaries = (_summary(name, model) for name, model in members.items())
+    summaries = itertools.starmap(_summary, itertools.zip_longest(names, infos))
     show("\n\n".join("\n".join(f"{key:<16}{value}" for key, value in each) for each in summaries))
 
 
-def _summary(member: str, model: "ModelInfo") -> Iterator[tuple[str, object]]:
+def _summary(member: str | None, model: "ModelInfo") -> Iterator[tuple[str, object]]:
     if member:
         yield "member", member
     yield "hash", model.hash
-    yield "format version", model.format_version
+    if model.format_version:
+        yield "format version", model.format_version
     yield "formula", model.formula + (" likelihood" if model.is_probability else "")
     yield "order", model.order
-    if not model.hidden:  # a mixture, or a KenLM model
-        for each in model.training.get("members", ()):
-            yield "member", f"{each['name']}, with weight {each['weight']:.3f}"
+    for each in model.training.get("members", ()):
+        yield "member", f"{each['name']}, with weight {each['weight']:.3f}"
+    if model.hidden is None:
         return
     yield "hidden units", model.hidden
     yield "weights", f"{model.bits} bits"

@@ -22,6 +22,7 @@ from rbmlm_cli.outputs import STANDARD_OUTPUT, check_outputs, model_files
 from rbmlm_cli.scorers import (
     add_connection,
     add_cores,
+    by_name,
     needs_source,
     open_members,
     processes_for,
@@ -162,7 +163,9 @@ def add(arguments: Arguments) -> None:
     _check_output(arguments, [nbest, arguments.source, *models])
     scorers: dict[str, rbmlm.Scorer] = {}
     for name, origin in zip(names, arguments.scorers, strict=True):
-        features = rbmlm_rerank.member_features(open_members(arguments, *origin), name)
+        own, members = open_members(arguments, *origin)
+        value = by_name(members, own)
+        features = rbmlm_rerank.member_features(value, name) if members else {name: value}
         if taken := features.keys() & scorers.keys():
             arguments.parser.error(f"two features would be named {min(taken)}; use --name")
         scorers |= features

@@ -3,7 +3,7 @@
 import rbmlm
 from rbmlm_cli.arguments import Arguments, Commands, add_command, add_encoding, whole_number
 from rbmlm_cli.outputs import STANDARD_OUTPUT, check_outputs
-from rbmlm_cli.scorers import add_model_and_file, model_and_file, open_scorer
+from rbmlm_cli.scorers import add_model_and_file, model_and_file, open_rbm
 from rbmlm_cli.terminal import show, show_json
 
 
@@ -25,7 +25,7 @@ def predict(arguments: Arguments) -> None:
     prefix = arguments.file if arguments.server is None else arguments.model  # "" is a prefix too
     if prefix is None:
         check_outputs(arguments, [STANDARD_OUTPUT], ["-"])
-    scorer = open_scorer(arguments, model, arguments.server)
+    scorer = open_rbm(arguments, model)
     for text in rbmlm.read_lines("-", arguments.encoding) if prefix is None else [prefix]:
         for guess in scorer.predict(text, arguments.top, bos=not arguments.no_bos):
             if arguments.json:

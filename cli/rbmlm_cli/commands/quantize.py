@@ -44,7 +44,7 @@ def quantize(arguments: Arguments) -> None:
     if output.exists() and not output.is_dir():
         raise InputError(f"{output}: is a file; an ensemble needs a folder")
     for path in members.values():  # before an older ensemble in `output` is touched
-        if (bits := read_info(path).bits) < 32:
+        if (bits := read_info(path).bits) != 32:
             raise InputError(f"{path}: has {bits} bits already; quantise the trained ensemble")
     output.mkdir(stat.S_IMODE(model.stat().st_mode) | stat.S_IRWXU, exist_ok=True)
     outputs = [*(member_path(output, name) for name in members), output / LIST_NAME]

@@ -6,21 +6,24 @@ import json
 import logging
 import math
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import rbmlm
-from rbmlm.api.documents import MAX_LOG_PERPLEXITY
+from rbmlm.api.documents import DocumentScores, as_perplexities
+from rbmlm.api.values import ModelInfo, Scores
 from rbmlm.formulas import FORMULAS
 from rbmlm.text.lines import join_lines, split_words
 from rbmlm.text.streams import source_name
 from rbmlm_cli.arguments import Arguments, Commands, add_command
 from rbmlm_cli.records import add_record_flags, record_reader
 from rbmlm_cli.scorers import (
+    Members,
     add_cores,
     add_model_and_file,
     add_source,
+    by_name,
     model_and_file,
     needs_source,
     open_members,
@@ -30,7 +33,6 @@ from rbmlm_cli.scorers import (
 from rbmlm_cli.terminal import for_terminal
 
 if TYPE_CHECKING:
-    from rbmlm.api.values import ModelInfo, Scores
     from rbmlm_records.formats import Batch, Format
 
 _logger = logging.getLogger("rbmlm")
@@ -64,9 +66,9 @@ def score(arguments: Arguments) -> None:
         arguments.parser.error("--alignments goes with --source")
     model, file = model_and_file(arguments)
     members = open_members(arguments, model, arguments.server)
-    if arguments.words and not arguments.json and "" not in members:
+    if arguments.words and not arguments.json and members.names:
         arguments.parser.error("for an ensemble, --words needs --json")
-    if needs_source(arguments, members.values()) and not arguments.source:
+    if needs_source(arguments, members.scorers) and not arguments.source:
         raise rbmlm.InputError(
             f"{source_name(file)}, line 1: has no source, which the model needs; give the "
             "sentences that were translated with --source FILE"
@@ -82,16 +84,16 @@ def score(arguments: Arguments) -> None:
     for text in _printed_blocks(arguments, file, printer):
         sys.stdout.write(for_terminal(text) if printer.words else text)
         sys.stdout.flush()
-    for member in members.values():
+    for member in members.scorers:
         member.check_text()
 
 
 def _printed_blocks(arguments: Arguments, file: str, printer: "_Printer") -> Iterator[str]:
-    from rbmlm.api.workers import map_on_cores
+    from rbmlm.workers import map_on_cores
     from rbmlm_records.source_files import read_with_sources
 
     reader, progress = record_reader(arguments), shows_progress(arguments)
-    processes = processes_for(arguments, printer.members.values())
+    processes = processes_for(arguments, printer.members.scorers)
     if arguments.source:
         pairs = read_with_sources(reader, file, arguments.source, arguments.alignments, progress)
         return map_on_cores(printer.of_translations, pairs, processes)
@@ -118,7 +120,7 @@ def _counting_unscored(name: str, parts: Iterable[tuple[str, int]]) -> Iterator[
 class _Printer:
     """Scores lines with every model, and returns what the command prints for them."""
 
-    members: dict[str, "rbmlm.Scorer"]
+    members: Members
     bos: bool
     eos: bool
     words: bool
@@ -129,11 +131,16 @@ class _Printer:
     def score_name(self) -> str:
         return "free_energy" if self.free_energy else "score"
 
+    @property
+    def _flags(self) -> dict[str, bool]:
+        return {"bos": self.bos, "eos": self.eos, "details": self.words}
+
     def of_blocks(self, blocks: Iterable[bytes]) -> Iterator[str]:
-        first, *others = self.members.values()
-        flags = {"bos": self.bos, "eos": self.eos, "details": self.words}
-        for lines, scores in first.score_blocks(blocks, **flags):
-            yield self._text(lines, [scores, *(one.score_lines(lines, **flags) for one in others)])
+        first, *others = self.members.scorers
+        for lines, scores in first.score_blocks(blocks, **self._flags):
+            yield self._text(
+                lines, [scores, *(one.score_lines(lines, **self._flags) for one in others)]
+            )
 
     def of_block(self, block: bytes) -> str:
         return "".join(self.of_blocks([block]))
@@ -141,58 +148,53 @@ class _Printer:
     def of_records(self, form: "Format", are_documents: bool, batch: "Batch") -> tuple[str, int]:
         """Return a line for each record, and the number of those that have no sentence."""
         documents = [_sentences(text, are_documents) for text in form.texts(batch)]
-        lines, columns = join_lines(list(itertools.chain(*documents))), []
-        for one in self.members.values():
-            parts = one.score_blocks([lines], bos=self.bos, eos=self.eos, details=self.words)
-            scored = (each for part in parts for each in _records(self, *part, one.info))
-            each = (list(itertools.islice(scored, len(document))) for document in documents)
-            columns.append([_summed(self, sentences, one.info) for sentences in each])
-        return self._lines(columns), documents.count([])
+        lines, sizes = join_lines(list(itertools.chain(*documents))), list(map(len, documents))
+        each = [
+            Scores.join(part for _, part in one.score_blocks([lines], **self._flags))
+            for one in self.members.scorers
+        ]
+        return self._lines(lines, each, sizes), sizes.count(0)
 
-    def _lines(self, columns: Iterable[Iterable[Record]]) -> str:
-        rows = (dict(zip(self.members, row, strict=True)) for row in zip(*columns, strict=True))
-        return "".join(_line(self, row) + "\n" for row in rows)
+    def _lines(self, lines: bytes, each: list[Scores], sizes: list[int]) -> str:
+        pairs = zip(each, self.members.scorers, strict=True)
+        columns = (_records(self, lines, scores, sizes, one.info) for scores, one in pairs)
+        return "".join(_line(self, row) + "\n" for row in zip(*columns, strict=True))
 
     def of_translations(self, block: tuple[bytes, "rbmlm.Sources"]) -> str:
-        flags = {"bos": self.bos, "eos": self.eos, "details": self.words}
-        each = [
-            one.score_translations(block[0], block[1], **flags) for one in self.members.values()
-        ]
-        return self._text(block[0], each)
+        (lines, sources), flags = block, self._flags
+        each = [one.score_translations(lines, sources, **flags) for one in self.members.scorers]
+        return self._text(lines, each)
 
-    def _text(self, lines: bytes, each: list["Scores"]) -> str:
+    def _text(self, lines: bytes, each: list[Scores]) -> str:
         if self.words or self.as_json:
-            pairs = zip(each, self.members.values(), strict=True)
-            return self._lines(_records(self, lines, scores, one.info) for scores, one in pairs)
+            return self._lines(lines, each, [1] * len(each[0].totals))
         columns = [(-one.totals if self.free_energy else one.totals).tolist() for one in each]
         numbers = tuple(itertools.chain.from_iterable(zip(*columns, strict=True)))
         return ("\t".join(["%.6f"] * len(columns)) + "\n") * len(columns[0]) % numbers
 
 
 def _records(
-    printer: _Printer, lines: bytes, scores: "Scores", info: "ModelInfo"
+    printer: _Printer, lines: bytes, scores: Scores, sizes: list[int], info: ModelInfo
 ) -> Iterator[Record]:
-    """Yield one model's record of each line."""
-    name, sign = printer.score_name, -1 if printer.free_energy else 1
-    bos, eos = printer.bos, printer.eos
+    """Yield one model's record of each run of lines. A run of none has no score."""
+    sign, bos, eos = -1 if printer.free_energy else 1, printer.bos, printer.eos
     signed = scores._replace(totals=sign * scores.totals, ngram_scores=sign * scores.ngram_scores)
-    details = _word_details(lines, signed, info, bos, eos)
-    columns = scores.totals.tolist(), scores.word_counts.tolist(), scores.unknown_counts.tolist()
-    for total, words, unknown in zip(*columns, strict=True):
-        record = {name: round(sign * total, 6), "word_count": words, "unknown_count": unknown}
-        record |= _perplexity(printer, info, total, words, 1)
-        yield record | next(details) if printer.words else record
-
-
-def _perplexity(
-    printer: _Printer, info: "ModelInfo", total: float, words: int, sentences: int
-) -> Record:
-    """As in KenLM, unknown words and the sentences' ends count."""
-    if not info.is_probability:
-        return {}
-    terms = words + sentences * FORMULAS[info.formula].scores_end(printer.bos, printer.eos)
-    value = round(math.exp(min(-total / terms, MAX_LOG_PERPLEXITY)), 6) if terms else None
-    return {"perplexity": value}
+    details, sums = (
+        _word_details(lines, signed, info, bos, eos),
+        DocumentScores.summed(scores, sizes),
+    )
+    logs = sums.log_perplexities(FORMULAS[info.formula].scores_end(bos, eos))
+    columns = (each.tolist() for each in (*sums, as_perplexities(logs)))
+    for total, words, unknown, size, perplexity in zip(*columns, strict=True):
+        score = round(sign * total, 6) if size else None
+        record = {printer.score_name: score, "word_count": words, "unknown_count": unknown}
+        if info.is_probability:
+            record["perplexity"] = None if math.isnan(perplexity) else round(perplexity, 6)
+        if printer.words:
+            own = list(itertools.islice(details, size))
+            for name in ("words", "word_scores", "unknown"):
+                record[name] = [item for each in own for item in each[name]]
+        yield record
 
 
 def _sentences(text: str | None, is_document: bool) -> list[str]:
@@ -201,23 +203,8 @@ def _sentences(text: str | None, is_document: bool) -> list[str]:
     return list(filter(split_words, text.split("\n"))) if is_document else [text]
 
 
-def _summed(printer: _Printer, sentences: list[Record], info: "ModelInfo") -> Record:
-    """Return a document's record, from those of its sentences. With none it has no score."""
-    names = printer.score_name, "word_count", "unknown_count"
-    total, words, unknown = (sum(each[name] for each in sentences) for name in names)
-    record: Record = dict(
-        zip(names, (round(total, 6) if sentences else None, words, unknown), strict=True)
-    )
-    record |= _perplexity(
-        printer, info, -total if printer.free_energy else total, words, len(sentences)
-    )
-    for name in ("words", "word_scores", "unknown") if printer.words else ():
-        record[name] = [item for each in sentences for item in each[name]]
-    return record
-
-
 def _word_details(
-    lines: bytes, scores: "Scores", info: "ModelInfo", bos: bool, eos: bool
+    lines: bytes, scores: Scores, info: ModelInfo, bos: bool, eos: bool
 ) -> Iterator[Record]:
     """Give each word the score of the n-gram that it ends, and the end marker all the rest."""
     formula = FORMULAS[info.formula]
@@ -238,13 +225,13 @@ def _word_details(
         yield {"words": words, "word_scores": rounded, "unknown": unknown}
 
 
-def _line(printer: _Printer, records: dict[str, Record]) -> str:
+def _line(printer: _Printer, records: Sequence[Record]) -> str:
     """Return the output for one line, from each member's record."""
     if printer.as_json:
-        return json.dumps(records.get("", records), ensure_ascii=False)
-    totals = (record[printer.score_name] for record in records.values())
+        return json.dumps(by_name(printer.members.names, records), ensure_ascii=False)
+    totals = (record[printer.score_name] for record in records)
     cells = ["nan" if total is None else f"{total:.6f}" for total in totals]
     if printer.words:
-        pairs = zip(records[""]["words"], records[""]["word_scores"], strict=True)
+        pairs = zip(records[0]["words"], records[0]["word_scores"], strict=True)
         cells += [f"{word} {value:.6f}" for word, value in pairs]
     return "\t".join(cells)

@@ -91,7 +91,7 @@ def register(commands: Commands) -> None:
     parser.add_argument(
         "--ensemble",
         action="store_true",
-        help="train the default, forward and backward models, "
+        help="train a sentence model, a forward and a backward likelihood model, "
         "and with --source a fourth, into the folder MODEL",
     )
     add = parser.add_argument_group("with parallel text").add_argument

@@ -70,7 +70,7 @@ def neighbors(arguments: Arguments) -> None:
 
 def fill(arguments: Arguments) -> None:
     """Print the best words for a gap, with their probabilities there."""
-    scorer = rbmlm.load(arguments.model, arguments.cache_dir)
+    scorer = rbmlm.LocalScorer(arguments.model, arguments.cache_dir)
     for guess in scorer.fill(arguments.sentence, arguments.top):
         if arguments.json:
             show_json(guess._asdict())
@@ -80,7 +80,7 @@ def fill(arguments: Arguments) -> None:
 
 def explain(arguments: Arguments) -> None:
     """Show how well each word of a sentence fits, and what would fit better."""
-    scorer = rbmlm.load(arguments.model, arguments.cache_dir)
+    scorer = rbmlm.LocalScorer(arguments.model, arguments.cache_dir)
     automatic = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     coloured = automatic if arguments.color == "auto" else arguments.color == "always"
     if (sentences := arguments.sentences) in ([], ["-"]):

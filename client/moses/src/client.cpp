@@ -79,7 +79,7 @@ void CheckSize(const Tables& tables, const v1::Rows& rows, std::size_t words) {
 }
 
 Formula FormulaNamed(const std::string& name) {
-  if (name.empty() || name == "free-energy") return kFreeEnergy;
+  if (name == "free-energy") return kFreeEnergy;
   if (name == "forward") return kForward;
   if (name == "backward") return kBackward;
   throw Error("the model's formula, " + name + ", is newer than this library; upgrade it");

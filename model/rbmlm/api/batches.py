@@ -1,19 +1,13 @@
 """Cut large input into batches of a bounded size, at sentence ends."""
 
-import collections
 import itertools
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future
-from typing import TypeVar
+from collections.abc import Iterator
 
 import numpy as np
 
 from rbmlm.arrays import Ints
 from rbmlm.errors import InputError
 from rbmlm.text.lines import check_lines
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 # A batch is a few milliseconds of work, and within every limit even if each byte is a sentence.
 BATCH_BYTES = 1 << 18
@@ -45,16 +39,3 @@ def split_ids(lengths: Ints, factors: int) -> Iterator[tuple[slice, slice]]:
     batches = (starts[:-1] + np.arange(len(lengths))) // BATCH_IDS
     for first, stop in itertools.pairwise(np.flatnonzero(np.diff(batches, prepend=-1, append=-1))):
         yield slice(first, stop), slice(starts[first], starts[stop])
-
-
-def map_ahead(
-    pool: Executor, call: Callable[[Item], Result], items: Iterable[Item], ahead: int
-) -> Iterator[Result]:
-    """Like `pool.map`, but it reads at most `ahead` items beyond the results that were consumed."""
-    pending: collections.deque[Future[Result]] = collections.deque()
-    for item in items:
-        pending.append(pool.submit(call, item))
-        if len(pending) > ahead:
-            yield pending.popleft().result()
-    while pending:
-        yield pending.popleft().result()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from rbmlm.api.values import Scores
 from rbmlm.arrays import Doubles, Longs
@@ -24,19 +25,22 @@ class DocumentScores(NamedTuple):
     sentence_counts: Longs
 
     @classmethod
-    def of(cls, lines: Scores, starts: Longs) -> "DocumentScores":
-        """Sum the scores of the lines that `document_lines` gave."""
-        has_words = lines.word_counts > 0
-        counts = lines.word_counts, lines.unknown_counts, has_words
-        return cls(
-            np.add.reduceat(np.where(has_words, lines.totals, 0), starts),
-            *(np.add.reduceat(each, starts, dtype=np.int64) for each in counts),
-        )
+    def summed(cls, lines: Scores, sizes: ArrayLike, counted: ArrayLike = 1) -> "DocumentScores":
+        """Sum runs of so many lines each, but only the lines that are `counted`."""
+        owners = np.repeat(np.arange(count := np.size(sizes)), np.asarray(sizes, np.int64))
+        columns = lines.totals, lines.word_counts, lines.unknown_counts, np.ones(len(owners))
+        totals, *counts = (np.bincount(owners, np.where(counted, x, 0), count) for x in columns)
+        return cls(totals.astype(np.float64), *(each.astype(np.int64) for each in counts))
 
-    def log_perplexities(self) -> Doubles:
-        """Return minus each total, over its count of units and sentence ends; NaN for no words."""
-        terms = np.where(self.word_counts > 0, self.word_counts + self.sentence_counts, np.nan)
-        return np.asarray(-self.totals / terms)
+    @classmethod
+    def of(cls, lines: Scores, sizes: Longs) -> "DocumentScores":
+        """Sum the scores of the lines that `document_lines` gave."""
+        return cls.summed(lines, sizes, lines.word_counts > 0)
+
+    def log_perplexities(self, has_ends: bool = True) -> Doubles:
+        """Return minus each total, over its count of units and sentence ends; NaN for none."""
+        terms = self.word_counts + has_ends * self.sentence_counts
+        return np.asarray(-self.totals / np.where(terms, terms, np.nan))
 
 
 def as_perplexities(logs: Doubles) -> Doubles:
@@ -45,7 +49,7 @@ def as_perplexities(logs: Doubles) -> Doubles:
 
 
 def document_lines(texts: Sequence[str]) -> tuple[bytes, Longs]:
-    """Return the lines of all documents, and the index of each one's first line."""
+    """Return the lines of all documents, and each one's number of lines."""
     encoded = [text.encode(errors="replace") for text in texts]
     sizes = np.array([text.count(b"\n") + 1 for text in encoded], np.int64)
-    return b"\n".join([*encoded, b""]), np.cumsum(sizes) - sizes
+    return b"\n".join([*encoded, b""]), sizes

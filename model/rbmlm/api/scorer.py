@@ -1,16 +1,13 @@
 """What every scorer offers, whether the model is in this process or behind a server."""
 
 import abc
-from collections.abc import Callable, Iterable, Iterator, Sequence
-
-import numpy as np
-from numpy.typing import ArrayLike
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Self
 
 from rbmlm.api.decoder import Decoder
 from rbmlm.api.sources import Sources, given_sources
-from rbmlm.api.values import Guess, ModelInfo, NgramScore, Scores
-from rbmlm.arrays import Floats, Ints
-from rbmlm.errors import InputError
+from rbmlm.api.values import ModelInfo, NgramScore, Scores
+from rbmlm.cores import usable_cores
 from rbmlm.formulas import FORMULAS
 from rbmlm.text.lines import batch_lines, check_lines, count_lines, join_lines, split_words
 from rbmlm.text.mismatch import MismatchWatch
@@ -68,47 +65,6 @@ class Scorer(abc.ABC):
         """
 
     @abc.abstractmethod
-    def score_ids(
-        self,
-        ids: ArrayLike,
-        lengths: ArrayLike,
-        *,
-        bos: bool = True,
-        eos: bool = True,
-        details: bool = False,
-    ) -> Scores:
-        """Score sentences of word ids.
-
-        Args:
-            ids: The ids of all sentences, end to end and without padding. A factored model takes
-                one id for each factor of a word.
-            lengths: The number of words in each sentence.
-            bos: Whether the text starts a sentence.
-            eos: Whether the text ends a sentence.
-            details: Also return each n-gram's score and each word's unknown flag.
-
-        Returns:
-            Arrays with an element for each sentence.
-
-        Raises:
-            InputError: If an id is out of range, or the lengths do not add up to the ids.
-        """
-
-    @abc.abstractmethod
-    def score_ngrams(self, ngrams: Sequence[str]) -> list[float]:
-        """Score single n-grams.
-
-        Args:
-            ngrams: Texts of exactly N words each, in which `<s>` and `</s>` are padding.
-
-        Returns:
-            The score of each.
-
-        Raises:
-            InputError: If an n-gram has another length.
-        """
-
-    @abc.abstractmethod
     def decoder(self, *, lookahead: bool = True) -> Decoder:
         """Get the calls that score a sentence as it grows, phrase by phrase.
 
@@ -120,17 +76,6 @@ class Scorer(abc.ABC):
 
         Raises:
             InputError: If the model reads backward, or needs a source.
-        """
-
-    @abc.abstractmethod
-    def hidden_features_of(self, lines: bytes) -> tuple[Floats, Ints]:
-        """Like `hidden_features`, for text that is already bytes.
-
-        Args:
-            lines: UTF-8 text with one sentence on each line.
-
-        Returns:
-            The features of all the words, [words, H]; and the number of words in each line.
         """
 
     def score_translations(
@@ -159,45 +104,15 @@ class Scorer(abc.ABC):
         """
         lines = check_lines(lines)
         sources.check_count(count_lines(lines))
-        if self.info.source:
-            scores = self._score_translations(lines, sources, bos, eos, details)
-        else:
-            scores = self.score_lines(lines, bos=bos, eos=eos, details=details)
+        scores = self._score_with(lines, sources, bos, eos, details)
         self._note(lines, scores)
         return scores
 
-    def _score_translations(
+    def _score_with(
         self, lines: bytes, sources: Sources, bos: bool, eos: bool, details: bool
     ) -> Scores:
-        raise InputError(f"{type(self).__name__} cannot read source sentences")
-
-    def predict(self, prefix: str, top: int = 10, *, bos: bool = True) -> list[Guess]:
-        """Find the likeliest next words, normalised exactly over the vocabulary.
-
-        Args:
-            prefix: The words so far.
-            top: How many words to return.
-            bos: Whether the prefix starts a sentence. If not, anything may stand before it.
-
-        Returns:
-            The words, likeliest first. `</s>` may be among them.
-
-        Raises:
-            InputError: If the model is not a forward likelihood model.
-        """
-        raise InputError(f"{type(self).__name__} cannot predict words")
-
-    def hidden_features(self, sentences: Iterable[str]) -> list[Floats]:
-        """Compute the hidden units' activations for the window that is centred on each word.
-
-        Args:
-            sentences: The texts. For even N, a window's extra word is on the left.
-
-        Returns:
-            An array [words, H] for each sentence.
-        """
-        batches = map(self.hidden_features_of, batch_lines(sentences))
-        return [part for rows, sizes in batches for part in np.split(rows, np.cumsum(sizes)[:-1])]
+        """Score checked lines. Scorers of models that can read a source override this."""
+        return self.score_lines(lines, bos=bos, eos=eos, details=details)
 
     def _score_each(
         self, blocks: Iterable[bytes], bos: bool, eos: bool, details: bool
@@ -230,15 +145,40 @@ class Scorer(abc.ABC):
 
     def check_text(self) -> None:
         """Log a warning, once, if the text so far looks prepared differently from the model's."""
-        self._watch.check(self._count_words, self.info.text)
+        self._watch.check(self.count_words)
 
-    def _count_words(self, lines: bytes) -> tuple[int, int]:
-        if self.info.source:
-            no_sources = Sources([""] * count_lines(check_lines(lines)))
-            scores = self._score_translations(check_lines(lines), no_sources, True, True, False)
-        else:
-            scores = self.score_lines(lines)
+    def count_words(self, lines: bytes) -> tuple[int, int]:
+        """Count words as the model reads them.
+
+        Args:
+            lines: UTF-8 text with one sentence on each line.
+
+        Returns:
+            The number of words, and of unknown words.
+        """
+        lines = check_lines(lines)
+        scores = self._score_with(lines, Sources([""] * count_lines(lines)), True, True, False)
         return int(scores.word_counts.sum()), int(scores.unknown_counts.sum())
+
+    def pinned(self) -> Self:
+        """Keep to the present model, whichever its file or its server has later.
+
+        Returns:
+            A scorer of that model. Any but a `Client` is pinned already, and returns itself.
+        """
+        return self
+
+    def processes(self, wanted: int | None = None) -> int:
+        """Choose how many processes should score a large input, each with a copy of this scorer.
+
+        Args:
+            wanted: The number that the user asked for.
+
+        Returns:
+            That number, or one for each core. It is 1 for a `Client`, whose server has cores of
+            its own; and by default for an ARPA file, which each process would read into memory.
+        """
+        return wanted or usable_cores()
 
     def score(
         self,
@@ -372,10 +312,5 @@ class Scorer(abc.ABC):
         return split_words(self.info.text.normalize(join_lines([sentence])).decode())
 
     def __contains__(self, word: str) -> bool:
-        count, unknown = self._count_words(join_lines([word]))
+        count, unknown = self.count_words(join_lines([word]))
         return not unknown and (count == 1 if self.info.text.has_whole_words else count > 0)
-
-
-def word_counter(scorer: Scorer) -> Callable[[bytes], tuple[int, int]]:
-    """Return a function from some lines to their counts of words and of unknown words."""
-    return scorer._count_words

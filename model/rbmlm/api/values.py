@@ -1,7 +1,7 @@
 """The values that scorers take and return."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,33 +34,36 @@ class SourceInfo:
 class ModelInfo:
     """What a model is, and how it was made.
 
+    A KenLM model or a mixture has no weights of its own, so the fields for those are None or empty.
+
     Attributes:
         hash: The SHA-256 that identifies the model's file.
-        format_version: The version of that file.
         order: N, the number of words in a window.
+        text: How the model reads text.
+        formula: "free-energy" for a sentence model; "forward" or "backward" for a likelihood
+            model, whose scores are log probabilities.
+        training: The options and results of the training run, or a mixture's members.
+        format_version: The version of the file.
         hidden: H, the number of hidden units.
         vocabulary_sizes: The number of words of each factor.
-        text: How the model reads text.
         sub_blocks: The role, factor and size of each group of weights.
-        training: The options and results of the training run.
-        formula: "free-energy"; or "forward" or "backward", whose scores are log probabilities.
         direct_order: The longest n-gram that has a hashed weight, or 0.
         source: If set, every score needs the source sentence.
         bits: The size of a weight: 32, or in a quantised model 8 or 16.
     """
 
     hash: str
-    format_version: int
     order: int
-    hidden: int
-    vocabulary_sizes: tuple[int, ...]
     text: TextSettings
-    sub_blocks: list[dict[str, Any]]
-    training: dict[str, Any]
     formula: str
-    direct_order: int
-    source: SourceInfo | None
-    bits: int
+    training: dict[str, Any]
+    format_version: int | None = None
+    hidden: int | None = None
+    vocabulary_sizes: tuple[int, ...] = ()
+    sub_blocks: list[dict[str, Any]] = field(default_factory=list)
+    direct_order: int | None = None
+    source: SourceInfo | None = None
+    bits: int | None = None
 
     @property
     def source_text(self) -> TextSettings:

@@ -6,6 +6,7 @@ import itertools
 import math
 import os
 import re
+import shutil
 import string
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -13,23 +14,25 @@ from typing import Any
 import numpy as np
 
 from rbmlm.api.decoder import State
+from rbmlm.api.values import ModelInfo
 from rbmlm.arrays import Doubles, Flags, Ints
 from rbmlm.errors import InputError, ModelError
 from rbmlm.files import PathLike, stamp_of
 from rbmlm.forking import on_first_use
+from rbmlm.formulas import FORWARD
 from rbmlm.limits import RESERVED_WORDS
 from rbmlm.mixing.kenlm_files import is_binary, open_kenlm, stored_words
 from rbmlm.mixing.word_scorer import WordDecoder, WordScorer
 from rbmlm.text.lines import split_words
 from rbmlm.text.normal_form import in_form
 from rbmlm.text.settings import TextSettings
+from rbmlm.text.subwords import subwords_among
 from rbmlm.text.units import WORD_START
 
 _LN_10 = math.log(10)
 _BEGIN = b"<s>"
 _CACHED_STATES = 1 << 14
 _SAMPLED_WORDS = 100_000  # about as many as the largest models of pieces have
-_PIECE_SHARE = 0.01  # of its words, which start with SentencePiece's mark in a model of pieces
 # rbmlm reads a marker within a line as an unknown word. KenLM cuts words at these control codes.
 _UNKNOWN_IN_A_MIXTURE = re.compile(r"^</?s>$|[\0\v\f]")
 
@@ -37,19 +40,17 @@ _UNKNOWN_IN_A_MIXTURE = re.compile(r"^</?s>$|[\0\v\f]")
 class KenlmScorer(WordScorer):
     """Gives KenLM's own scores, for text as it stands. It pickles by its path."""
 
-    KIND = "a KenLM model"
-
     def __init__(self, path: PathLike, may_map: bool = True) -> None:
         """A binary that is mapped is shared among processes, but breaks if it is written to."""
         self.path, self._may_map, stamp = os.path.abspath(path), may_map, stamp_of(path)
-        self.model, self.has_arpa = open_kenlm(path, may_map=may_map), not is_binary(path)
+        self.model, self._is_binary = open_kenlm(path, may_map=may_map), is_binary(path)
         with open(path, "rb") as file:
             model_hash = hashlib.file_digest(file, "sha256").hexdigest()
-        super().__init__(model_hash, 0, self.model.order, TextSettings(unicode_form="none"), {})
+        text = TextSettings(unicode_form="none")
+        super().__init__(ModelInfo(model_hash, self.model.order, text, FORWARD.name, {}))
         sample = list(itertools.islice(stored_words(path, self.model), _SAMPLED_WORDS))
-        pieces = sum(word.startswith(WORD_START) for word in sample)
-        self.is_in_pieces = (
-            pieces > _PIECE_SHARE * len(sample) if sample else WORD_START in self.model
+        self._is_in_pieces = (
+            subwords_among(sample) == "sentencepiece" if sample else WORD_START in self.model
         )
         self._stamp = stamp
         if stamp_of(path) != stamp:
@@ -60,10 +61,20 @@ class KenlmScorer(WordScorer):
 
     def vocabulary(self, factor: int = 0) -> list[str]:
         if stamp_of(self.path) != self._stamp:
-            raise self.refusal("list of its words once its file has changed")
+            raise InputError("a KenLM model cannot list its words once its file has changed")
         if not (words := list(stored_words(self.path, self.model))):
-            raise self.refusal("list of its words, as it was built with -v")
+            raise InputError("this KenLM binary was built with -v, so it cannot list its words")
         return [*RESERVED_WORDS, *sorted(set(words).difference(RESERVED_WORDS))]
+
+    def processes(self, wanted: int | None = None) -> int:
+        return super().processes(wanted) if self._is_binary else wanted or 1
+
+    def copy_to(self, path: PathLike) -> None:
+        shutil.copy(self.path, path)
+
+    def check_takes_words(self) -> None:
+        if self._is_in_pieces:
+            raise ModelError(f"{self.path}: is a KenLM model of SentencePiece pieces")
 
     def as_known(self, word: str) -> str:
         """Return the word that KenLM is asked about."""
@@ -75,13 +86,13 @@ class KenlmScorer(WordScorer):
 
     def word_scores(self, lines: bytes, bos: bool, eos: bool) -> tuple[Doubles, Flags, Ints]:
         text = self.info.text.normalize(lines).decode()
-        if self.is_in_pieces and bos and WORD_START not in text and split_words(text):
+        if self._is_in_pieces and bos and WORD_START not in text and split_words(text):
             raise InputError(
                 f"{self.path}: is a KenLM model of SentencePiece pieces, but the text is not cut "
                 f"into any: it has no {WORD_START}. Cut it with the SentencePiece model that goes "
                 "with that file, or train with --units sentencepiece, which takes raw text"
             )
-        if self._may_map and not self.has_arpa:
+        if self._may_map and self._is_binary:
             self._check_unchanged()
         terms: list[float] = []
         unknown: list[bool] = []

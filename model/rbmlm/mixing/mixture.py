@@ -6,19 +6,23 @@ probabilities sum to 1, the mixture's do too.
 
 import hashlib
 import math
+import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from rbmlm.api.decoder import State
+from rbmlm.api.values import ModelInfo
 from rbmlm.arrays import Doubles, Flags, Ints
 from rbmlm.errors import InputError, ModelError
 from rbmlm.files import PathLike
+from rbmlm.formulas import FORWARD
 from rbmlm.limits import RESERVED_WORDS
 from rbmlm.mixing.members import Member, load_member, shared_text
 from rbmlm.mixing.word_scorer import WordDecoder, WordScorer
-from rbmlm.storage.mixture_file import MIXTURE_VERSION, read_mixture
+from rbmlm.scoring.loaded_scorer import LoadedScorer
+from rbmlm.storage.mixture_file import MIXTURE_VERSION, Entry, read_mixture, write_mixture
 from rbmlm.urls import file_name
 
 _SIZE_BYTES = 2  # before each member's part of a state
@@ -27,26 +31,22 @@ _SIZE_BYTES = 2  # before each member's part of a state
 class Mixture(WordScorer):
     """It pickles as its members do."""
 
-    KIND = "a mixture"
-
     def __init__(
         self, members: Sequence[Member], weights: Sequence[float], names: Sequence[str]
     ) -> None:
         self.members, self._given = members, (members, weights, names)
-        self.has_arpa = any(isinstance(each, WordScorer) and each.has_arpa for each in members)
         self.weights = np.array(weights, np.float64) / sum(weights)
         record = [
             {"name": name, "hash": each.info.hash, "weight": weight}
             for name, each, weight in zip(names, members, self.weights.tolist(), strict=True)
         ]
         identity = repr([(each["hash"], each["weight"]) for each in record]).encode()
-        super().__init__(
-            hashlib.sha256(identity).hexdigest(),
-            MIXTURE_VERSION,
-            max(each.order for each in members),
-            shared_text(members, names),
-            {"members": record},
+        model_hash, order = hashlib.sha256(identity).hexdigest(), max(x.order for x in members)
+        text = shared_text(members, names)
+        info = ModelInfo(
+            model_hash, order, text, FORWARD.name, {"members": record}, MIXTURE_VERSION
         )
+        super().__init__(info, [engine for each in members for engine in each.engines])
 
     @classmethod
     def read(cls, path: PathLike, cache_dir: PathLike | None, may_map: bool) -> "Mixture":
@@ -81,6 +81,23 @@ class Mixture(WordScorer):
     def vocabulary(self, factor: int = 0) -> list[str]:
         words = (word for each in self.members for word in each.vocabulary(factor))
         return list(dict.fromkeys([*RESERVED_WORDS, *words]))
+
+    def weighted_members(self) -> list[tuple[LoadedScorer, float]]:
+        return list(zip(self.members, self.weights.tolist(), strict=True))
+
+    def processes(self, wanted: int | None = None) -> int:
+        return min(each.processes(wanted) for each in self.members)
+
+    def copy_to(self, path: PathLike) -> None:
+        entries = []
+        for number, member in enumerate(self.members):
+            member.copy_to(copy := f"{os.fspath(path)}.{number}")
+            entries.append(Entry(copy, member.info.hash, float(self.weights[number])))
+        write_mixture(path, entries)
+
+    def check_takes_words(self) -> None:
+        for each in self.members:
+            each.check_takes_words()
 
     def decoder(self, *, lookahead: bool = True) -> WordDecoder:
         return _MixtureDecoder(self)

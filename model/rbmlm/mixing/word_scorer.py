@@ -2,48 +2,31 @@
 
 import abc
 import re
-from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Iterable
 
 import numpy as np
 
 from rbmlm.api.decoder import Extension, State, TokenDecoder
-from rbmlm.api.scorer import Scorer
-from rbmlm.api.values import ModelInfo, Scores
+from rbmlm.api.values import Scores
 from rbmlm.arrays import Doubles, Flags, Ints
-from rbmlm.errors import InputError
-from rbmlm.formulas import FORWARD
+from rbmlm.scoring.loaded_scorer import LoadedScorer
 from rbmlm.text.lines import check_lines, join_lines
 from rbmlm.text.settings import TextSettings
 
 _TOKEN = re.compile(r"[^ \t\r\n]+")
 
 
-class WordScorer(Scorer):
-    """A forward model. Its `info` gives 0 for the hidden units and the vocabulary's size."""
-
-    KIND: str  # what messages call it
-    has_arpa: bool  # which each process reads into memory of its own, where other files are mapped
-
-    def __init__(
-        self, model_hash: str, version: int, order: int, text: TextSettings, record: dict[str, Any]
-    ) -> None:
-        super().__init__()
-        self._info = ModelInfo(
-            model_hash, version, order, 0, (0,), text, [], record, FORWARD.name, 0, None, 32
-        )
-
-    @property
-    def info(self) -> ModelInfo:
-        return self._info
+class WordScorer(LoadedScorer):
+    """A forward model that scores word by word."""
 
     @abc.abstractmethod
     def word_scores(self, lines: bytes, bos: bool, eos: bool) -> tuple[Doubles, Flags, Ints]:
         """Return the log probability of each word and end; each word's unknown flag; and the
         number of words in each line."""
 
-    @abc.abstractmethod
-    def decoder(self, *, lookahead: bool = True) -> "WordDecoder": ...
+    def weighted_members(self) -> list[tuple[LoadedScorer, float]]:
+        """Return the models whose weighted sum this is."""
+        return [(self, 1.0)]
 
     def score_lines(
         self, lines: bytes, *, bos: bool = True, eos: bool = True, details: bool = False
@@ -53,32 +36,12 @@ class WordScorer(Scorer):
         totals = np.bincount(np.repeat(numbers, lengths + bool(eos)), terms, len(lengths))
         counts = np.bincount(np.repeat(numbers, lengths)[unknown], minlength=len(lengths))
         shown = slice(None if details else 0)
-        return Scores(
-            totals.astype(np.float64),
-            lengths,
-            counts.astype(np.int32),
-            terms[shown],
-            unknown[shown],
-        )
+        sums = totals.astype(np.float64), lengths, counts.astype(np.int32)
+        return Scores(*sums, terms[shown], unknown[shown])
 
-    def _count_words(self, lines: bytes) -> tuple[int, int]:
+    def count_words(self, lines: bytes) -> tuple[int, int]:
         _, unknown, _ = self.word_scores(check_lines(lines), False, False)
         return len(unknown), int(unknown.sum())
-
-    def refusal(self, lack: str = "word ids or hidden units") -> InputError:
-        """Return the error for a call that this kind of model cannot answer."""
-        return InputError(f"{self.KIND} has no {lack}, which this call needs; use an rbmlm model")
-
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise self.refusal()
-
-    score_ids = hidden_features_of = fill = explain = align = _refuse
-
-    def score_ngrams(self, ngrams: Sequence[str]) -> NoReturn:
-        raise self.refusal("windows of a fixed size")
-
-    def predict(self, prefix: str, top: int = 10, *, bos: bool = True) -> NoReturn:
-        raise self.refusal("distribution over a list of words")
 
 
 class WordDecoder(TokenDecoder):

@@ -30,17 +30,17 @@ class Engine:
 
     def __init__(self, path: Path, cache_dir: Path) -> None:
         self.info = read_info(path)
-        self._path = path.absolute()
-        arrays = cached_arrays(cache_dir, self.info.hash, self._fold, self._path)
+        self.path = path.absolute()
+        arrays = cached_arrays(cache_dir, self.info.hash, self._fold, self.path)
         self._cache_file = arrays.file if isinstance(arrays, MappedArrays) else None
         self.folded = FoldedModel(arrays, self.info.text.factors)
         self._encoder = encoder_for(self.folded, self.info.text)
         self.fast_path = FastPath(self.folded, self.info.text)
 
     def _fold(self) -> Tensors:
-        model, model_hash = read_model_and_hash(self._path)
+        model, model_hash = read_model_and_hash(self.path)
         if model_hash != self.info.hash:
-            raise ModelError(f"{self._path}: changed while it was being opened; try again")
+            raise ModelError(f"{self.path}: changed while it was being opened; try again")
         return fold(model)
 
     def cache_has_changed(self) -> bool:

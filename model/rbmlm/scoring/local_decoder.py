@@ -23,7 +23,7 @@ class LocalDecoder(BatchDecoder, TokenDecoder):
         self._folded.check_left_to_right()
         self._state_ids = (self._folded.order - 1) * self._folded.factors
         super().__init__(np.full(self._state_ids, BOS, "<u4").tobytes(), lookahead)
-        # A free-energy model has only the context of a sentence's start.
+        # A sentence model has only the context of a sentence's start.
         start = np.frombuffer(self.begin(), "<i4")
         self.no_context = self._folded.formula.unknown_context(start).tobytes()
 

@@ -1,6 +1,7 @@
 """Score in this process."""
 
 import os
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,20 +12,19 @@ from rbmlm.analysis.gaps import WordFit, explain, fill
 from rbmlm.analysis.hidden_features import hidden_features
 from rbmlm.analysis.next_words import predict
 from rbmlm.api.batches import split_ids
-from rbmlm.api.scorer import Scorer
+from rbmlm.api.rbm_scorer import RbmScorer
 from rbmlm.api.sources import Sources
-from rbmlm.api.values import Guess, ModelInfo, Scores
+from rbmlm.api.values import Guess, Scores
 from rbmlm.arrays import Floats, Ints
 from rbmlm.errors import InputError, ModelError
 from rbmlm.files import PathLike, default_cache_dir
 from rbmlm.scoring.engine import Engine
 from rbmlm.scoring.fast_path import DECLINED
+from rbmlm.scoring.loaded_scorer import LoadedScorer
 from rbmlm.scoring.local_decoder import LocalDecoder
 from rbmlm.storage.downloads import local_copy
 from rbmlm.storage.model_file import MODEL_FILE
-from rbmlm.tables.translations import (
-    read_translations,
-)
+from rbmlm.tables.translations import read_translations
 from rbmlm.text.alignments import write_links
 from rbmlm.text.lines import batch_lines, join_lines
 from rbmlm.text.mismatch import MismatchWatch
@@ -33,7 +33,7 @@ from rbmlm.urls import is_url, pinned_url
 _WATCHED_SOURCES = 1000  # of each batch, to notice a source in the wrong language or form
 
 
-class LocalScorer(Scorer):
+class LocalScorer(LoadedScorer, RbmScorer):
     """A model that is mapped into this process, as `load` returns it.
 
     It is thread-safe, releases the GIL for batches, and pickles by its path or URL.
@@ -44,24 +44,21 @@ class LocalScorer(Scorer):
     """
 
     def __init__(self, path: PathLike, cache_dir: PathLike | None = None) -> None:
-        super().__init__()
-        file, self._cache_dir = (
-            local_copy(path, MODEL_FILE, cache_dir),
-            cache_dir and os.path.abspath(cache_dir),
-        )
+        file = local_copy(path, MODEL_FILE, cache_dir)
+        self._cache_dir = cache_dir and os.path.abspath(cache_dir)
         self.path = Path(os.path.abspath(file))
         # Internal: for rbmlm's own packages.
         self.engine = Engine(Path(file), Path(os.path.abspath(cache_dir or default_cache_dir())))
         self._name = pinned_url(str(path), self.engine.info.hash) if is_url(path) else self.path
-        self._info, self._folded = self.engine.info, self.engine.folded
+        super().__init__(self.engine.info, [self.engine])
+        self._folded = self.engine.folded
         self._source_watch = MismatchWatch("source's words")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _reopen, (self._name, self._cache_dir, self._info.hash)
 
-    @property
-    def info(self) -> ModelInfo:
-        return self._info
+    def copy_to(self, path: PathLike) -> None:
+        shutil.copy(self.path, path)
 
     def vocabulary(self, factor: int = 0) -> list[str]:
         if not 0 <= factor < self._folded.factors:
@@ -73,12 +70,14 @@ class LocalScorer(Scorer):
     ) -> Scores:
         return self.engine.score_encoded(self.engine.encode_lines(lines), bos, eos, details)
 
-    def _score_translations(
+    def _score_with(
         self, lines: bytes, sources: Sources, bos: bool, eos: bool, details: bool
     ) -> Scores:
+        if not self._info.source:
+            return super()._score_with(lines, sources, bos, eos, details)
         sample = join_lines(sources.part(slice(_WATCHED_SOURCES)).distinct()[0])
         if self._source_watch.is_due(sample, *self.engine.count_source_words(sample)):
-            self._source_watch.check(self.engine.count_source_words, self._info.source_text)
+            self._source_watch.check(self.engine.count_source_words)
         encoded = self.engine.encode_lines(lines)
         return Scores.join(
             self.engine.score_encoded(
@@ -101,11 +100,8 @@ class LocalScorer(Scorer):
             InputError: If the model reads no source.
         """
         encoded = self.engine.encode_lines(join_lines([sentence]))
-        return write_links(
-            read_translations(
-                self._folded, self._info.source_text, encoded, Sources([source])
-            ).links
-        )
+        pair = read_translations(self._folded, self._info.source_text, encoded, Sources([source]))
+        return write_links(pair.links)
 
     def score(
         self,
@@ -146,7 +142,7 @@ class LocalScorer(Scorer):
                 pass
         return super().__contains__(word)
 
-    def _count_words(self, lines: bytes) -> tuple[int, int]:
+    def count_words(self, lines: bytes) -> tuple[int, int]:
         return self.engine.count_words(lines)
 
     def score_ids(

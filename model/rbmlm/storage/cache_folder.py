@@ -16,13 +16,10 @@ import lmdb
 import portalocker
 
 from rbmlm.arrays import Tensors
+from rbmlm.files import renamed_when_whole
 from rbmlm.forking import NO_FORK, at_fork
 from rbmlm.permissions import own_folder
-from rbmlm.storage.lmdb_file import (
-    CACHE_VERSION,
-    open_arrays,
-    write_arrays,
-)
+from rbmlm.storage.lmdb_file import CACHE_VERSION, open_arrays, write_arrays
 from rbmlm.storage.pruning import tidy_caches
 
 _logger = logging.getLogger("rbmlm")
@@ -88,10 +85,8 @@ def cached_arrays(
                     return mapped
                 _logger.debug("building the cache of %s in %s", source, folder)
                 built = build()
-                partial = path.with_suffix(".partial")  # after a failure, it is tidied away
-                partial.unlink(missing_ok=True)
-                write_arrays(partial, model_hash, built)
-                partial.replace(path)
+                with renamed_when_whole(path) as file:
+                    write_arrays(file, model_hash, built)
                 return open_arrays(path, model_hash) or built
     except (OSError, lmdb.Error, portalocker.LockException) as error:
         _logger.warning(

@@ -13,7 +13,7 @@ from urllib.parse import quote, unquote_to_bytes, urlsplit
 import portalocker
 
 from rbmlm.errors import ModelError
-from rbmlm.files import PathLike, default_cache_dir
+from rbmlm.files import PathLike, default_cache_dir, renamed_when_whole
 from rbmlm.permissions import own_folder
 from rbmlm.storage.container import Container
 from rbmlm.urls import is_url
@@ -89,23 +89,17 @@ def _fetch(url: str, wanted: str, folder: Path, kind: Container) -> Path:
 
 
 def _download(head: bytes, remote: IO[bytes], path: Path, kind: Container) -> None:
-    partial = path.with_suffix(".partial")
-    try:
-        with open(partial, "wb") as file:
-            file.write(head)
-            shutil.copyfileobj(remote, file, 1 << 22)
-            file.flush()
-            os.fsync(file.fileno())
+    with renamed_when_whole(path) as file:
+        os.chmod(file.name, 0o600)  # which its copies inherit
+        file.write(head)
+        shutil.copyfileobj(remote, file, 1 << 22)
+        file.flush()
         try:
-            is_sound = kind.read(partial, ".no tensor")[0]["hash"] == path.stem
+            is_sound = kind.read(file.name, ".no tensor")[0]["hash"] == path.stem
         except ModelError as error:
-            raise ValueError(str(error).removeprefix(f"{partial}: ")) from None
+            raise ValueError(str(error).removeprefix(f"{file.name}: ")) from None
         if not is_sound:
             raise ValueError("it states two different hashes")
-        partial.chmod(0o600)  # which its copies inherit
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
     locks = sorted(path.parent.glob("*.lock"), key=os.path.getmtime)
     for old in locks[:-_KEPT_MODELS]:
         with contextlib.suppress(OSError):

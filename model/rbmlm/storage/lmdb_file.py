@@ -124,14 +124,15 @@ def open_arrays(path: Path, model_hash: str) -> Tensors | None:
         return None
 
 
-def write_arrays(path: Path, model_hash: str, arrays: Tensors) -> None:
-    """Write a new, private and read-only cache file. Raises OSError or lmdb.Error."""
+def write_arrays(file: BinaryIO, model_hash: str, arrays: Tensors) -> None:
+    """Make an empty file a private and read-only cache. Raises OSError or lmdb.Error."""
+    os.chmod(file.name, 0o600)
     values = {name: array for name, array in arrays.items() if array.nbytes <= _MAX_VALUE}
     room = sum(array.nbytes + 4 * _LARGE_VALUE for array in values.values()) + (1 << 20)
     offsets, end = {}, whole_vectors(room, _LARGE_VALUE)
     for name in arrays.keys() - values.keys():
         offsets[name], end = end, whole_vectors(end + arrays[name].nbytes, ALIGNMENT)
-    with lmdb.open(str(path), subdir=False, lock=False, map_size=room, mode=0o600) as environment:
+    with lmdb.open(file.name, subdir=False, lock=False, map_size=room) as environment:
         # Where a large value starts in its page depends on the engine's version, so ask it.
         with environment.begin(write=True) as transaction:
             transaction.put(_LAYOUT_KEY, bytes(_LARGE_VALUE))
@@ -147,13 +148,10 @@ def write_arrays(path: Path, model_hash: str, arrays: Tensors) -> None:
         }
         with environment.begin(write=True) as transaction:
             transaction.put(_LAYOUT_KEY, json.dumps(layout).encode())
-    with open(path, "r+b") as file:
-        for name, offset in offsets.items():
-            file.seek(offset)
-            file.write(arrays[name].data)
-        size = file.seek(0, os.SEEK_END)
-        file.seek(0)
-        file.write(_trailer(file, size, model_hash))
-        file.flush()
-        os.fsync(file.fileno())
-    path.chmod(_CACHE_MODE)
+    for name, offset in offsets.items():
+        file.seek(offset)
+        file.write(arrays[name].data)
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    file.write(_trailer(file, size, model_hash))
+    os.chmod(file.name, _CACHE_MODE)

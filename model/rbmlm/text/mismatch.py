@@ -4,8 +4,8 @@ import logging
 import re
 from collections.abc import Callable
 
-from rbmlm.text.settings import TextSettings
-from rbmlm.text.tokenizer import looks_tokenized, unescape
+from rbmlm.text.subwords import join_subwords, subwords_in
+from rbmlm.text.tokenizer import unescape
 
 _logger = logging.getLogger("rbmlm")
 
@@ -18,9 +18,9 @@ _UNESCAPED = "quotes that the model's text had escaped for Moses, as &apos; and 
 _REPAIRS: dict[str, Callable[[str], str]] = {
     _ESCAPED: unescape,
     _UNESCAPED: lambda text: text.replace("'", "&apos;").replace('"', "&quot;"),
-    "BPE or SentencePiece subwords": lambda text: (
-        text.replace(" ", "").replace("▁", " ") if "▁" in text else re.sub("@@ | ?￭ ?", "", text)
-    ),
+    "BPE or SentencePiece subwords": lambda text: join_subwords(
+        text.encode(), subwords_in(text.split("\n"))
+    ).decode(),
     "factored tokens, such as house|NN": lambda text: re.sub(r"\|\S*", "", text),
     "capitals that the model's text did not have (train with --lowercase)": str.lower,
     "untokenised punctuation (tokenise it, or train with --tokenize)": lambda text: re.sub(
@@ -47,18 +47,9 @@ class MismatchWatch:
             self._sample += lines[:_SAMPLE_BYTES]
         return self.words >= self._next_check
 
-    def check(
-        self, count: Callable[[bytes], tuple[int, int]], settings: TextSettings | None = None
-    ) -> None:
+    def check(self, count: Callable[[bytes], tuple[int, int]]) -> None:
         """Warn if the text so far calls for it."""
         sample, self._sample = self._sample.decode(errors="ignore"), b""
-        if self._next_check != float("inf") and settings and _is_cut_again(sample, settings):
-            self._next_check = float("inf")
-            _logger.warning(
-                "the %s look already tokenised or escaped, and this model's tokeniser cuts them up "
-                "again; give it raw text, or train it again: new --tokenize models take both",
-                self._what,
-            )
         if not sample or not self._unknown or self._next_check == float("inf"):
             self._next_check = max(self._next_check, 4 * self.words)
             return
@@ -72,11 +63,6 @@ class MismatchWatch:
                 self._what,
                 "; and ".join(causes),
             )
-
-
-def _is_cut_again(sample: str, settings: TextSettings) -> bool:
-    language = None if settings.keep_tokens else settings.tokenize
-    return language is not None and looks_tokenized(sample, language)
 
 
 def _causes(sample: str, rate: float, count: Callable[[bytes], tuple[int, int]]) -> list[str]:

@@ -12,8 +12,7 @@ from xopen import xopen
 
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
-
-_PROGRESS_DELAY = 1.0  # seconds, so that a short run shows no bar
+from rbmlm.progress import progress_bar
 
 
 class DamagedFileError(InputError):
@@ -53,14 +52,6 @@ class _WatchedFile(io.BufferedReader):
         content = super().read(size)
         self.at_end = not content
         return content
-
-
-def progress_bar(total: int | None, unit: str, is_shown: bool = True) -> Any:
-    """Return a tqdm bar, which appears only in a long run and leaves no trace."""
-    from tqdm import tqdm  # slow to import
-
-    looks: dict[str, Any] = {"unit_scale": unit == "B", "leave": False, "delay": _PROGRESS_DELAY}
-    return tqdm(total=total, unit=unit, disable=not is_shown, **looks)
 
 
 def _with_progress_bar(chunks: Iterator[bytes], file: io.FileIO) -> Iterator[bytes]:

@@ -41,14 +41,6 @@ def unescape(text: str) -> str:
     )
 
 
-def looks_tokenized(text: str, language: str) -> bool:
-    """Say whether a text has something that a second tokenising would change."""
-    signs = [_MOSES_ESCAPE, _SPLIT_COMPOUND]
-    if own := {**_APOSTROPHE_SPACES, "en": _SPLIT_CLITIC}.get(language):
-        signs.append(own)
-    return any(sign.search(text) for sign in signs)
-
-
 def tokenize(line: str, language: str, keep_tokens: bool) -> str:
     """Return a line's tokens, with spaces between them. See `TextSettings.keep_tokens`."""
     tokenizer = _tokenizer(language)

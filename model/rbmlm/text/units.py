@@ -18,20 +18,20 @@ _KEPT_WHOLE = re.compile(
 )
 
 
-def cut_lines(text: str, pieces: str, *, split_unseen: bool = True) -> str:
+def cut_lines(text: str, pieces: str) -> str:
     """Cut by a SentencePiece model, given in base64, or with none into characters.
 
     SentencePiece makes one piece of a run of unseen characters, however long it is, and the run
-    would cost as much as one of them. So `split_unseen` makes a unit of each.
+    would cost as much as one of them. So each becomes a unit.
     """
-    units_of = _word_cache(pieces, split_unseen).__getitem__
+    units_of = _word_cache(pieces).__getitem__
     lines = text.replace("\t", " ").replace("\r", " ").split("\n")
     return "\n".join([" ".join(filter(None, map(units_of, line.split(" ")))) for line in lines])
 
 
 @functools.lru_cache(8)
-def _word_cache(pieces: str, split_unseen: bool) -> WordCache:
-    cut = functools.partial(_piece_model(pieces).cut, split_unseen) if pieces else _characters
+def _word_cache(pieces: str) -> WordCache:
+    cut = _piece_model(pieces).cut if pieces else _characters
     return WordCache(lambda word: word if not word or word in NOT_WORDS else cut(word))
 
 
@@ -79,9 +79,9 @@ class _PieceModel:
         self._all_seen = re.compile(f"[ {alphabet}]*+")
         self._unseen_run = re.compile(f"[^ {alphabet}]{{2,}}")
 
-    def cut(self, split_unseen: bool, word: str) -> str:
+    def cut(self, word: str) -> str:
         units = " ".join(self._model.encode(word, out_type=str))
-        if not split_unseen or self._all_seen.fullmatch(word):
+        if self._all_seen.fullmatch(word):
             return units
         return self._unseen_run.sub(lambda run: " ".join(run[0]), units)
 

@@ -606,7 +606,7 @@ class GetModelInfoResponse(google.protobuf.message.Message):
     details_json: builtins.str
     """JSON for people: an object with `sub_blocks` and `training`, as `rbmlm info --json` has them."""
     formula: builtins.str
-    """How weights become a score: "free-energy" (or empty, from an older server); or "forward" or
+    """How weights become a score: "free-energy" for a sentence model; or "forward" or
     "backward" for a likelihood model, whose scores are natural-log probabilities.
     """
     direct_order: builtins.int
@@ -1024,10 +1024,8 @@ class GetRowsRequest(google.protobuf.message.Message):
     WORDS_FIELD_NUMBER: builtins.int
     ROWS_VERSION_FIELD_NUMBER: builtins.int
     rows_version: builtins.int
-    """The newest version of the rows that the client can score with; 0 means 1. A likelihood model
-    needs 2, or 3 if it reads the source, and a quantised model needs 4. One with `turkic_case`,
-    `keep_tokens` or no normal form needs 5, and one in saturating bytes 6. An older client, which
-    would give wrong scores, is refused.
+    """The newest version of the rows that the client can score with. This contract describes version
+    6. A client of an older one, which could give wrong scores, is refused.
     """
     @property
     def model(self) -> global___ModelSpec:

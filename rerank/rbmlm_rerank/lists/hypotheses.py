@@ -2,9 +2,9 @@
 
 import re
 
+from rbmlm.text.subwords import join_subwords
 from rbmlm_rerank.lists.formats import ListFormat
 from rbmlm_rerank.lists.normalizing import plain_words
-from rbmlm_rerank.unspaced import is_mostly_unspaced
 
 _SEGMENTATION = re.compile(rb"(?<![^ \t\n])\|\d+-\d+(?:,[^|\n]*)?\|(?![^ \t\n])")
 # A special token that bounds or pads a sequence: anything of the form `<|endoftext|>`, or one of
@@ -18,15 +18,7 @@ _MARK = rb"(?:%s)(?:\|\S*+)?+" % _SPECIAL_TOKEN.encode()
 _ANY_MARK = re.compile(_SPECIAL_TOKEN.encode())
 _LEADING_MARKS = re.compile(rb"(?:\s*+%s)++" % _MARK)
 _MARKS = re.compile(rb"(?:%s\s*+)++" % _MARK)
-_JOINER = "\N{HALFWIDTH BLACK SQUARE}"  # OpenNMT puts it on either side of a cut, or in between
-_JOIN_MARKERS = {
-    "bpe": re.compile(rb"@@(?:[ \t\r]+|$)", re.MULTILINE),
-    "opennmt": re.compile(rb"[ \t]*%s[ \t]*" % _JOINER.encode()),
-    "wordpiece": re.compile(rb"[ \t]+##(?=[^\s#])"),
-}
-_WORD_START = "▁".encode()
 _SAMPLE_BYTES = 4096
-STRAY_MARKERS = 0.02  # up to this share of lines may hold `@@` or `##` as ordinary text
 
 
 class HypothesisReader:
@@ -70,33 +62,3 @@ def _strip_marks(line: bytes) -> bytes:
     words = line[: runs[-1].start()]
     closes_markup = words.count(b"<s>") > words.count(b"</s>") and not words[-1:].isspace()
     return line if closes_markup else words
-
-
-def join_subwords(text: bytes, subwords: str | None) -> bytes:
-    """Join one kind of SUBWORDS into words. Text that is not in subwords stays as it is."""
-    if subwords in _JOIN_MARKERS:
-        return _JOIN_MARKERS[subwords].sub(b"", text)
-    # In a script with no spaces, SentencePiece's pieces may have no word-start mark at all.
-    if subwords == "sentencepiece" and (
-        _WORD_START in text or is_mostly_unspaced(text[:_SAMPLE_BYTES].decode(errors="ignore"))
-    ):
-        return text.replace(b" ", b"").replace(_WORD_START, b" ")
-    return text
-
-
-def subwords_in(lines: list[str], share: float = 0.0) -> str | None:
-    """Return the kind of subwords that some lines are in, if more than `share` of them show it."""
-
-    def count(pattern: str) -> int:
-        return sum(bool(re.search(pattern, line)) for line in lines)
-
-    if 2 * count("▁") > count("."):
-        return "sentencepiece"
-    if count(rf"\S{_JOINER} \S|\S {_JOINER} ?\S") > share * len(lines):
-        return "opennmt"
-    if count(r"[^\s@]@@ \S") > share * len(lines):
-        return "bpe"
-    # Text with masked digits also has `##th`. Its `##` and `#.##` tell it from WordPiece.
-    if count(r"\S ##\w") > max(share * len(lines), count(r"##(?![^\s#.,-])")):
-        return "wordpiece"
-    return None

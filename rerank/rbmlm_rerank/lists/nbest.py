@@ -11,10 +11,11 @@ import numpy as np
 from rbmlm.arrays import Doubles, Longs
 from rbmlm.errors import InputError, LimitError
 from rbmlm.files import PathLike
+from rbmlm.text.subwords import STRAY_MARKERS, subwords_in
 from rbmlm_rerank.features import parse_features
 from rbmlm_rerank.lists.dialects.kaldi import RANK
 from rbmlm_rerank.lists.formats import SEPARATOR, Block, ListFormat, without_ids
-from rbmlm_rerank.lists.hypotheses import STRAY_MARKERS, HypothesisReader, subwords_in
+from rbmlm_rerank.lists.hypotheses import HypothesisReader
 from rbmlm_rerank.lists.in_memory import block_of
 from rbmlm_rerank.lists.reading import Encoding, ListReader
 

@@ -5,8 +5,8 @@ from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 from rbmlm.text.reader import read_lines
 from rbmlm.text.streams import source_name
+from rbmlm.text.subwords import join_subwords
 from rbmlm_rerank.lists.formats import Block, ListFormat, without_ids
-from rbmlm_rerank.lists.hypotheses import join_subwords
 
 
 class ListSources:

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rbmlm_rerank.unspaced import characters_of
+from rbmlm.text.unspaced import characters_of
 
 METRICS = {"bleu": "BLEU", "chrf": "chrF", "wer": "WER", "cer": "CER"}  # with their printed names
 Counter = Callable[[str], Sequence[int]]

@@ -10,6 +10,7 @@ import numpy as np
 
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
+from rbmlm.progress import progress_bar
 from rbmlm_rerank.lists.nbest import NBestList, check_joined
 from rbmlm_rerank.lists.normalizing import normalizer
 from rbmlm_rerank.metrics import mismatches
@@ -21,7 +22,6 @@ from rbmlm_rerank.metrics.references import (
     read_references,
 )
 from rbmlm_rerank.metrics.statistics import Statistics
-from rbmlm_rerank.progress import Progress
 
 _logger = logging.getLogger("rbmlm")
 
@@ -95,12 +95,11 @@ class Judge:
             if metric in ("bleu", "wer") and tokenize is None:
                 mismatches.check_punctuation(column, nbest)
         counter_for = counters(metric, self.tokenize, self.lowercase)
-        rows, empty, progress = [], [], Progress("judging sentence", nbest.sentences)
-        for sentence in range(nbest.sentences):
+        rows, empty, numbers = [], [], range(nbest.sentences)
+        for sentence in progress_bar(len(numbers), " sentences", about="judging", iterable=numbers):
             alternatives = [column.texts[sentence] for column in columns]
             count = counter_for([*filter(None, alternatives)] or [""])
             counted = {text: count(text) for text in set(nbest.hypotheses(sentence))}
             rows += [counted[text] for text in nbest.hypotheses(sentence)]
             empty.append(count(""))
-            progress.advance()
         self.statistics = Statistics(metric, nbest.starts, np.array(rows + empty, np.int32))

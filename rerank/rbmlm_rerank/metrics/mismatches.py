@@ -14,10 +14,10 @@ import numpy as np
 
 from rbmlm.arrays import Doubles
 from rbmlm.errors import InputError
+from rbmlm.text.unspaced import lacks_word_breaks, words_of
 from rbmlm_rerank.lists.nbest import NBestList
 from rbmlm_rerank.metrics.counting import METRICS, tokenizer
 from rbmlm_rerank.metrics.references import Column
-from rbmlm_rerank.unspaced import lacks_word_breaks, words_of
 
 _SAMPLE_LINES = 200
 _MIN_CASES = 3  # fewer differences in case or punctuation may be a system's mistakes

@@ -10,7 +10,8 @@ from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 from rbmlm.text.reader import read_lines
 from rbmlm.text.streams import source_name
-from rbmlm_rerank.lists.hypotheses import join_subwords, strip_sentence_marks, subwords_in
+from rbmlm.text.subwords import join_subwords, subwords_in
+from rbmlm_rerank.lists.hypotheses import strip_sentence_marks
 from rbmlm_rerank.lists.nbest import NBestList, subwords_left
 from rbmlm_rerank.lists.records.documents import is_document, records_in
 from rbmlm_rerank.lists.records.layouts import from_speech

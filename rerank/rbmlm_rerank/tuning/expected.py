@@ -3,13 +3,12 @@
 That is smooth in the weights, so L-BFGS finds its maximum with no restarts and no seed.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy.optimize import minimize
 
 from rbmlm.arrays import Doubles
-from rbmlm_rerank.progress import Progress
 from rbmlm_rerank.tuning.problem import TuningProblem, unit
 
 # Strengths of the L2 penalty on the distance from the start, in points of the metric for one
@@ -56,8 +55,8 @@ class Expectation:
 class ExpectedTuner:
     """Maximises the expected score, with an L2 penalty on the distance from the start."""
 
-    def __init__(self) -> None:
-        self._progress = Progress("tuning, step")
+    def __init__(self, advance: Callable[[], object]) -> None:
+        self._advance = advance
 
     def fit(self, problem: TuningProblem, strength: int) -> tuple[Doubles, float | None]:
         """Return the weights for one strength of regularisation. There is no best restart."""
@@ -74,7 +73,7 @@ class ExpectedTuner:
 
         def loss(weights: Doubles, penalty: float) -> tuple[float, Doubles]:
             quality, gradient = expectation.quality(weights)
-            self._progress.advance(f"expected score {abs(quality):.2f}")
+            self._advance()
             away = weights - centre
             return penalty / 2 * float(away @ away) - quality, penalty * away - gradient
 

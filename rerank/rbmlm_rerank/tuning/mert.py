@@ -1,8 +1,9 @@
 """Minimum error rate training (Och, 2003), regularised by averaging and shrinking."""
 
 import functools
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from rbmlm.arrays import Doubles
 from rbmlm_rerank.kernels.metrics import METRIC_CODES
 from rbmlm_rerank.kernels.search import best_step, find_changes
 from rbmlm_rerank.metrics.statistics import Statistics
-from rbmlm_rerank.progress import Progress
 from rbmlm_rerank.tuning.problem import TuningProblem, unit
 
 # How far to go from the start toward MERT's weights, the most regularised first.
@@ -66,7 +66,7 @@ class MertTuner:
     average: int  # how many of the best restarts are averaged
     seed: int
     threads: int
-    progress: Progress = field(default_factory=lambda: Progress("tuning, search"))
+    advance: Callable[[], object]  # is called after each search
 
     def fit_fold(self, problem: TuningProblem) -> list[Doubles]:
         """Return the weights for each strength of regularisation, from half as many restarts."""
@@ -92,7 +92,7 @@ class MertTuner:
             generator = np.random.default_rng((self.seed, number))
             shift = unit(generator.standard_normal(len(centre))) * radius * (number > 0)
             result = _hill_climb(problem, unit(centre + shift), generator)
-            self.progress.advance(f"score {abs(result[0]):.2f}")
+            self.advance()
             return result
 
         half = (count + 1) // 2

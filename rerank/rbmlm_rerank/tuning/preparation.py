@@ -25,7 +25,7 @@ def prepare(
         The problem, and a function that turns a tuner's vector into named weights.
     """
     nbest = judge.nbest
-    init = linear.with_cost_names(nbest, init or FeatureWeights({}))
+    init = init or FeatureWeights({})
     given = init.values
     linear.check_weights(nbest, init, complete=False)
     columns = linear.tunable_columns(nbest)
@@ -80,7 +80,6 @@ def decoders_weights(nbest: NBestList, init: FeatureWeights | None) -> FeatureWe
         name: [0.0] * column.shape[1] for name, column in linear.tunable_columns(nbest).items()
     }
     if init:
-        init = linear.with_cost_names(nbest, init)
         found = linear.split_totals(nbest, init)
         if found and found[0] == init.values:
             return FeatureWeights(zeros | init.values, found[0], init.source, init.untuned)

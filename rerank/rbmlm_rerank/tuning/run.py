@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from rbmlm.cores import usable_cores
 from rbmlm.errors import InputError
+from rbmlm.progress import progress_bar
 from rbmlm_rerank.metrics.judge import Judge
 from rbmlm_rerank.tuning.cross_validation import cross_validate
 from rbmlm_rerank.tuning.expected import ExpectedTuner
@@ -11,6 +12,7 @@ from rbmlm_rerank.tuning.mert import MertTuner
 from rbmlm_rerank.tuning.preparation import decoders_weights, prepare
 from rbmlm_rerank.weights import linear
 from rbmlm_rerank.weights.feature_weights import FeatureWeights, TuningSettings
+from rbmlm_rerank.weights.migration import migrated
 
 METHODS = ("expected", "mert")
 DEFAULT_RESTARTS = 20
@@ -78,14 +80,17 @@ def tune(
             f"{nbest.name}: BLEU is 0 for every choice of hypotheses, so it cannot guide the "
             "weights; give --metric chrf or --metric wer"
         )
+    init = init and migrated(init, nbest)
     problem, named = prepare(judge, init)
-    tuner = MertTuner(restarts, average, seed, threads) if method == "mert" else ExpectedTuner()
-    if validated := cross_validate(problem, tuner.fit_fold, threads):
-        strength, gain = validated
-        vector, best_restart = tuner.fit(problem, strength)
-        weights = named(vector)
-    else:
-        weights, gain, best_restart = decoders_weights(nbest, init), 0.0, None
+    with progress_bar(None, " steps", about="tuning") as bar:
+        mert = MertTuner(restarts, average, seed, threads, bar.update)
+        tuner = mert if method == "mert" else ExpectedTuner(bar.update)
+        if validated := cross_validate(problem, tuner.fit_fold, threads):
+            strength, gain = validated
+            vector, best_restart = tuner.fit(problem, strength)
+            weights = named(vector)
+        else:
+            weights, gain, best_restart = decoders_weights(nbest, init), 0.0, None
     weights.required, form = linear.on_every_line(nbest), nbest.form
     weights.settings = TuningSettings(
         judge.metric,

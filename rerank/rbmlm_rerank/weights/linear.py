@@ -5,11 +5,8 @@ unknown words. That part, the *remainder*, is found by subtracting the decoder's
 the totals, and is added unchanged to the new scores.
 """
 
-import dataclasses
-import logging
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 
@@ -19,8 +16,6 @@ from rbmlm_rerank.features import is_sparse
 from rbmlm_rerank.kernels.search import pick_best
 from rbmlm_rerank.lists.nbest import NBestList, differences
 from rbmlm_rerank.weights.feature_weights import FeatureWeights
-
-_logger = logging.getLogger("rbmlm")
 
 WORD_COUNT = "WordCount0"
 TOTAL = "Total0"
@@ -50,31 +45,6 @@ def tunable_columns(nbest: NBestList) -> dict[str, Doubles]:
     dense = [name for name in ranked if shares[name] >= _DENSE_SHARE]
     common = [name for name in ranked[len(dense) :] if shares[name] >= _COMMON_SHARE]
     return {name: nbest.column(name) for name in [*nbest.dense, *dense, *common[:_MAX_OPTIONAL]]}
-
-
-def with_cost_names(nbest: NBestList, weights: FeatureWeights) -> FeatureWeights:
-    """Rename the weights of stored files that name a Kaldi cost after its file, as `AcCost0`."""
-    costs = [name for name in nbest.dense if re.fullmatch(r"Cost\d+", name)]
-    spare = [name for name in without_column(nbest, weights.values) if _may_be_a_cost(name)]
-    if not costs or len(spare) < len(costs) or weights.values.keys() & costs or weights.settings:
-        return weights
-    by_file = {
-        re.sub(r"[^A-Za-z0-9]", "", Path(path).name.title()) + "0": name
-        for name, path in nbest.form.kaldi_costs.items()
-    }
-    renamed = by_file
-    if not by_file or not by_file.keys() <= {*spare}:
-        if len(spare) > len(costs):
-            return weights
-        renamed = dict(zip(spare, costs, strict=True))
-        pairs = ", ".join(f"{old} for {new}" for old, new in renamed.items())
-        _logger.warning("%s: took, by their order, the weight of %s", weights.source, pairs)
-    values = {renamed.get(name, name): each for name, each in weights.values.items()}
-    return dataclasses.replace(weights, values=values)
-
-
-def _may_be_a_cost(name: str) -> bool:
-    return name.endswith("0") and name != REMAINDER and not name.startswith("RBMLM")
 
 
 def check_weights(nbest: NBestList, weights: FeatureWeights, *, complete: bool) -> None:
@@ -224,7 +194,6 @@ def by_name(vector: Doubles, columns: Mapping[str, Doubles]) -> dict[str, list[f
 
 def model_scores(nbest: NBestList, weights: FeatureWeights) -> Doubles:
     """Return each hypothesis's score, with the remainder if some weight has no column."""
-    weights = with_cost_names(nbest, weights)
     check_weights(nbest, weights, complete=True)
     scores = weighted_sum(nbest, weights.values)
     has_remainder = weights.untuned or without_column(nbest, weights.values)

@@ -7,11 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rbmlm.api.values import ModelInfo
 from rbmlm.arrays import Ints
 from rbmlm.errors import InputError
 from rbmlm.limits import EOS
-from rbmlm.storage.export import check_has_rows
+from rbmlm.storage.export import ROWS_VERSION, check_has_rows
 from rbmlm.tables.folded_model import FoldedModel
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_server.handlers.fields import checked_lines
@@ -28,18 +27,18 @@ def info_reply(
     return pb.GetModelInfoResponse(
         model_hash=info.hash,
         name=work.name,
-        format_version=info.format_version,
+        format_version=info.format_version or 0,
         order=info.order,
-        hidden=info.hidden,
+        hidden=info.hidden or 0,
         vocabulary_sizes=info.vocabulary_sizes,
         text=pb.TextSettings(**dataclasses.asdict(info.text)),
         details_json=json.dumps({"sub_blocks": info.sub_blocks, "training": info.training}),
         formula=info.formula,
-        direct_order=info.direct_order,
+        direct_order=info.direct_order or 0,
         source=pb.SourceInfo(**dataclasses.asdict(info.source)) if info.source else None,
         members=members.keys(),
         member_hashes=members.values(),
-        bits=info.bits,
+        bits=info.bits or 0,
     )
 
 
@@ -73,11 +72,8 @@ def rows_replies(work: Work, request: pb.GetRowsRequest) -> Iterator[pb.GetRowsR
     scorer, folded = work.scorer, work.folded
     reply = functools.partial(pb.GetRowsResponse, model_hash=scorer.info.hash)
     check_has_rows(scorer.info.text)
-    if max(request.rows_version, 1) < (needed := _rows_version(scorer.info, folded)):
-        raise InputError(
-            f"this model needs version {needed} of the rows, which is newer than the "
-            "client reads; upgrade the client"
-        )
+    if request.rows_version < ROWS_VERSION:
+        raise InputError(f"the client must read version {ROWS_VERSION} of the rows; upgrade it")
     listed = work.encode(checked_lines(b"", request.words), work.engine.encode_lines).ids
     header = _header(folded)
     header.info.CopyFrom(info_reply(work, request))
@@ -88,18 +84,6 @@ def rows_replies(work: Work, request: pb.GetRowsRequest) -> Iterator[pb.GetRowsR
         yield reply(source_rows=rows)
     for start in range(0, len(folded.direct), _REPLY_BYTES // 4):
         yield reply(direct=folded.direct[start : start + _REPLY_BYTES // 4].astype("<i2").tobytes())
-
-
-def _rows_version(info: ModelInfo, folded: FoldedModel) -> int:
-    """Return the oldest version of the rows that can hold a model, as scoring.proto lists them."""
-    if folded.tables.SATURATES:
-        return 6
-    texts = info.text, info.source_text
-    if info.order > 8 or any(
-        text.turkic_case or text.keep_tokens or text.unicode_form == "none" for text in texts
-    ):
-        return 5
-    return 4 if info.bits < 32 else 3 if info.source else 2 if info.is_probability else 1
 
 
 def _header(folded: FoldedModel) -> pb.RowsHeader:

@@ -21,13 +21,13 @@ def documents_reply(work: Work, request: pb.ScoreDocumentsRequest) -> pb.ScoreDo
     if not info.is_probability:
         raise InputError(NO_PERPLEXITY)
     check_batch_size(len(request.texts), "documents")
-    lines, starts = document_lines(request.texts)
+    lines, sizes = document_lines(request.texts)
     work.check_reply_size(
-        _REPLY_BYTES_PER_DOCUMENT * len(starts) + request.want_words * 7 * len(lines)
+        _REPLY_BYTES_PER_DOCUMENT * len(sizes) + request.want_words * 7 * len(lines)
     )
     sentences = pb.ScoreRequest(want_ngrams=request.want_words)
     scores = Scores.join(score_request(work, sentences, checked_lines(lines)))
-    sums, reply = DocumentScores.of(scores, starts), pb.ScoreDocumentsResponse(model_hash=info.hash)
+    sums, reply = DocumentScores.of(scores, sizes), pb.ScoreDocumentsResponse(model_hash=info.hash)
     columns = sums.totals, sums.word_counts, sums.unknown_counts, sums.sentence_counts
     perplexities = as_perplexities(sums.log_perplexities())
     for perplexity, total, words, unknown, count in zip(

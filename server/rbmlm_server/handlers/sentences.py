@@ -28,9 +28,9 @@ def _one_sentence_reply(
     """Score one sentence with no numpy array, or return None if it needs the general path."""
     bos, eos, info = not request.omit_bos, not request.omit_eos, work.scorer.info
     is_plain = not (request.want_ngrams or info.source or request.HasField("word_ids"))
-    if not (is_plain and info.hidden and (bos or eos)):
+    if not (is_plain and work.rbm and (bos or eos)):
         return None
-    fast, folded = (engine := work.engine).fast_path, engine.folded
+    fast, folded = (engine := work.rbm.engine).fast_path, engine.folded
     try:
         prepare = fast.prepare_ascii if line.isascii() else fast.prepare
         score, words, unknown = fast.score(prepare(line.decode().removesuffix("\n")), bos, eos)
@@ -69,7 +69,7 @@ def score_request(work: Work, request: pb.ScoreRequest, lines: bytes) -> list[Sc
     bos, eos, details = not request.omit_bos, not request.omit_eos, request.want_ngrams
     if request.HasField("word_ids"):
         encoded = checked_ids(work.engine, request.word_ids, lines)
-    elif work.scorer.info.hidden:
+    elif work.rbm:
         encoded = work.encode(lines, work.engine.encode_lines)
     else:
         work.check_reply_size(details * (9 * lines.count(b" ") + 30 * lines.count(b"\n")))
@@ -123,9 +123,9 @@ def ngrams_reply(work: Work, request: pb.ScoreNgramsRequest) -> pb.ScoreNgramsRe
 
 def predict_reply(work: Work, request: pb.PredictRequest) -> pb.PredictResponse:
     """Give the likeliest next words."""
-    top = request.top or _DEFAULT_GUESSES
-    check_batch_size(min(top, work.scorer.info.vocabulary_sizes[0]), "words")
-    guesses = work.scorer.predict(request.prefix, top, bos=not request.omit_bos)
+    top, scorer = request.top or _DEFAULT_GUESSES, work.require_rbm()
+    check_batch_size(min(top, scorer.info.vocabulary_sizes[0]), "words")
+    guesses = scorer.predict(request.prefix, top, bos=not request.omit_bos)
     return pb.PredictResponse(
         model_hash=work.scorer.info.hash,
         words=[guess.word for guess in guesses],
@@ -138,14 +138,14 @@ def features_reply(
 ) -> pb.GetHiddenFeaturesResponse:
     """Give each word's hidden activations."""
     folded, info = work.folded, work.scorer.info
+    hidden = info.hidden or 0
     encoded = work.encode(checked_lines(request.lines, request.sentences), work.engine.encode_lines)
-    work.check_reply_size(
-        4 * info.hidden * len(encoded.ids) // folded.factors + 2 * len(encoded.lengths)
-    )
+    words = len(encoded.ids) // folded.factors
+    work.check_reply_size(4 * hidden * words + 2 * len(encoded.lengths))
     parts = work.map(encoded, lambda part, _: hidden_features(folded, part.ids, part.lengths), 0)
     return pb.GetHiddenFeaturesResponse(
         model_hash=info.hash,
-        hidden=info.hidden,
+        hidden=hidden,
         word_counts=encoded.lengths.tolist(),
         features=np.concatenate(parts, dtype="<f4").tobytes(),
     )

@@ -6,11 +6,10 @@ import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 
-from rbmlm.api.scorer import Scorer, word_counter
+from rbmlm.api.scorer import Scorer
 from rbmlm.scoring.engine import Engine
 from rbmlm.text.lines import join_lines
 from rbmlm.text.mismatch import MismatchWatch
-from rbmlm.text.settings import TextSettings
 
 _PERIOD_SECONDS, _PERIOD_WORDS = 600.0, 1000  # a period lasts until it has had both
 # Sources are encoded a second time for the watch, so it takes only a sample of them.
@@ -33,7 +32,7 @@ class TextWatch:
         """Note lines that were sent to the model `name`, with their counts of words."""
         watch = self._watch_of(scorer, f"words sent to {name}")
         if watch.is_due(lines, words, unknown):
-            self._check(watch, word_counter(scorer), scorer.info.text)
+            self._check(watch, scorer.count_words)
 
     def note_sources(
         self, name: str, scorer: Scorer, engine: Engine, sources: Sequence[str]
@@ -43,7 +42,7 @@ class TextWatch:
         if watch.words < _SOURCE_WORDS_PER_PERIOD:
             lines = join_lines([each[:_SOURCE_CHARACTERS] for each in sources[:_SOURCES_PER_CALL]])
             if watch.is_due(lines, *engine.count_source_words(lines)):
-                self._check(watch, engine.count_source_words, scorer.info.source_text)
+                self._check(watch, engine.count_source_words)
 
     def _watch_of(self, scorer: Scorer, what: str) -> MismatchWatch:
         watches, now = self._watches.setdefault(scorer, {}), time.monotonic()
@@ -52,9 +51,7 @@ class TextWatch:
             watches[what] = (watch := MismatchWatch(what)), now + _PERIOD_SECONDS
         return watch
 
-    def _check(
-        self, watch: MismatchWatch, count: Callable[[bytes], tuple[int, int]], text: TextSettings
-    ) -> None:
+    def _check(self, watch: MismatchWatch, count: Callable[[bytes], tuple[int, int]]) -> None:
         if self._checking.acquire(blocking=False):
-            check = self._pool.submit(watch.check, count, text)
+            check = self._pool.submit(watch.check, count)
             check.add_done_callback(lambda _: self._checking.release())

@@ -3,19 +3,20 @@
 import functools
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import numpy as np
 
-from rbmlm.api.batches import BATCH_BYTES, BATCH_IDS, map_ahead, split_ids, split_lines
+from rbmlm.api.batches import BATCH_BYTES, BATCH_IDS, split_ids, split_lines
 from rbmlm.api.values import Scores
-from rbmlm.mixing.word_scorer import WordScorer
+from rbmlm.errors import InputError
 from rbmlm.scoring.engine import Engine
 from rbmlm.scoring.local_scorer import LocalScorer
 from rbmlm.tables.folded_model import FoldedModel
 from rbmlm.tables.vocabulary import Encoded
 from rbmlm.text.lines import count_lines
 from rbmlm.text.settings import decode_lines
+from rbmlm.workers import map_in_order
 from rbmlm_proto.v1 import scoring_pb2 as pb
 from rbmlm_server.errors import CallError, Status
 from rbmlm_server.handlers.text_watch import TextWatch
@@ -44,13 +45,21 @@ class Work:
     def __init__(self, shared: Shared, spec: pb.ModelSpec) -> None:
         self.shared = shared
         self.name, self.scorer = shared.models.find(spec.name, spec.hash)
+        self.rbm = self.scorer if isinstance(self.scorer, LocalScorer) else None
+
+    def require_rbm(self) -> LocalScorer:
+        """Return the model, for a call that only an rbmlm model can answer."""
+        if not self.rbm:
+            raise InputError(
+                f"{self.name} is a KenLM model or a mixture, which has no word ids or hidden "
+                "units; this call needs an rbmlm model"
+            )
+        return self.rbm
 
     @property
     def engine(self) -> Engine:
-        """The model's word ids and tables. A mixture or a KenLM model refuses."""
-        if isinstance(self.scorer, LocalScorer):
-            return self.scorer.engine
-        raise cast(WordScorer, self.scorer).refusal()
+        """The model's word ids and tables."""
+        return self.require_rbm().engine
 
     @property
     def folded(self) -> FoldedModel:
@@ -115,7 +124,7 @@ class Work:
             return call(item)
 
         # Only a few slices are queued at a time, so that large requests take turns.
-        return list(map_ahead(self.shared.pool, attempt, items, self.shared.threads))
+        return list(map_in_order(self.shared.pool, attempt, items, self.shared.threads + 1))
 
 
 def _check_utf8(lines: bytes) -> None:

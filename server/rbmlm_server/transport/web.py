@@ -2,11 +2,14 @@
 
 import asyncio
 import functools
+import importlib.resources
+import json
 import logging
 
 from aiohttp import http, web
 from google.protobuf.descriptor import MethodDescriptor
 
+import rbmlm
 from rbmlm.errors import InputError, LimitError
 from rbmlm_proto.addresses import split_address, unix_path
 from rbmlm_server.errors import BusyError, Status
@@ -19,7 +22,6 @@ from rbmlm_server.transport.as_json import (
 )
 from rbmlm_server.transport.calls import Call, Service
 from rbmlm_server.transport.listening import with_port
-from rbmlm_server.transport.openapi import ROUTES, description
 from rbmlm_server.transport.rpc import METHODS
 
 _HTTP_STATUSES = {
@@ -32,6 +34,10 @@ _HTTP_STATUSES = {
     Status.UNAVAILABLE: 503,
 }
 _FOR_EVER = 1e9
+_OPENAPI = json.loads(
+    importlib.resources.files("rbmlm_proto.v1").joinpath("openapi.json").read_bytes()
+)
+_OPENAPI["info"]["version"] = rbmlm.__version__
 
 # aiohttp would log a malformed request with its text.
 _silence = logging.Logger("aiohttp", logging.CRITICAL + 1)
@@ -51,9 +57,7 @@ class _Connection(web.RequestHandler):
 def _as_json_error(plain: web.StreamResponse) -> web.Response:
     status, message, headers = Status.INVALID_ARGUMENT, f"malformed HTTP: {plain.reason}", {}
     if plain.status == 404:
-        routes = ", ".join(
-            [*dict.fromkeys(path for _, path, _ in ROUTES), "/health", "/openapi.json"]
-        )
+        routes = ", ".join([*_OPENAPI["paths"], "/openapi.json"])
         status, message = Status.UNIMPLEMENTED, f"there is no such route; this server has {routes}"
     elif allowed := plain.headers.get("Allow"):
         status, message = Status.UNIMPLEMENTED, f"this route takes only {allowed}"
@@ -81,8 +85,11 @@ class Web:
         app = web.Application()
         app.router.add_get("/health", self._health)
         app.router.add_get("/openapi.json", self._openapi)
-        for verb, route, name in ROUTES:
-            app.add_routes([web.route(verb, route, functools.partial(self._call, METHODS[name]))])
+        for route, operations in _OPENAPI["paths"].items():
+            for verb, operation in operations.items():
+                if method := METHODS.get(operation["operationId"].removeprefix(verb)):
+                    call = functools.partial(self._call, method)
+                    app.add_routes([web.route(verb.upper(), route, call)])
         app.on_response_prepare.append(self._note_request)
         # By the time that it stops, the server has already waited for the calls in flight.
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
@@ -124,7 +131,7 @@ class Web:
             timer.cancel()
 
     async def _openapi(self, _: web.Request) -> web.Response:
-        return web.json_response(description())
+        return web.json_response(_OPENAPI)
 
     async def _health(self, _: web.Request) -> web.Response:
         if not self._stopping.is_set():

@@ -15,7 +15,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 import rbmlm
-from rbmlm.api.workers import map_in_flight
+from rbmlm.workers import map_in_flight
 from rbmlm_client import Client, ServerError
 from rbmlm_proto.limits import MAX_BATCH_ITEMS, MAX_MESSAGE_BYTES, SERVICE_NAME
 from rbmlm_proto.v1 import scoring_pb2 as pb

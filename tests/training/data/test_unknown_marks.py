@@ -8,9 +8,8 @@ from support import SMALL, toy_sentences, write_lines
 
 SENTENCES = toy_sentences(200)
 MARKS = [
-    *("\u2047", "\ufffd", "<<unk>>", "[UNK]", "<OOV>", "UNK", "_UNK", "__unk__", "<|unk|>"),
-    *("@@UNKNOWN@@", "<unknown>", "*UNKNOWN*", "UUUNKKK", "xxunk", "UNKNOWN_TOKEN", "<unk_3>"),
-    *("UNKNOWNTOKENINHYP", "&lt;unk&gt;", "&#91;UNK&#93;", "(unk)", "\u2581<unk>"),
+    *("\u2047", "\ufffd", "<<unk>>", "[UNK]", "<OOV>", "UNK", "_UNK", "@@UNKNOWN@@"),
+    *("&lt;unk&gt;", "\u2581<unk>"),
 ]
 
 
@@ -58,14 +57,25 @@ def test_a_field_of_factored_text():
     "word",
     [
         *("unknown", "Unknown.", '"unknown"', "(unknown)", "UNKNOWN", "-unknown", "trunk"),
-        *("unkind", "OOV", "unk@@", "\u2581unknown", "unknown@@", "??", "?", "<noise>"),
+        *(
+            "unkind",
+            "Unk",
+            "unk",
+            "OOV",
+            "unk@@",
+            "\u2581unknown",
+            "unknown@@",
+            "??",
+            "?",
+            "<noise>",
+        ),
     ],
 )
 def test_words_are_not_marks(word):
     assert not is_unknown_mark(word)
 
 
-@pytest.mark.parametrize("cut", ["tr@@ unk", "\u2581tr unk", "tr ##unk", "\u2581TR UNK"])
+@pytest.mark.parametrize("cut", ["TR@@ UNK", "\u2581tr unk", "TR ##UNK", "\u2581TR UNK"])
 def test_a_subword_is_not_a_mark(cut):
     words = train(sentences=with_mark(f"{cut} \u2047"), **SMALL).vocabularies[0]
     assert cut.split()[1] in words
@@ -79,3 +89,10 @@ def test_word_lists_and_classes_leave_marks_out(tmp_path):
     model = train(corpus, vocab=listed, class_files=[listed], **SMALL)
     assert sorted(model.vocabularies[0][3:]) == ["man", "sees"]
     assert "\u2047" not in induce_classes(corpus, 3)
+
+
+@pytest.mark.parametrize("settings", [{}, {"tokenize": "en"}, {"units": "char"}], ids=str)
+def test_a_name_is_not_a_mark(settings):
+    model = train(sentences=with_mark("DJ Unk"), **SMALL, **settings)
+    assert "".join(model.scorer.words_of("DJ Unk")).replace("\u2581", "") == "DJUnk"
+    assert "Unk" in model.scorer

@@ -92,6 +92,8 @@ def _check_loopback(host: str) -> None:
 
 @contextlib.contextmanager
 def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set variables for a block. `ray.init` has no arguments for them, and its children inherit
+    the environment of this process."""
     before = {name: os.environ[name] for name in variables if name in os.environ}
     os.environ.update(variables)
     try:

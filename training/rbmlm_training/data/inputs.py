@@ -144,7 +144,7 @@ class InputFiles:
         own |= {"language": self.source_language, "factors": (0,) if text.factors else ()}
         if text.tokenize:
             own |= {"tokenize": self.source_language, "keep_tokens": text.keep_tokens}
-        return type(text)(**with_language_rules(own, "--source-language"))
+        return TextSettings(**with_language_rules(own, "--source-language"))
 
 
 @dataclass

@@ -10,22 +10,21 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import IO, TypeAlias
 
 import numpy as np
-from tqdm import tqdm
 
-from rbmlm.api.batches import map_ahead
 from rbmlm.arrays import Flags, Ints, Longs
 from rbmlm.errors import InputError, RbmlmError
 from rbmlm.files import PathLike
 from rbmlm.kernels.words import empty_index
 from rbmlm.limits import EOS, RESERVED_WORDS
+from rbmlm.progress import progress_bar
 from rbmlm.text.lines import count_lines, split_words
 from rbmlm.text.settings import TextSettings
 from rbmlm.text.streams import source_name
+from rbmlm.workers import map_in_processes, map_in_threads
 from rbmlm_training.data.corpus_files import CorpusFormat
 from rbmlm_training.kernels.corpus import number_tokens
 
@@ -125,10 +124,7 @@ def number_text(
     paths: Sequence[PathLike], valid: PathLike | None, reading: Reading
 ) -> NumberedText:
     """Number the files' tokens into an anonymous file, so that a crash leaves nothing behind."""
-    hidden = not reading.progress
-    bar = tqdm(
-        desc="reading", unit=" tokens", unit_scale=True, disable=hidden, leave=False, delay=2
-    )
+    bar = progress_bar(None, " tokens", reading.progress, "reading")
     with bar, scratch_file(reading.work_dir) as file:
         writer = _Writer(file, bar.update)
         repeats = []
@@ -214,7 +210,8 @@ def _numbered_blocks(
     paths: Sequence[PathLike], reading: Reading, file_lines: list[int], dropped: Counter[str]
 ) -> Iterator[_NumberedBlock]:
     """Yield the files' blocks in order, and add each file's number of lines to `file_lines`."""
-    normalize, threads = reading.normalize, reading.threads
+    normalize: Callable[[bytes], bytes] = reading.normalize
+    threads = reading.threads
 
     def read() -> Iterator[bytes]:
         for path in paths:
@@ -224,20 +221,12 @@ def _numbered_blocks(
                 yield block
 
     blocks: Iterable[bytes] = read()
-    number = functools.partial(_number_block, reading.note_lines)
     if reading.share[1] > 1:
         blocks = _share_of(blocks, *reading.share)
-    with ThreadPoolExecutor(threads) as pool:
-        if not (reading.text.tokenize and threads > 1):
-            yield from map_ahead(pool, functools.partial(number, normalize), blocks, threads)
-            return
-        # The tokeniser is pure Python, so threads would only take turns. Unlike those of
-        # `multiprocessing`, loky's processes do not run the caller's script again.
-        from joblib.externals.loky import ProcessPoolExecutor
-
-        with ProcessPoolExecutor(threads) as processes:
-            blocks = map_ahead(processes, normalize, blocks, 2 * threads)
-            yield from map_ahead(pool, functools.partial(number, bytes), blocks, threads)
+    if reading.text.tokenize and threads > 1:  # it is pure Python, so threads would take turns
+        blocks, normalize = map_in_processes(normalize, blocks, threads), bytes
+    number = functools.partial(_number_block, reading.note_lines, normalize)
+    return map_in_threads(number, blocks, threads)
 
 
 def _share_of(blocks: Iterable[bytes], share: int, shares: int) -> Iterator[bytes]:

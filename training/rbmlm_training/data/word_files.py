@@ -14,7 +14,9 @@ from rbmlm.limits import NOT_WORDS, RESERVED_WORDS, UNK
 from rbmlm.text.reader import read_blocks
 from rbmlm.text.settings import TextSettings
 from rbmlm.text.streams import source_name
-from rbmlm.text.unknown_marks import is_unknown_mark
+from rbmlm.text.subwords import subwords_among
+from rbmlm.text.units import WORD_START
+from rbmlm.text.unknown_marks import BARE_MARK, MARKS, is_unknown_mark
 
 _logger = logging.getLogger("rbmlm")
 
@@ -25,7 +27,6 @@ _COLUMN_NAME = re.compile(
     r"e?s?_?)+",
     re.I,
 )
-_SUBWORD_SHARE = 0.01  # if more of a vocabulary has subword marks, the text is in subwords
 _MAX_HEADER_LINES = 10
 
 
@@ -49,11 +50,10 @@ def _read_lines(path: PathLike, settings: TextSettings, encoding: str) -> list[_
 def marks_among(words: Collection[str], settings: TextSettings) -> set[str]:
     """Return those words of a vocabulary, other than `<unk>`, that mark an unknown word."""
     marks = set(filter(is_unknown_mark, words))
-    certain = {mark for mark in marks if is_unknown_mark(mark, among_subwords=True)}
-    others = (word for word in words if word not in certain)
-    cut = sum(word.startswith(("\u2581", "##")) or word.endswith("@@") for word in others)
-    if not settings.has_whole_words or cut > _SUBWORD_SHARE * len(words):
-        marks = certain
+    if settings.has_whole_words and not settings.keep_tokens:  # or they were replaced before this
+        marks.update(filter(words.__contains__, map(settings.fold, MARKS)))
+    if not settings.has_whole_words or subwords_among(set(words) - marks):
+        marks -= {BARE_MARK, BARE_MARK.lower(), WORD_START + BARE_MARK}
     # NFKC turns SentencePiece's mark into this.
     if settings.unicode_form == "NFKC" and "??" in words:
         marks.add("??")

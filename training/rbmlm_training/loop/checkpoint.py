@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,12 +15,15 @@ from rbmlm.files import PathLike, is_stream
 from rbmlm.model import Model
 from rbmlm.storage.container import Container
 from rbmlm.storage.model_file import MALFORMED, assemble_model, describe_model, model_tensors
+from rbmlm.text.settings import TextSettings
 from rbmlm_training.data.corpus import Corpus
 from rbmlm_training.loop.state import Progress, TrainingState
 from rbmlm_training.options import TrainingOptions
 from rbmlm_training.parameters.packing import adagrad_sums, pack, viewed
 
-CHECKPOINT_FILE = Container("checkpoint", version=5)
+CHECKPOINT_FILE = Container("checkpoint", version=6)
+
+_logger = logging.getLogger("rbmlm")
 _LEARNED = ("hidden_bias", ".weights", ".biases", ".projections")
 
 
@@ -76,19 +80,24 @@ def check_same_files(path: Path, stored: Mapping[str, int], given: Mapping[str, 
             )
 
 
+def allow_other_text(path: Path, text: TextSettings, is_older: bool) -> None:
+    """Refuse text with another checksum, unless an older release may have cut it differently."""
+    if not is_older or (text.has_whole_words and not text.tokenize):
+        raise InputError(
+            f"{path}: was made from other text; give the same corpus, --source, --valid, "
+            "--corpus-weights, --field and --column. To start afresh, delete it"
+        )
+    _logger.warning("%s: is from an older release, which read other tokens; going on", path)
+
+
 def write_checkpoint(
     path: Path,
     state: TrainingState,
     options: TrainingOptions,
     corpus: Corpus,
     file_checksums: Mapping[str, int],
-    version: int,
 ) -> None:
-    """Write atomically, so that killing the process leaves the previous checkpoint intact.
-
-    A resumed run keeps its `version`, if that is at least 4, because the version decides which
-    training rules the run follows.
-    """
+    """Write atomically, so that killing the process leaves the previous checkpoint intact."""
     tensors = model_tensors(state.best) | {
         "chains": state.chains,
         "learning_direct": state.weights.ngrams,
@@ -106,7 +115,7 @@ def write_checkpoint(
         "corpus_checksum": corpus.checksum,
         "file_checksums": file_checksums,
     }
-    dataclasses.replace(CHECKPOINT_FILE, version=max(version, 4)).write(path, description, tensors)
+    CHECKPOINT_FILE.write(path, description, tensors)
 
 
 @dataclass
@@ -135,19 +144,14 @@ class Checkpoint:
             raise CHECKPOINT_FILE.damaged(path, str(error)) from None
         return cls(path, options, best, description, tensors)
 
-    @property
-    def version(self) -> int:
-        """The version of the file's format."""
-        return int(self._description["version"])
-
     def restore(self, corpus: Corpus, file_checksums: Mapping[str, int]) -> TrainingState:
         """Return the state, if these are the corpus and the other files that the run was on."""
         check_same_files(self.path, self._description.get("file_checksums", {}), file_checksums)
+        progress = Progress(**self._description["progress"])
         if corpus.checksum != self._description["corpus_checksum"]:
-            raise InputError(
-                f"{self.path}: was made from other text; give the same corpus, --valid, --field "
-                "and --column. To start afresh, delete it"
-            )
+            is_older = self._description["version"] < CHECKPOINT_FILE.version
+            allow_other_text(self.path, self.best.text, is_older)
+            progress.start_epoch()
         average = weights = pack(self._take("current."), corpus.words, 0.0)
         if self.options.average:
             average = pack(self._take("average."), corpus.words, 0.0)
@@ -155,7 +159,6 @@ class Checkpoint:
         weights.ngrams[:] = self._tensors.get("learning_direct", weights.ngrams)
         for name, sums in adagrad_sums(weights).items():
             sums[:] = self._tensors.get(f"squares.{name}", 0.0)
-        progress = Progress(**self._description["progress"])
         return TrainingState(self.best, weights, average, self._tensors["chains"].copy(), progress)
 
     def _take(self, prefix: str) -> Model:

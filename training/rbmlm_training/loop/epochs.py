@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from tqdm import tqdm
 
 from rbmlm.errors import RbmlmError
+from rbmlm.progress import progress_bar
 from rbmlm_training.data.corpus import Corpus
 from rbmlm_training.loop.state import TrainingState
 from rbmlm_training.loop.workers import Outcome, Schedule, Task, ThreadWorkers
@@ -78,16 +78,9 @@ class TrainingLoop:
             Objective.of(self.options).start_epoch(self.state.weights, adapting=adapting)
         done: list[Outcome] = []
         saved = time.monotonic()
-        with tqdm(
-            desc=f"epoch {epoch}/{self.options.epochs}",
-            total=size * self.options.epochs,
-            initial=size * (epoch - 1) + size * progress.step // steps,
-            unit=" words",
-            unit_scale=True,
-            leave=False,
-            mininterval=0.2,
-            disable=not self.show_progress,
-        ) as bar:
+        total, about = size * self.options.epochs, f"epoch {epoch}/{self.options.epochs}"
+        before = size * (epoch - 1) + size * progress.step // steps
+        with progress_bar(total, " words", self.show_progress, about, initial=before) as bar:
             while progress.step < steps:
                 end = min(steps, (progress.step // per_round + 1) * per_round)
                 seed, waiting = (self.options.seed, epoch), range(progress.step, end)

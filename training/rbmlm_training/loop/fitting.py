@@ -20,7 +20,6 @@ from rbmlm_training.data.languages import with_language_rules
 from rbmlm_training.data.pieces import with_units
 from rbmlm_training.data.vocabulary import Vocabulary, choose_vocabularies
 from rbmlm_training.loop.checkpoint import (
-    CHECKPOINT_FILE,
     Checkpoint,
     checkpoint_path,
     marker_path,
@@ -31,12 +30,7 @@ from rbmlm_training.loop.checkpoint import (
 from rbmlm_training.loop.engine import Engine
 from rbmlm_training.loop.epochs import TrainingLoop
 from rbmlm_training.loop.reports import Reporter
-from rbmlm_training.loop.settings import (
-    inherited_settings,
-    resumed_settings,
-    split_settings,
-    with_legacy_unit_rules,
-)
+from rbmlm_training.loop.settings import inherited_settings, resumed_settings, split_settings
 from rbmlm_training.loop.state import TrainingState
 from rbmlm_training.loop.workers import ThreadWorkers
 from rbmlm_training.objectives.adaptation import Adaptation, missing_tokens
@@ -48,9 +42,6 @@ from rbmlm_training.parameters.source import add_source
 from rbmlm_training.registry import SOURCE_OBJECTIVE
 
 _logger = logging.getLogger("rbmlm")
-
-# A run from an older checkpoint continues as it began: with no replay, and legacy unit rules.
-_REPLAY_VERSION = 5
 
 
 class Run:
@@ -73,7 +64,6 @@ class Run:
         self._checkpoint: Checkpoint | None = None
         self._base: Model | None = None
         self._adaptation: Adaptation | None = None
-        self._version = CHECKPOINT_FILE.version
         self._origin: dict[str, Any] = {}  # the start of the model's training record
         if corpus_weights:
             self._origin["corpus_weights"] = list(corpus_weights)
@@ -92,9 +82,7 @@ class Run:
             settings = implied | with_units(settings, files, encoding, skip_bad_bytes)
         self._settings = dict(settings)
         self._options, self.text = split_settings(settings)
-        if self._version < _REPLAY_VERSION:
-            self.text = with_legacy_unit_rules(self.text)
-        elif self._base:
+        if self._base:
             self.text = self._base.reading_settings()
         objective = Objective.of(self._options)
         if files.source and not objective.reads_source:
@@ -107,9 +95,8 @@ class Run:
         if self._saving is None:
             raise InputError("resume needs an output file, since the checkpoint is kept next to it")
         self._checkpoint = Checkpoint.read(self._saving)
-        best, self._version = self._checkpoint.best, self._checkpoint.version
-        base_hash = best.training.get("init_hash")
-        if base_hash and self._version >= _REPLAY_VERSION:
+        best = self._checkpoint.best
+        if base_hash := best.training.get("init_hash"):
             self._base, given_hash = read_model_and_hash(init) if init else (None, None)
             if given_hash != base_hash:
                 raise InputError(
@@ -153,9 +140,7 @@ class Run:
 
         def save() -> None:
             if self._saving:
-                write_checkpoint(
-                    self._saving, state, options, corpus, inputs.file_checksums, self._version
-                )
+                write_checkpoint(self._saving, state, options, corpus, inputs.file_checksums)
 
         tables = Objective.of(options).noise_tables(state.best, corpus)
         setup = LearnerSetup(options, tables, state.chains, corpus.replay)

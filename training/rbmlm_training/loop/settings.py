@@ -7,7 +7,6 @@ from typing import Any
 from rbmlm.errors import InputError
 from rbmlm.model import CLASSES, WORDS, Model
 from rbmlm.text.settings import TextSettings
-from rbmlm.text.units import cut_lines
 from rbmlm_training.data.languages import TURKIC, language_code
 from rbmlm_training.data.spelling import spelling_blocks
 from rbmlm_training.objectives.base import Objective
@@ -43,19 +42,6 @@ def resumed_settings(
     fixed = {name: value for name, value in stored.items() if name not in FREE_ON_RESUME}
     _refuse_changes(given, fixed, "the checkpoint")
     return stored | dict(given)
-
-
-class _LegacyUnitRules(TextSettings):
-    """Cuts every line into units, and leaves a run of unseen characters as one piece."""
-
-    def _finish(self, text: str) -> str:
-        words = self._as_words(text)
-        return words if self.has_whole_words else cut_lines(words, self.pieces, split_unseen=False)
-
-
-def with_legacy_unit_rules(text: TextSettings) -> TextSettings:
-    """Return settings that cut text as runs with a checkpoint of version 4 or older did."""
-    return _LegacyUnitRules(**vars(text))
 
 
 def inherited_settings(given: Mapping[str, Any], model: Model) -> dict[str, Any]:

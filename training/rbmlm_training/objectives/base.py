@@ -58,7 +58,7 @@ class Learner(abc.ABC):
 class Objective(abc.ABC):
     """What a run fits. The methods are listed in the order in which a run calls them.
 
-    The defaults suit a free-energy model. An objective may keep one array of state besides the
+    The defaults suit a model of free energies. An objective may keep one array of state besides the
     weights, as PCD keeps its Markov chains. Checkpoints and clusters carry it as `chains`.
     """
 

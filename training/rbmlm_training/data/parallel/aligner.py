@@ -2,19 +2,18 @@
 
 import functools
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
-from rbmlm.api.batches import map_ahead
 from rbmlm.arrays import Doubles, Ints, Longs, aligned_zeros
 from rbmlm.kernels.source.alignment import MAX_WORDS, AlignerTables, Pairs, Trellis
 from rbmlm.kernels.source.lexicon import COUNT, add_pairs, empty_slots
 from rbmlm.model import LINK_COUNT_SCALE, MAX_JUMP, NO_WORD, Aligner
+from rbmlm.progress import progress_bar
 from rbmlm.tables.aligning import aligner_tables
 from rbmlm.text.alignments import UNALIGNED
+from rbmlm.workers import map_in_threads
 from rbmlm_training.data.parallel.matching import Chunk, ParallelText
 from rbmlm_training.kernels.alignment_counts import count_links
 
@@ -42,15 +41,13 @@ def learn_aligner(
     chunks, passes = text.training_chunks, _MODEL_1_PASSES + _HMM_PASSES
     aligner = _summed([])
     resolution = min(1 + chunks[-1].stop * _WHOLE_LINK // _MAX_ROWS, _WHOLE_LINK)
-    with ThreadPoolExecutor(threads) as pool:
-        for number in range(passes):
-            if number < _MODEL_1_PASSES:
-                aligner.jumps[:] = 0
-            tables = aligner_tables(aligner, *sizes)
-            count = functools.partial(_expected, text, tables, int(resolution), (seed, number))
-            counts = map_ahead(pool, count, chunks, 2 * threads)
-            about = f"aligning, pass {number + 1}/{passes}"
-            aligner = _summed(tqdm(counts, about, len(chunks), leave=False, disable=not progress))
+    for number in range(passes):
+        if number < _MODEL_1_PASSES:
+            aligner.jumps[:] = 0
+        tables = aligner_tables(aligner, *sizes)
+        count = functools.partial(_expected, text, tables, int(resolution), (seed, number))
+        counts, about = map_in_threads(count, chunks, threads), f"aligning {number + 1}/{passes}"
+        aligner = _summed(progress_bar(len(chunks), " chunks", progress, about, iterable=counts))
     return Aligner(aligner.lexicon[aligner.lexicon[:, COUNT] >= _MIN_COUNT], aligner.jumps)
 
 

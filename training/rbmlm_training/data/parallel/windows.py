@@ -4,14 +4,13 @@ import dataclasses
 import itertools
 import zlib
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 
-from rbmlm.api.batches import map_ahead
 from rbmlm.arrays import Ints
 from rbmlm.kernels.source.alignment import AlignerTables, Pairs
 from rbmlm.limits import SOURCE_WINDOW
 from rbmlm.tables.aligning import align
 from rbmlm.tables.translations import Translations
+from rbmlm.workers import map_in_threads
 from rbmlm_training.data.corpus import Corpus
 from rbmlm_training.data.numbering import Reading, mapped, scratch_file
 from rbmlm_training.data.parallel.matching import Chunk, ParallelText
@@ -33,9 +32,9 @@ def with_source_windows(
 
     chunks = text.chunks if given is None else text.chunks[len(text.training_chunks) :]
     checksum = corpus.checksum
-    with scratch_file(reading.work_dir) as file, ThreadPoolExecutor(reading.threads) as pool:
+    with scratch_file(reading.work_dir) as file:
         first = (Translations(*each).windows(ahead) for each in given or ())
-        for windows in itertools.chain(first, map_ahead(pool, aligned, chunks, reading.threads)):
+        for windows in itertools.chain(first, map_in_threads(aligned, chunks, reading.threads)):
             file.write(windows.data)
             checksum = zlib.crc32(windows.data, checksum)
         windows = mapped(file).reshape(-1, SOURCE_WINDOW)

@@ -7,7 +7,8 @@ _SCRIPTS = {
     r"\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff": 3.5,  # Chinese, Japanese
     r"\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff": 9.0,  # Thai, Lao, Tibetan, Burmese, Khmer
 }
-_ANY = f"[{''.join(_SCRIPTS)}]"
+UNSPACED = "".join(_SCRIPTS)  # for a character class
+_ANY = f"[{UNSPACED}]"
 _NEEDLESS_SPACE = re.compile(rf"(?<={_ANY}) | (?={_ANY})")
 
 

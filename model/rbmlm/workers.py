@@ -1,4 +1,7 @@
-"""Run a job over a stream of items, in order, with several items in flight at once."""
+"""Run a job over a stream of items, in order, with several items in flight at once.
+
+`map_in_order` does that. The other functions only choose where it runs.
+"""
 
 import contextlib
 import itertools
@@ -11,7 +14,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import BrokenExecutor, Executor, Future
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from rbmlm.errors import RbmlmError
@@ -28,7 +31,7 @@ _job: Callable[[Any], Any]
 _logged: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
 
 
-def map_in_flight(
+def map_in_order(
     pool: Executor, call: Callable[[Item], Result], items: Iterable[Item], limit: int
 ) -> Iterator[Result]:
     """Like `pool.map`, but at most `limit` items ahead of the consumer.
@@ -58,6 +61,17 @@ def map_in_flight(
     finally:
         is_wanted = False
         room.release()
+
+
+def map_in_threads(
+    call: Callable[[Item], Result], items: Iterable[Item], threads: int, ahead: int = 2
+) -> Iterator[Result]:
+    """Like `map`, in new threads, each of which is at most `ahead` items ahead of the consumer."""
+    pool = ThreadPoolExecutor(threads)
+    try:
+        yield from map_in_order(pool, call, items, ahead * threads)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def map_on_cores(
@@ -97,7 +111,7 @@ def map_in_processes(
     try:
         if helps:
             yield from map(job, _until_done(pool.submit(int), items := iter(items)))
-        for result, records in map_in_flight(pool, _run, items, 4 * processes):
+        for result, records in map_in_order(pool, _run, items, 4 * processes):
             for record in records:
                 _logger.log(record.levelno, record.msg, *record.args or ())
             yield result
@@ -124,7 +138,8 @@ def _start(job: Callable[[Any], Any], lifeline: Any) -> None:
     global _job
     _job = job
     # Each second, loky would collect garbage, or take a mapped model's pages for a leak and replace
-    # the process. It has no public setting for that.
+    # the process. It has no public setting for that, and Python's own pools would run the caller's
+    # script again. This changes only our worker, and if loky renames it, only speed is lost.
     process_executor._MEMORY_LEAK_CHECK_DELAY = math.inf
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports Ctrl-C, and ends its workers
     _logger.addFilter(_hold_for_parent)
