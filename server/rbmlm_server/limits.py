@@ -72,7 +72,7 @@ def reply_memory(method: str, request: Any, size: int, info: ModelInfo) -> int:
     if method == "GetHiddenFeatures":
         return COPIES * 4 * (info.hidden or 0) * words
     if method == "Predict":
-        return 256 * min(int(request.top), info.vocabulary_sizes[0])
+        return 256 * min(int(request.top), sum(info.vocabulary_sizes))
     if method in ("GetVocabulary", "GetRows"):  # all words as strings, and one reply of 1 MiB
         return 80 * sum(info.vocabulary_sizes) + (COPIES << 20)
     # However short a text is, it has its own objects and its own part of the reply.

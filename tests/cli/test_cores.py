@@ -68,7 +68,7 @@ def test_workers_are_not_searched_for_leaks():
 
 @pytest.mark.parametrize(("flags", "has_bar"), [([], True), (["--quiet"], False)])
 def test_a_terminal_gets_a_progress_bar(cli, model_path, corpus, monkeypatch, flags, has_bar):
-    monkeypatch.setattr("rbmlm.text.streams._PROGRESS_DELAY", 0)
+    monkeypatch.setattr("rbmlm.progress._DELAY_SECONDS", 0)
     assert not cli("score", model_path, corpus).err
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     assert ("0%|" in cli("score", model_path, corpus, *flags).err) == has_bar

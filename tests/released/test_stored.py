@@ -115,7 +115,7 @@ def test_checkpoint_version_4(tmp_path):
 
 
 def test_checkpoint_version_4_of_pieces(tmp_path):
-    """Its corpus has a run of unseen characters, which that version left as one piece."""
+    """Its corpus has a run of unseen characters, which that version cut differently."""
     shutil.copy(STORED / "checkpoint-v4-pieces", tmp_path / "m.checkpoint")
     resumed = train(STORED / "unseen.txt", tmp_path / "m", resume=True, threads=1)
     first, _ = resumed.training["history"]
@@ -129,9 +129,16 @@ def test_checkpoint_version_5(tmp_path):
     assert first["train_loss"] == pytest.approx(6.24633333)
 
 
-def test_an_ensembles_run_version_2(tmp_path):
+def test_checkpoint_version_6(tmp_path):
+    shutil.copy(STORED / "checkpoint-v6", tmp_path / "m.checkpoint")
+    first, _ = train(STORED / "corpus.txt", tmp_path / "m", resume=True).training["history"]
+    assert first["train_loss"] == pytest.approx(3.77418273)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_an_ensembles_run(tmp_path, version):
     (tmp_path / "unfinished").mkdir()
-    shutil.copy(STORED / "ensemble-run-v2", tmp_path / "unfinished/run.json")
+    shutil.copy(STORED / f"ensemble-run-v{version}", tmp_path / "unfinished/run.json")
     members = train_ensemble(STORED / "corpus.txt", tmp_path, resume=True, threads=1)
     assert [rbmlm.load(path).info.hidden for path in members.values()] == [4, 4, 4]
 

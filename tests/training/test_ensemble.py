@@ -7,8 +7,8 @@ import pytest
 
 import rbmlm
 from rbmlm import InputError, ModelError
+from rbmlm_records.opening import RecordReader
 from rbmlm_training import train, train_ensemble
-from rbmlm_training.data import corpus_files
 from rbmlm_training.data.class_induction import ClassInducer
 from rbmlm_training.loop import fitting
 from support import SMALL, SMALL_FLAGS, write_lines
@@ -41,7 +41,7 @@ def test_a_member_is_the_model_that_train_makes(parallel, ensemble, tmp_path, me
 
 def test_the_text_is_read_and_its_classes_induced_once(cli, parallel, tmp_path, monkeypatch):
     reads, inductions = (
-        spy(monkeypatch, corpus_files, "read_blocks"),
+        spy(monkeypatch, RecordReader, "open_text"),
         spy(monkeypatch, ClassInducer, "induce"),
     )
     flags = "--classes", 6, "--edit-weight", 0.5, "--log", tmp_path / "log.jsonl", *SMALL_FLAGS

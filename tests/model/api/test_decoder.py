@@ -115,7 +115,9 @@ def test_phrases_as_ids_and_states_that_do_not_fit(stub, scorer):
 
 
 def test_the_rows_of_listed_words_are_enough_to_score(stub, scorer):
-    first, rest = stub.GetRows(pb.GetRowsRequest(words=["man", "zebra", "a", "man"]))
+    first, rest = stub.GetRows(
+        pb.GetRowsRequest(words=["man", "zebra", "a", "man"], rows_version=6)
+    )
     words = list(rest.rows.words)
     assert sorted(words) == ["</s>", "<s>", "<unk>", "a", "man"]
     rows = np.frombuffer(rest.rows.weights, "<f4").reshape(5, 3, -1)

@@ -76,7 +76,7 @@ def test_an_arpa_file_serves_in_score_filter_and_nbest(cli, toy, tmp_path):
 
 def test_an_arpa_file_is_not_copied_for_each_core_unasked(cli, toy, tmp_path, monkeypatch):
     counts, text = [], write_lines(tmp_path / "text", SENTENCES)
-    monkeypatch.setattr("rbmlm_cli.scorers.usable_cores", lambda: 64)
+    monkeypatch.setattr("rbmlm.api.scorer.usable_cores", lambda: 64)
     monkeypatch.setattr(
         "rbmlm_filtering.shards.map_on_cores",
         lambda job, items, processes: counts.append(processes) or map(job, items),
@@ -109,13 +109,10 @@ def test_every_way_of_scoring_gives_the_formula(toy):
         assert client.full_scores(SENTENCES[1]) == details
         assert client.vocabulary() == mixture.vocabulary()
         assert client.score("dog") == mixture.score("dog")
-        for scorer in (mixture, client):
-            for call in (
-                lambda x=scorer: x.predict("a"),
-                lambda x=scorer: x.hidden_features(["a"]),
-            ):
-                with pytest.raises(rbmlm.InputError, match="has no"):
-                    call()
+        assert not isinstance(mixture, rbmlm.RbmScorer)
+        for call in (lambda: client.predict("a"), lambda: client.hidden_features(["a"])):
+            with pytest.raises(rbmlm.InputError, match="a mixture"):
+                call()
 
 
 def test_unlike_members_sum_to_one(tmp_path):
@@ -184,4 +181,4 @@ def test_what_cannot_be_mixed(cli, tmp_path):
         assert not out.exists()
     cli("mix", first, second, "--weights", "1,2", "-o", out)
     assert "is a mixture" in cli("quantize", out, "-o", tmp_path / "small", status=1).err
-    assert "a mixture has no" in cli("fill", out, "a ___", status=1).err
+    assert "is a mixture" in cli("fill", out, "a ___", status=1).err

@@ -134,7 +134,7 @@ def test_a_server_gives_the_same_numbers(tmp_path, backward):
                     call()
         with (
             grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel,
-            pytest.raises(grpc.RpcError, match="upgrade the client"),
+            pytest.raises(grpc.RpcError, match="upgrade it"),
         ):
             list(ScoringServiceStub(channel).GetRows(pb.GetRowsRequest()))
 

@@ -29,7 +29,7 @@ def noted(*arguments):
     time.sleep(0.5)
     write(*arguments)
     if sys.argv[3] == "die":
-        os.truncate(arguments[0], 5000)
+        arguments[0].truncate(5000)
         os.kill(os.getpid(), signal.SIGKILL)
 cache_folder.write_arrays = noted
 print(rbmlm.load(sys.argv[1], sys.argv[2]).score(sys.argv[4]))
@@ -171,7 +171,8 @@ def test_a_cache_that_another_user_could_have_planted_is_not_used(
 ):
     (folder := tmp_path / "c").mkdir(0o700)
     model_hash = read_info(path).hash
-    write_arrays(planted := cache_path(folder, model_hash), model_hash, fold(random_model(seed=1)))
+    with (planted := cache_path(folder, model_hash)).open("w+b") as file:
+        write_arrays(file, model_hash, fold(random_model(seed=1)))
     assert rbmlm.load(path, folder).score(SENTENCE) != expected  # it would pass every other check
     if how == "another's file":
         if os.geteuid():

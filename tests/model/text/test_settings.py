@@ -4,7 +4,6 @@ import itertools
 import subprocess
 import unicodedata
 
-import grpc
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,10 +12,8 @@ from sacremoses import MosesTokenizer
 import rbmlm
 from rbmlm import TextSettings
 from rbmlm_client import Client
-from rbmlm_proto.v1 import scoring_pb2 as pb
-from rbmlm_proto.v1.scoring_pb2_grpc import ScoringServiceStub
 from rbmlm_server import Server
-from support import ngram_scores, random_model, saved, source_model, write_lines
+from support import ngram_scores, random_model, saved, write_lines
 
 MARKS = "\u0301\u0316\u0323\u0344\u0345\u0f71\u0f72\u0f73\u0f81\u3099\uff9e\u200d\u0b3e\u2026"
 RAW = {
@@ -128,14 +125,12 @@ def test_marks_and_joiners_stay_in_their_words(language, word):
     assert words(f"¤({word}), {word}.", language) == ["¤", "(", word, ")", ",", word, "."]
 
 
-def test_a_model_from_before_keep_tokens_scores_as_it_did_and_warns(cli, tmp_path):
+def test_a_model_from_before_keep_tokens_scores_as_it_did(cli, tmp_path):
     model = random_model(words=["it", "'s", "'", "s"])
     model.text = TextSettings(tokenize="en")
     path = saved(model, tmp_path / "m")
-    assert not cli("score", path, write_lines(tmp_path / "t", ["it's"])).err
     result = cli("score", path, write_lines(tmp_path / "t", ["it 's"]))
     assert float(result.out) == pytest.approx(ngram_scores(model, "it ' s").sum(), abs=1e-4)
-    assert "already tokenised" in result.err
 
 
 @pytest.mark.parametrize(
@@ -162,14 +157,3 @@ def test_every_route_reads_the_same_words(cli, cpp_query, tmp_path, settings, te
                 float(subprocess.check_output([cpp_query, origin], input=text.encode()).split()[0])
             )
     assert scores == pytest.approx([ngram_scores(model, read).sum()] * 6, abs=1e-4)
-
-
-def test_a_client_that_lacks_a_sources_rules_is_refused(tmp_path):
-    model = source_model()
-    model.source.window.text = TextSettings(unicode_form="none")
-    with (
-        Server(saved(model, tmp_path / "m"), "127.0.0.1:0") as server,
-        grpc.insecure_channel(server.address, [("grpc.enable_http_proxy", 0)]) as channel,
-        pytest.raises(grpc.RpcError, match="needs version 5"),
-    ):
-        list(ScoringServiceStub(channel).GetRows(pb.GetRowsRequest(rows_version=4)))

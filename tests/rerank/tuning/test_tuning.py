@@ -6,7 +6,7 @@ import pytest
 import sacrebleu
 
 import rbmlm
-from rbmlm_rerank import FeatureWeights, Judge, NBestList, progress, rerank, tune
+from rbmlm_rerank import FeatureWeights, Judge, NBestList, rerank, tune
 from rbmlm_rerank.tuning.expected import Expectation
 from rbmlm_rerank.tuning.mert import line_search
 from rbmlm_rerank.tuning.problem import TuningProblem
@@ -174,11 +174,11 @@ def test_the_expected_score_and_its_gradient(tmp_path, metric):
 def test_restarts_ask_for_mert_and_long_tunings_show_progress(cli, tmp_path, monkeypatch):
     path, references = make_list(tmp_path)
     command = ["nbest", "tune", path, "--ref", references, "-o", tmp_path / "w"]
-    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 3600)
     assert len(cli(*command).err.splitlines()) == 1
-    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LINES", 0)
-    assert re.search(r"(?s)sentence 40 of 40.*step 2: expected score", cli(*command).err)
-    assert re.search(r"(?s)search 40: score.*best restart", cli(*command, "--restarts", 20).err)
+    monkeypatch.setattr("rbmlm.progress._DELAY_SECONDS", 0)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    assert re.search(r"(?s)judging.*tuning", cli(*command).err)
+    assert "best restart" in cli(*command, "--restarts", 20).err
     assert "go with mert" in cli(*command, "--method", "expected", "--average", 2, status=1).err
 
 

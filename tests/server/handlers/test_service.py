@@ -15,7 +15,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 import rbmlm
-from rbmlm.workers import map_in_flight
+from rbmlm.workers import map_in_order
 from rbmlm_client import Client, ServerError
 from rbmlm_proto.limits import MAX_BATCH_ITEMS, MAX_MESSAGE_BYTES, SERVICE_NAME
 from rbmlm_proto.v1 import scoring_pb2 as pb
@@ -186,7 +186,7 @@ def test_calls_overlap_but_reading_ahead_is_bounded():
         together.wait()
         return item
 
-    results = map_in_flight(
+    results = map_in_order(
         ThreadPoolExecutor(3), call, (read.append(item) or item for item in range(30)), 3
     )
     assert next(results) == 0

@@ -82,5 +82,5 @@ def test_mistakes_are_invalid_arguments(stub, fields, cause):
 
 
 def test_a_client_that_would_ignore_the_source_gets_no_rows(stub):
-    with pytest.raises(grpc.RpcError, match="needs version 3 of the rows"):
+    with pytest.raises(grpc.RpcError, match="must read version 6 of the rows"):
         list(stub.GetRows(pb.GetRowsRequest(model={"name": "one"}, rows_version=2)))

@@ -200,7 +200,7 @@ def test_workers_read_records(cluster, tmp_path):
     documents = [None, *("\n".join(sentences[at : at + 3]) for at in range(0, 3000, 3))]
     corpus = write_lines(tmp_path / "c", (json.dumps({"text": each}) for each in documents))
     arguments = [corpus, "-o", tmp_path / "m", "--epochs", 1]
-    assert "--field text" in trained(cluster, *arguments, status=1)
+    assert "--field one of: text" in trained(cluster, *arguments, status=1)
     assert "dropped 1 record with no text" in trained(cluster, *arguments, "--field", "text")
     words = sum(len(each.split()) for each in sentences)
     counts = rbmlm.read_model(tmp_path / "m").training["corpus"]

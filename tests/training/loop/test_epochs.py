@@ -102,6 +102,7 @@ def test_a_diverged_run_gives_advice_and_no_model(cli, corpus, tmp_path, flags):
 
 
 @pytest.mark.quick
-def test_the_progress_bar_has_rate_and_time_left(corpus, capsys):
+def test_the_progress_bar_has_rate_and_time_left(corpus, capsys, monkeypatch):
+    monkeypatch.setattr("rbmlm.progress._DELAY_SECONDS", 0)
     train(corpus, progress=True, **SMALL)
     assert re.search(r"epoch 2/2: +\d+%.*<.*words/s", capsys.readouterr().err)
