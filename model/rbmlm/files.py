@@ -68,7 +68,7 @@ def is_same_file(first: PathLike, second: PathLike | int) -> bool:
         return False
 
 
-def stamp_of(path: PathLike) -> tuple[int, int, int, int] | None:
+def stamp_of(path: PathLike | int) -> tuple[int, int, int, int] | None:
     """Return a file's device and inode, and the size and time that a write changes; or None."""
     try:
         status = os.stat(path)

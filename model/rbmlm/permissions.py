@@ -32,7 +32,7 @@ def is_trusted(status: os.stat_result, owners: Container[int]) -> bool:
 
 
 @contextlib.contextmanager
-def trusted_folder(path: Path, owners: Container[int], mode: int | None) -> Iterator[Path]:
+def trusted_folder(path: Path, owners: Container[int], mode: int | None = None) -> Iterator[Path]:
     """Yield a path to a folder that only one of `owners` can write to.
 
     A missing folder is made with `mode`, unless that is None. On Linux the path leads through a

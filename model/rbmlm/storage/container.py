@@ -1,10 +1,9 @@
 """Safetensors files with a kind, a version, a JSON description and a hash of their content."""
 
-import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -24,6 +23,15 @@ _FOREIGN_FILES = {
     b"PK\x03\x04": "a zip or npz archive",
     b"version https://git-lfs": "a Git LFS pointer",
 }
+
+
+def check_version(path: PathLike, version: int, newest: int) -> None:
+    """Refuse a stored file that a later release wrote."""
+    if version > newest:
+        raise ModelError(
+            f"{path}: has format version {version}, newer than this release reads ({newest}); "
+            "upgrade rbmlm"
+        )
 
 
 @dataclass(frozen=True)
@@ -47,22 +55,9 @@ class Container:
 
     def read(self, path: PathLike, suffix: str = "") -> tuple[dict[str, Any], Tensors]:
         """Check the whole file, and return its description and the tensors whose names end so."""
-        with self._open(path) as file:
-            description = self._verify(file, path)
-            try:
-                return description, read_tensors(file, suffix)
-            except (ValueError, KeyError, TypeError) as error:
-                raise self.damaged(path, str(error)) from None
-
-    def damaged(self, path: PathLike, cause: str) -> ModelError:
-        """Return the error for a file that has the right kind but wrong content."""
-        return ModelError(f"{path}: the {self.kind} file is damaged: {cause}")
-
-    @contextlib.contextmanager
-    def _open(self, path: PathLike) -> Iterator[BinaryIO]:
         try:
             with open(path, "rb") as file:
-                yield file
+                return self._verify(file, path), read_tensors(file, suffix)
         except IsADirectoryError:
             raise ModelError(
                 f"{path}: is a folder, not a {self.kind}; of an ensemble, name one member's file"
@@ -70,6 +65,12 @@ class Container:
         except OSError as error:
             cause = error.strerror or error
             raise ModelError(f"{path}: cannot read the {self.kind}: {cause}") from None
+        except (ValueError, KeyError, TypeError) as error:
+            raise self.damaged(path, str(error)) from None
+
+    def damaged(self, path: PathLike, cause: str) -> ModelError:
+        """Return the error for a file that has the right kind but wrong content."""
+        return ModelError(f"{path}: the {self.kind} file is damaged: {cause}")
 
     def _verify(self, file: BinaryIO, path: PathLike) -> dict[str, Any]:
         start = file.read(64)
@@ -87,19 +88,14 @@ class Container:
                     f"{path}: is another program's safetensors file, not an rbmlm {self.kind}"
                 )
             description: dict[str, Any] = json.loads(metadata[_METADATA_KEY])
-            kind, newer = description["kind"], description["version"] > self.version
+            if (kind := description["kind"]) != self.kind:
+                raise ModelError(f"{path}: is an rbmlm {kind}, not a {self.kind}")
+            check_version(path, description["version"], self.version)
             digest = hashlib.sha256(
                 header.replace(description["hash"].encode(), _BLANK_HASH.encode(), 1)
             )
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
             raise self.damaged(path, "its header cannot be read") from None
-        if kind != self.kind:
-            raise ModelError(f"{path}: is an rbmlm {kind}, not a {self.kind}")
-        if newer:
-            raise ModelError(
-                f"{path}: has format version {description['version']}, newer than this release "
-                f"reads ({self.version}); upgrade rbmlm"
-            )
         while chunk := file.read(1 << 20):
             digest.update(chunk)
         if digest.hexdigest() != description["hash"]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from rbmlm.errors import ModelError
 from rbmlm.files import PathLike, atomic_write
+from rbmlm.storage.container import check_version
 
 ENSEMBLE_VERSION = 1
 LIST_NAME = "ensemble.json"
@@ -31,11 +32,7 @@ def member_paths(folder: PathLike) -> dict[str, Path]:
     path = Path(folder, LIST_NAME)
     try:
         content = json.loads(path.read_bytes())
-        if content["version"] > ENSEMBLE_VERSION:
-            raise ModelError(
-                f"{path}: has format version {content['version']}, newer than this release reads "
-                f"({ENSEMBLE_VERSION}); upgrade rbmlm"
-            )
+        check_version(path, content["version"], ENSEMBLE_VERSION)
         names = content["members"]
         if not (names and isinstance(names, list) and all(map(_MEMBER_NAME.fullmatch, names))):
             raise ValueError("`members` must list names of lower-case letters and digits")

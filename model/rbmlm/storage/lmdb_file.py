@@ -14,6 +14,7 @@ import struct
 import weakref
 import zlib
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 import lmdb
@@ -21,6 +22,7 @@ import numpy as np
 import portalocker
 
 from rbmlm.arrays import ALIGNMENT, Tensors, whole_vectors
+from rbmlm.files import stamp_of
 from rbmlm.forking import NO_FORK
 from rbmlm.permissions import USER, is_trusted
 
@@ -59,12 +61,13 @@ class MappedFile:
         for name, (dtype, shape, offset) in layout.items():
             value = self._transaction.get(name.encode())
             address = _address(self._whole_file if value is None else value) + offset
-            arrays[name] = np.asarray(_MappedArray(self, address, dtype, tuple(shape)))
+            view = {"version": 3, "data": (address, True), "typestr": dtype, "shape": tuple(shape)}
+            arrays[name] = np.asarray(SimpleNamespace(__array_interface__=view, owner=self))
         return arrays
 
     def has_changed(self) -> bool:
         """Tell whether the arrays may no longer be those that were checked."""
-        return _stamp(os.fstat(self._file.fileno())) != self.stamp
+        return stamp_of(self._file.fileno()) != self.stamp
 
 
 class MappedArrays(Tensors):
@@ -73,27 +76,12 @@ class MappedArrays(Tensors):
     file: MappedFile
 
 
-class _MappedArray:
-    def __init__(self, owner: MappedFile, address: int, dtype: str, shape: tuple[int, ...]) -> None:
-        self._owner = owner
-        self.__array_interface__ = {
-            "version": 3,
-            "data": (address, True),
-            "typestr": dtype,
-            "shape": shape,
-        }
-
-
 # LMDB lets a process open a file only once, so scorers of one model share a mapping.
 _open_files = weakref.WeakValueDictionary[tuple[int, int], MappedFile]()
 
 
 def _address(buffer: Any) -> int:
     return int(np.frombuffer(buffer, np.uint8).ctypes.data)
-
-
-def _stamp(status: os.stat_result) -> object:
-    return status.st_size, status.st_mtime_ns
 
 
 def _trailer(file: BinaryIO, size: int, model_hash: str) -> bytes:
@@ -107,14 +95,14 @@ def open_arrays(path: Path, model_hash: str) -> Tensors | None:
     """Map a cache file; return None if it is missing, damaged, another model's or untrusted."""
     try:
         with open(path, "rb") as file:
-            status = os.fstat(file.fileno())
+            status, stamp = os.fstat(file.fileno()), stamp_of(file.fileno())
             if not is_trusted(status, {USER}):
                 return None
             size = status.st_size - _TRAILER.size
             if size <= 0 or (trailer := _trailer(file, size, model_hash)) != file.read():
                 return None
             with NO_FORK:
-                identity, stamp = (status.st_dev, status.st_ino), _stamp(status)
+                identity = status.st_dev, status.st_ino
                 mapped = _open_files.get(identity) or MappedFile(path, file, trailer, stamp)
                 if mapped.trailer != trailer:
                     return None

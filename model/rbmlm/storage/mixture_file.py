@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rbmlm.errors import ModelError
 from rbmlm.files import PathLike, atomic_write
+from rbmlm.storage.container import check_version
 from rbmlm.urls import is_url
 
 MIXTURE_VERSION = 1
@@ -57,11 +58,7 @@ def read_mixture(path: PathLike) -> list[Entry]:
     try:
         with open(path, "rb") as file:
             content = json.load(file)
-        if content["version"] > MIXTURE_VERSION:
-            raise ModelError(
-                f"{path}: has format version {content['version']}, newer than this release reads "
-                f"({MIXTURE_VERSION}); upgrade rbmlm"
-            )
+        check_version(path, content["version"], MIXTURE_VERSION)
         entries = [Entry(**each) for each in content["members"]]
         if not (entries and all(0 < each.weight < math.inf for each in entries)):
             raise ValueError("it needs members, each with a weight above 0")

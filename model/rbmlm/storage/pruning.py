@@ -100,8 +100,9 @@ def tidy_caches(root: Path) -> None:
         for entry in _surplus(each for each in list_caches(root) if each.owner == USER):
             entry.remove()
         for folder in with_user_folders(root):
-            with contextlib.suppress(OSError):
-                _remove_stale_kernels(folder / "kernels")
+            with contextlib.suppress(OSError), trusted_folder(folder / "kernels", {USER}) as own:
+                for kernels in list_old_kernels(own, _STALE_KERNEL_DAYS):
+                    kernels.remove()
 
 
 def _surplus(entries: Iterable[CacheEntry]) -> Iterator[CacheEntry]:
@@ -114,12 +115,6 @@ def _surplus(entries: Iterable[CacheEntry]) -> Iterator[CacheEntry]:
             yield entry
         else:
             kept.add(model)
-
-
-def _remove_stale_kernels(folder: Path) -> None:
-    with trusted_folder(folder, {USER}, None) as own:
-        for kernels in list_old_kernels(own, _STALE_KERNEL_DAYS):
-            kernels.remove()
 
 
 @dataclass(frozen=True)
