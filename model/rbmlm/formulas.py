@@ -21,6 +21,7 @@ class Formula(abc.ABC):
     name: ClassVar[str]
     code: ClassVar[int]  # in the cache and in the rows file
     is_probability: ClassVar[bool]  # each window gives log P(its last word | the others)
+    scored_positions: ClassVar[slice]  # of a window: those whose words are not only context
     backward: ClassVar[bool] = False
     end_marker: ClassVar[str] = "</s>"  # what is scored after the words
 
@@ -31,10 +32,6 @@ class Formula(abc.ABC):
     @abc.abstractmethod
     def unscored_words(self, order: int, bos: bool) -> int:
         """Return how many of a sentence's first words end no window."""
-
-    @abc.abstractmethod
-    def scored_positions(self, order: int) -> slice:
-        """Return the positions of a window whose words are scored, and are not only context."""
 
     @abc.abstractmethod
     def unknown_context(self, mean_ids: Ints) -> Ints:
@@ -72,15 +69,13 @@ class FreeEnergy(Formula):
     """−ΣF over every window that holds one of the sentence's words."""
 
     name, code, is_probability = "free-energy", 0, False
+    scored_positions = slice(None)
 
     def end_windows(self, order: int) -> int:
         return order - 1
 
     def unscored_words(self, order: int, bos: bool) -> int:
         return 0 if bos else order - 1
-
-    def scored_positions(self, order: int) -> slice:
-        return slice(order)
 
     def unknown_context(self, mean_ids: Ints) -> Ints:
         return mean_ids
@@ -96,15 +91,13 @@ class Forward(Formula):
     """The log probability of each word, and of the sentence's end, given the words before."""
 
     name, code, is_probability = "forward", 1, True
+    scored_positions = slice(-1, None)
 
     def end_windows(self, order: int) -> int:
         return 1
 
     def unscored_words(self, order: int, bos: bool) -> int:
         return 0
-
-    def scored_positions(self, order: int) -> slice:
-        return slice(order - 1, order)
 
     def unknown_context(self, mean_ids: Ints) -> Ints:
         return np.full_like(mean_ids, NO_HISTORY)

@@ -1,6 +1,7 @@
 """The learned parameters of every kind of model, and how they fold into W, a and b."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ import numpy as np
 from rbmlm.arrays import Doubles, Floats, Ints, Longs, Numbers, Shorts
 from rbmlm.formulas import FREE_ENERGY, Formula
 from rbmlm.limits import BOS, EOS
-from rbmlm.precision import Float32, Precision
+from rbmlm.precision import Precision
 from rbmlm.text.settings import TextSettings
 
 WORDS, CLASSES, ENDINGS, BEGINNINGS = "words", "classes", "endings", "beginnings"
@@ -17,6 +18,7 @@ NGRAM_WEIGHT_SCALE = 1 / 2048
 LINK_COUNT_SCALE = 1 / 16
 NO_WORD = BOS  # in a lexicon, the partner of a word that is not aligned
 MAX_JUMP = 7
+_CHUNK_WEIGHTS = 1 << 21
 
 
 def no_ngram_weights() -> Shorts:
@@ -90,7 +92,7 @@ class Model:
     direct: Shorts = field(default_factory=no_ngram_weights)
     direct_order: int = 0
     source: Source | None = None
-    precision: Precision = field(default_factory=Float32)
+    precision: Precision = field(default_factory=Precision)
 
     def __new__(cls, *values: object, **_: object) -> Self:
         # KenLM's users write Model("en.rbm").
@@ -123,6 +125,13 @@ class Model:
         """Return W, [words, N, H]."""
         parts = [block.folded_weights(words) for block in self.sub_blocks if block.factor == factor]
         return self.precision.decode(sum(parts[1:], parts[0]))
+
+    def folded_chunks(self, factor: int) -> Iterator[tuple[slice, Floats]]:
+        """Yield runs of words, each with its W. Folding all at once would take much memory."""
+        size = max(1, _CHUNK_WEIGHTS // (self.order * self.hidden))
+        for start in range(0, len(self.vocabularies[factor]), size):
+            words = slice(start, start + size)
+            yield words, self.folded_weights(factor, words)
 
     def folded_biases(self, factor: int = 0, *, adjusted: bool = True) -> Doubles:
         """Return a, [V, N], with or without the offsets."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rbmlm.analysis.next_words import best_guesses, log_sums
 from rbmlm.api.values import Guess
 from rbmlm.arrays import Doubles, Ints
 from rbmlm.errors import InputError
@@ -56,7 +57,7 @@ def fill(folded: FoldedModel, text: TextSettings, sentence: str, top: int) -> li
     if gaps != 1 or len(positions) != 1:
         raise InputError('mark one whole word as the gap, as in "a man ___ a horse"')
     position = folded.formula.in_reading_order(np.arange(len(words), dtype=np.int32))[positions[0]]
-    return _best(folded, _log_probabilities(folded, padded, position), top)
+    return best_guesses(folded, _log_probabilities(folded, padded, position), EOS + 1, top)
 
 
 def explain(folded: FoldedModel, text: TextSettings, sentence: str, top: int) -> list[WordFit]:
@@ -69,15 +70,8 @@ def explain(folded: FoldedModel, text: TextSettings, sentence: str, top: int) ->
         own = padded[(position + folded.order - 1) * folded.factors]
         logs = _log_probabilities(folded, padded, position)
         ahead = int(np.count_nonzero(logs[EOS + 1 :] > logs[own]))
-        fits.append(
-            WordFit(
-                word,
-                bool(own == UNK),
-                float(np.exp(logs[own])),
-                1 + ahead,
-                _best(folded, logs, min(top, ahead)),
-            )
-        )
+        better = best_guesses(folded, logs, EOS + 1, min(top, ahead))
+        fits.append(WordFit(word, bool(own == UNK), float(np.exp(logs[own])), 1 + ahead, better))
     return fits
 
 
@@ -93,11 +87,4 @@ def _log_probabilities(folded: FoldedModel, padded: Ints, position: int) -> Doub
     scores = np.empty(folded.first_rows[1])
     score_candidates(folded.tables, around, context, scores)
     scores[[BOS, EOS]] = -np.inf
-    scores -= scores.max()
-    scores -= np.log(np.exp(scores).sum())
-    return scores
-
-
-def _best(folded: FoldedModel, logs: Doubles, top: int) -> list[Guess]:
-    ranked = EOS + 1 + np.argsort(-logs[EOS + 1 :], kind="stable")[: max(top, 0)]
-    return [Guess(folded.word(number), float(np.exp(logs[number]))) for number in ranked]
+    return scores - log_sums(scores[None])

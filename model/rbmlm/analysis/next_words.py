@@ -44,7 +44,7 @@ def next_word_scores(folded: FoldedModel, windows: Ints, words: Ints | None = No
     return scores
 
 
-def log_sums(scores: Floats) -> Doubles:
+def log_sums(scores: Floats | Doubles) -> Doubles:
     """Return log Σ exp of each row: log Z, which is 0 for a perfect distribution."""
     best = scores.max(axis=1, keepdims=True)
     sums: Doubles = np.log(np.exp(scores - best).sum(axis=1), dtype=np.float64) + best[:, 0]
@@ -60,6 +60,10 @@ def predict(folded: FoldedModel, prefix: Ints, top: int, bos: bool) -> list[Gues
         prefix, (span, folded.factors), constant_values=(BOS if bos else NO_HISTORY, UNK)
     )
     scores = next_word_scores(folded, padded[None, -span:])
-    logs = scores[0] - log_sums(scores)
-    ranked = EOS + np.argsort(-logs[EOS:], kind="stable")[: max(top, 0)]
+    return best_guesses(folded, scores[0] - log_sums(scores), EOS, top)
+
+
+def best_guesses(folded: FoldedModel, logs: Doubles, first: int, top: int) -> list[Guess]:
+    """Return the likeliest words with ids from `first` on, given each word's log probability."""
+    ranked = first + np.argsort(-logs[first:], kind="stable")[: max(top, 0)]
     return [Guess(folded.word(number), float(np.exp(logs[number]))) for number in ranked]

@@ -1,6 +1,5 @@
 """What a run of sentences translates, for a model that reads the source."""
 
-import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -53,13 +52,9 @@ class Sources:
 
     def part(self, sentences: slice) -> "Sources":
         """Return the sources of a run of the sentences."""
-        start, alignments = sentences.start or 0, self.alignments
-        return dataclasses.replace(
-            self,
-            texts=self.texts[sentences],
-            alignments=None if alignments is None else alignments[sentences],
-            place_of=lambda index: self.place_of(start + index),
-        )
+        start = sentences.start or 0
+        alignments = None if self.alignments is None else self.alignments[sentences]
+        return Sources(self.texts[sentences], alignments, lambda at: self.place_of(start + at))
 
     def along(self, blocks: Iterable[bytes]) -> Iterator[tuple[bytes, "Sources"]]:
         """Yield each block of the sentences' lines with its part."""

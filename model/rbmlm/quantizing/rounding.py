@@ -1,8 +1,6 @@
 """Round a model's folded weights to 8 or 16 bits."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
-from functools import partial
 
 import numpy as np
 
@@ -18,7 +16,6 @@ _LARGE_NGRAM_TABLE = 1 << 22  # entries. Halving a smaller one would save under 
 # H=128. From 0.13 on, as at H=512, much of it depends on the text, and so cannot be corrected.
 _MAX_BYTE_ERROR = 0.11
 _MAX_BYTE_WEIGHT = 16.0  # a larger one would be clipped by much, and its word may not be sampled
-_CHUNK_WEIGHTS = 1 << 21
 
 
 def quantize(model: Model, bits: int = 8, *, keep_direct: bool = False) -> Model:
@@ -40,7 +37,7 @@ def quantize(model: Model, bits: int = 8, *, keep_direct: bool = False) -> Model
     model.precision.require_float("quantise the one that was trained")
     calibration = Calibration(model)
     in_bytes = bits == 8 and _fits_in_bytes(model, calibration)
-    small = _rounded(model, _saturating if in_bytes else partial(_unclipped, bits), share=bits == 8)
+    small = _rounded(model, bits, in_bytes=in_bytes, share=bits == 8)
     if bits == 8 and len(model.direct) > _LARGE_NGRAM_TABLE and not keep_direct:
         # Entries that lie half a table apart now share a slot, and the larger weight keeps it.
         low, high = np.split(model.direct, 2)
@@ -55,25 +52,15 @@ def _fits_in_bytes(model: Model, calibration: Calibration) -> bool:
     parts = [model.source.window, model] if model.source else [model]
     if max(_largest_weights(part).max() for part in parts) > _MAX_BYTE_WEIGHT:
         return False
-    errors = calibration.window_errors(_rounded(model, _saturating))
+    errors = calibration.window_errors(_rounded(model, 8, in_bytes=True))
     return bool(np.mean(errors**2) <= _MAX_BYTE_ERROR**2)
-
-
-def _saturating(_: Model) -> Quantized:
-    return Saturating()
 
 
 def _largest_weights(model: Model) -> Floats:
     """Return each hidden unit's max |W|."""
-    chunks = (each for factor in range(len(model.vocabularies)) for each in _chunks(model, factor))
-    return np.asarray(np.max([np.abs(weights).max(axis=(0, 1)) for _, weights in chunks], axis=0))
-
-
-def _chunks(model: Model, factor: int) -> Iterator[tuple[slice, Floats]]:
-    size = max(1, _CHUNK_WEIGHTS // (model.order * model.hidden))
-    for start in range(0, len(model.vocabularies[factor]), size):
-        words = slice(start, start + size)
-        yield words, model.folded_weights(factor, words)
+    factors = range(len(model.vocabularies))
+    chunks = (weights for factor in factors for _, weights in model.folded_chunks(factor))
+    return np.asarray(np.max([np.abs(weights).max(axis=(0, 1)) for weights in chunks], axis=0))
 
 
 def _unclipped(bits: int, model: Model) -> Quantized:
@@ -86,42 +73,39 @@ def _unclipped(bits: int, model: Model) -> Quantized:
 
 
 def _rounded(
-    model: Model,
-    precision_of: Callable[[Model], Quantized],
-    *,
-    share: bool = False,
-    is_source: bool = False,
+    model: Model, bits: int, *, in_bytes: bool, share: bool = False, is_source: bool = False
 ) -> Model:
     """Round W and b, and correct each word's a for what that changes among mean words.
 
     With `share`, rare words share rows. A source's never do, since those say what to translate to.
     """
-    precision, factors = precision_of(model), range(len(model.vocabularies))
+    precision = Saturating() if in_bytes else _unclipped(bits, model)
+    factors = range(len(model.vocabularies))
     # A history's rows are in both terms of a likelihood model's score, so their errors cancel.
-    corrected = slice(0) if is_source else model.formula.scored_positions(model.order)
+    corrected = slice(0) if is_source else model.formula.scored_positions
     means = np.zeros((len(factors), model.order, model.hidden))
     for factor in factors:
         shares = model.word_shares(factor)
-        for words, weights in _chunks(model, factor):
+        for words, weights in model.folded_chunks(factor):
             means[factor] += np.einsum("w,wkj->kj", shares[words], weights)
     blocks, offsets = [], []
     for factor in factors:
         biases = model.folded_biases(factor, adjusted=False)
         stored: Numbers = np.empty((len(biases), model.order, model.hidden), precision.dtype)
-        for words, weights in _chunks(model, factor):
+        for words, weights in model.folded_chunks(factor):
             stored[words] = precision.encode(weights)
         units, rows = np.arange(len(stored), dtype=np.int32), stored
         if share:
             units, rows = share_rare_rows(stored, model.counts[factor])
         others = (model.hidden_bias + means.sum(axis=(0, 1)) - means[factor])[corrected]
-        for words, weights in _chunks(model, factor):
+        for words, weights in model.folded_chunks(factor):
             exact, kept = weights[:, corrected], precision.decode(rows[units[words], corrected])
             errors = np.logaddexp(0, others + exact) - np.logaddexp(0, others + kept)
             biases[words, corrected] += errors.sum(axis=2)
         blocks.append(SubBlock(WORDS, factor, units, rows, np.zeros(rows.shape[:2], np.float32)))
         offsets.append(model.offsets[factor] + biases)
     source = model.source and dataclasses.replace(
-        model.source, window=_rounded(model.source.window, precision_of, is_source=True)
+        model.source, window=_rounded(model.source.window, bits, in_bytes=in_bytes, is_source=True)
     )
     return dataclasses.replace(
         model,

@@ -20,7 +20,8 @@ class LocalDecoder(BatchDecoder, TokenDecoder):
 
     def __init__(self, engine: Engine, lookahead: bool) -> None:
         self._engine, self._folded, self._fast = engine, engine.folded, engine.fast_path
-        self._folded.check_left_to_right()
+        self._folded.check_needs_no_source()
+        self._folded.formula.check_left_to_right()
         self._state_ids = (self._folded.order - 1) * self._folded.factors
         super().__init__(np.full(self._state_ids, BOS, "<u4").tobytes(), lookahead)
         # A sentence model has only the context of a sentence's start.

@@ -12,8 +12,6 @@ from rbmlm.model import Model
 from rbmlm.tables.aligning import aligner_tables
 from rbmlm.text.lines import join_lines
 
-_FOLD_FLOATS = 1 << 21
-
 
 def fold(model: Model) -> Tensors:
     """Return all that scoring needs, in the form that the cache stores.
@@ -32,13 +30,11 @@ def fold(model: Model) -> Tensors:
         rows[first : first + len(weights), :, :hidden] = stored = precision.encode(weights)
         bounds[first : first + len(weights)] = np.abs(precision.decode(stored)).max(axis=2)
 
-    chunk = max(1, _FOLD_FLOATS // (order * hidden))
     for factor, (first, stop) in enumerate(itertools.pairwise(first_rows)):
         shares, mean = model.word_shares(factor), np.zeros((order, hidden))
-        for start in range(0, stop - first, chunk):
-            weights = model.folded_weights(factor, slice(start, start + chunk))
-            put(first + start, weights)
-            mean += np.einsum("w,wkj->kj", shares[start : start + chunk], weights)
+        for words, weights in model.folded_chunks(factor):
+            put(first + words.start, weights)
+            mean += np.einsum("w,wkj->kj", shares[words], weights)
         put(first_rows[-1] + factor, mean[None])
         biases[first:stop] = own_biases = model.folded_biases(factor)
         biases[first_rows[-1] + factor] = np.einsum("w,wk->k", shares, own_biases)

@@ -87,9 +87,9 @@ class FoldedModel:
         stop = self.index.starts[number + 1] if number + 1 < len(self.index.starts) else 0
         return self.index.spellings[self.index.starts[number] : stop - 1].tobytes().decode()
 
-    def encode(self, lines: bytes, *, keep_markers: bool = False, missing: int = UNK) -> Encoded:
+    def encode(self, lines: bytes, *, missing: int = UNK) -> Encoded:
         """Look up the words of normalised lines, each ended by a line feed."""
-        return self.words.encode(lines, keep_markers, missing)
+        return self.words.encode(lines, False, missing)
 
     def score(
         self,
@@ -109,16 +109,15 @@ class FoldedModel:
         bos, eos = bool(bos), bool(eos)
         padded = np.empty(len(ids) + 2 * self.order * self.factors * len(lengths), np.int32)
         totals = np.empty(len(lengths))
-        ngram_scores = _NO_SCORES
+        ngram_scores, extra = _NO_SCORES, self.formula.extra_windows(self.order, bos, eos)
         if details:
-            extra = self.formula.extra_windows(self.order, bos, eos)
             ngram_scores = np.empty(np.maximum(lengths.astype(np.int64) + extra, 0).sum())
         ids, lengths = np.ascontiguousarray(ids), np.ascontiguousarray(lengths)
         score_cache = empty_score_cache(len(ids))
         self._score_sentences(
             self.tables, ids, lengths, bos, eos, padded, totals, ngram_scores, source, score_cache
         )
-        if (extra := self.formula.extra_windows(self.order, bos, eos)) < 0:
+        if extra < 0:
             short = lengths + extra <= 0
             own_ids = ids[np.repeat(short, lengths * self.factors)]
             totals[short] = self.estimate(own_ids, lengths[short])
@@ -157,11 +156,6 @@ class FoldedModel:
         """Refuse calls that have no source sentence, if the model reads one."""
         if self.source:
             raise InputError(NEEDS_SOURCE)
-
-    def check_left_to_right(self) -> None:
-        """Refuse calls that go through a sentence from its start, if the model cannot."""
-        self.check_needs_no_source()
-        self.formula.check_left_to_right()
 
     def gap_scratch(self) -> tuple[Ints, Numbers]:
         """Return the `around` and `scratch` arrays of `score_candidates`."""

@@ -17,7 +17,7 @@ from numba.extending import overload, overload_method
 
 from rbmlm.arrays import Bytes, aligned_zeros
 from rbmlm.errors import RbmlmError
-from rbmlm.forking import NO_FORK
+from rbmlm.forking import NO_FORK, without_fork
 from rbmlm.kernels.compiler import internals
 from rbmlm.kernels.compiler.disk_cache import kernel_folder
 
@@ -44,13 +44,8 @@ def kernel(function: Function) -> Function:
 
 def inlined(function: Function) -> Function:
     """Compile a function that kernels share into each of its callers. Python can call it too."""
-    from_python = numba.njit(**internals.OPTIONS)(function)
-
-    @functools.wraps(function)
-    def call(*arguments: Any, **keywords: Any) -> Any:
-        with NO_FORK:  # it may compile
-            return from_python(*arguments, **keywords)
-
+    from_python = without_fork(numba.njit(**internals.OPTIONS)(function))  # it may compile
+    call = functools.wraps(function)(from_python)
     _inline_in_kernels(call, function)
     return cast(Function, call)
 
