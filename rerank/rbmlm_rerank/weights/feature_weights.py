@@ -14,16 +14,12 @@ from rbmlm.text.streams import source_name
 from rbmlm_rerank.features import UNLABELLED, is_number, parse_features
 from rbmlm_rerank.lists.formats import ListFormat
 from rbmlm_rerank.metrics.counting import METRICS
-from rbmlm_rerank.weights.moses_ini import Section, apply_sections
+from rbmlm_rerank.weights.moses_ini import Section, apply_features, merge_sections
 
 _logger = logging.getLogger("rbmlm")
 
 WEIGHTS_VERSION = 4
 _VERSION_MARK = "# rbmlm weights, format "
-_DECODER_MARK = "# decoder: "
-_UNTUNED_MARK = "# untuned: "
-_REQUIRED_MARK = "# required: "
-_SETTINGS_MARK = "# settings: "
 _COMMENT = re.compile(r"(?:^|(?<=\s))#.*|(?<=[\d.\]])#(?!\S*=\s).*")  # a name may hold a `#`
 
 
@@ -117,13 +113,14 @@ class FeatureWeights:
                     sections.setdefault(section, []).append((where, text))
             except ValueError as error:
                 raise InputError(f"{where}: {error}") from None
-        moses = apply_sections(weights.values, sections, Path(path).parent)
-        weights.values, weights.other_files = moses.values, moses.files
-        weights.untuned += moses.untuned
+        values, weights.other_files = merge_sections(weights.values, sections, Path(path).parent)
+        declared, untuned = apply_features(values, sections.get("feature", []))
+        weights.values = {name: each for name, each in values.items() if each}
+        weights.untuned += untuned
         weights.decoder = weights.decoder or {
-            name: values
-            for name, values in moses.values.items()
-            if name in moses.declared or name.partition("_")[0] in moses.declared
+            name: each
+            for name, each in weights.values.items()
+            if name in declared or name.partition("_")[0] in declared
         }
         if not weights.values:
             raise InputError(f"{weights.source}: has no weights; expected lines like `LM0= 0.5`")
@@ -133,26 +130,27 @@ class FeatureWeights:
         """Read one of our own fields. They are comments, so that Moses can still read the file."""
         if (mark := re.match(rf"{_VERSION_MARK}(\d+)", comment)) and int(mark[1]) > WEIGHTS_VERSION:
             raise ValueError("the format is newer than this release reads; upgrade rbmlm")
-        if comment.startswith(_DECODER_MARK):
-            _add_line(self.decoder, comment.removeprefix(_DECODER_MARK))
-        elif comment.startswith(_UNTUNED_MARK):
-            self.untuned += comment.removeprefix(_UNTUNED_MARK).split()
-        elif comment.startswith(_REQUIRED_MARK):
-            self.required = comment.removeprefix(_REQUIRED_MARK).split()
-        elif comment.startswith(_SETTINGS_MARK + "{"):
+        label, _, text = comment.partition(": ")
+        if label == "# decoder":
+            _add_line(self.decoder, text)
+        elif label == "# untuned":
+            self.untuned += text.split()
+        elif label == "# required":
+            self.required = text.split()
+        elif label == "# settings" and text.startswith("{"):
             try:
-                self.settings = TuningSettings(**json.loads(comment.removeprefix(_SETTINGS_MARK)))
+                self.settings = TuningSettings(**json.loads(text))
             except (TypeError, ValueError):
                 raise ValueError("the settings are damaged") from None
 
     def __str__(self) -> str:
         lines = [f"{_VERSION_MARK}{WEIGHTS_VERSION}", "[weight]", *_lines(self.values)]
-        lines += [_DECODER_MARK + line for line in _lines(self.decoder)]
-        lines += [_UNTUNED_MARK + name for name in self.untuned]
+        lines += [f"# decoder: {line}" for line in _lines(self.decoder)]
+        lines += [f"# untuned: {name}" for name in self.untuned]
         if self.required:
-            lines.append(_REQUIRED_MARK + " ".join(self.required))
+            lines.append("# required: " + " ".join(self.required))
         if self.settings:
-            lines.append(_SETTINGS_MARK + json.dumps(dataclasses.asdict(self.settings)))
+            lines.append("# settings: " + json.dumps(dataclasses.asdict(self.settings)))
         return "".join(f"{line}\n" for line in lines)
 
     def write(self, path: PathLike) -> None:
@@ -185,9 +183,8 @@ def _add_line(weights: dict[str, list[float]], line: str, ini_line: str | None =
     features = parse_features(line)
     values = iter(features.values)
     found = {name: [next(values) for _ in range(size)] for name, size in features.shape}
-    for name, numbers in (
-        found | {name: [value] for name, value in features.optional.items()}
-    ).items():
+    found |= {name: [value] for name, value in features.optional.items()}
+    for name, numbers in found.items():
         if name in weights and name != UNLABELLED:
             if not ini_line:
                 raise ValueError(f"{name} has a weight already")

@@ -31,6 +31,7 @@ _FIT_ROUNDS = 30
 _ROWS_FOR_EACH_WEIGHT = 10  # with fewer hypotheses, weights may fit the totals by luck
 
 Named = Mapping[str, list[float]]
+Split = tuple[dict[str, list[float]], Doubles]  # the decoder's weights, and each total's remainder
 
 
 def word_counts(nbest: NBestList) -> Doubles:
@@ -126,16 +127,12 @@ def without_column(nbest: NBestList, weights: Named) -> list[str]:
     return [name for name in weights if name not in known and not is_sparse(name)]
 
 
-def explain_totals(
-    nbest: NBestList, *guesses: Named
-) -> tuple[dict[str, list[float]], Doubles] | None:
+def _explain_totals(nbest: NBestList, *guesses: Named) -> Split | None:
     """Return the decoder's weights and the remainder of each total, or None if no weights fit.
 
     Weights fit if, for most hypotheses, they reproduce the difference between its total and that
     of its sentence's first. If none of the `guesses` fits, weights are estimated from the list.
     """
-    if np.isnan(nbest.totals).any():
-        return None
     distances = differences(nbest, nbest.totals)
     rivals = np.ones(len(distances), bool)
     rivals[nbest.starts[nbest.owners]] = False
@@ -153,12 +150,12 @@ def explain_totals(
     return None
 
 
-def split_totals(
-    nbest: NBestList, weights: FeatureWeights
-) -> tuple[dict[str, list[float]], Doubles] | None:
-    """Like `explain_totals`, using what a weights file records about the decoder."""
-    found = explain_totals(nbest, weights.decoder, weights.values)
-    if not (weights.untuned and weights.decoder) or np.isnan(nbest.totals).any():
+def split_totals(nbest: NBestList, weights: FeatureWeights) -> Split | None:
+    """Like `_explain_totals`, using what a weights file records about the decoder."""
+    if np.isnan(nbest.totals).any():
+        return None
+    found = _explain_totals(nbest, weights.decoder, weights.values)
+    if not (weights.untuned and weights.decoder):
         return found
     # Untuned features leave a remainder in every total, so the totals cannot confirm the decoder's
     # weights. But if other weights fit well, the file's were changed after decoding.

@@ -4,7 +4,6 @@ import collections
 import filecmp
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from rbmlm.errors import InputError
@@ -12,6 +11,7 @@ from rbmlm.text.reader import read_lines
 from rbmlm_rerank.features import is_finite, is_sparse
 
 Section = list[tuple[str, str]]  # each line's file and number, for messages, and its text
+Weights = dict[str, list[float]]
 
 _OLD_SECTIONS = {"weight-l", "weight-t", "weight-d", "weight-w"}
 _TRUE, _FALSE = {"yes", "y", "true", "1"}, {"no", "n", "false", "0"}
@@ -23,40 +23,25 @@ _UNLISTED_BY_DEFAULT = {
 }
 
 
-@dataclass
-class MosesSettings:
-    """What the sections beside `[weight]` do to the weights."""
-
-    values: dict[str, list[float]]  # without the components that Moses leaves out of its lists
-    declared: set[str] = field(default_factory=set)  # the names in `[feature]`
-    untuned: list[str] = field(default_factory=list)  # features that lists omit, wholly or partly
-    files: list[Path] = field(default_factory=list)
-
-
-def apply_sections(
-    values: dict[str, list[float]], sections: dict[str, Section], folder: Path
-) -> MosesSettings:
-    """Combine the `[weight]` section's values with the other sections of a file in `folder`."""
+def merge_sections(
+    values: Weights, sections: dict[str, Section], folder: Path
+) -> tuple[Weights, list[Path]]:
+    """Return `[weight]`'s values with those of the other sections, and the files that they name."""
     for name in sorted(_OLD_SECTIONS & sections.keys()) if not values else ():
         raise InputError(
             f"{sections[name][0][0]}: [{name}] is Moses' old form; convert the file with its "
             "scripts/training/convert-moses-ini-to-v2.perl"
         )
     added = {name: _numbers(*each) for name, each in _weight_runs(sections.get("weight-add", []))}
-    settings = MosesSettings(added | values)
+    values = added | values
     for name, (location, tokens) in _weight_runs(sections.get("weight-overwrite", [])):
-        before = dict(enumerate(map(repr, settings.values.get(name, []))))
+        before = dict(enumerate(map(repr, values.get(name, []))))
         kept = [before.get(at, each) if each == "x" else each for at, each in enumerate(tokens)]
-        settings.values[name] = _numbers(location, kept)
-    for location, name in sections.get("weight-file", [])[:1]:
-        settings.files.append(_find(location, name, folder))
-        settings.values |= {
-            name: weight
-            for name, weight in _sparse_weights(settings.files[0]).items()
-            if name not in settings.values
-        }
-    _apply_features(settings, sections.get("feature", []))
-    return settings
+        values[name] = _numbers(location, kept)
+    files = [_find(*line, folder) for line in sections.get("weight-file", [])[:1]]
+    for path in files:
+        values |= {name: each for name, each in _sparse_weights(path).items() if name not in values}
+    return values, files
 
 
 def _weight_runs(section: Section) -> Iterator[tuple[str, tuple[str, list[str]]]]:
@@ -84,7 +69,7 @@ def _find(location: str, name: str, folder: Path) -> Path:
     return found[0]
 
 
-def _sparse_weights(path: Path) -> dict[str, list[float]]:
+def _sparse_weights(path: Path) -> Weights:
     weights = {}
     for number, line in enumerate(read_lines(path), 1):
         if (tokens := line.split()) and not line.startswith("#"):
@@ -92,29 +77,35 @@ def _sparse_weights(path: Path) -> dict[str, list[float]]:
     return {name: weight for name, weight in weights.items() if is_sparse(name)}
 
 
-def _apply_features(settings: MosesSettings, section: Section) -> None:
+def apply_features(values: Weights, section: Section) -> tuple[set[str], list[str]]:
+    """Apply `[feature]` to `values`, which lose the components that Moses' lists leave out.
+
+    Returns:
+        The names in `[feature]`, and those of them that lists omit, wholly or partly.
+    """
+    declared, untuned = set(), []
     unnamed: collections.Counter[str] = collections.Counter()
     for location, line in section:
         kind, *pairs = line.split()
         options = {key: value for key, _, value in (pair.partition("=") for pair in pairs)}
         name = options.get("name") or f"{kind}{unnamed[kind]}"
         unnamed[kind] += "name" not in options
-        settings.declared.add(name)
+        declared.add(name)
         if kind == "UnknownWordPenalty":
-            settings.values.setdefault(name, [1.0])
-            settings.untuned += [name] * (not name.startswith(kind))  # if it was renamed
+            values.setdefault(name, [1.0])
+            untuned += [name] * (not name.startswith(kind))  # if it was renamed
         elif not _switch(location, options.get("tuneable", str(kind not in _UNLISTED_BY_DEFAULT))):
-            settings.untuned.append(name)
+            untuned.append(name)
         elif components := options.get("tuneable-components"):
             listed = [_switch(location, each) for each in components.split(",")]
-            weights = settings.values.get(name, [1.0] * len(listed))
+            weights = values.get(name, [1.0] * len(listed))
             if len(weights) != len(listed):
                 raise InputError(
                     f"{location}: {name} has {len(listed)} components, but {len(weights)} weights"
                 )
-            settings.values[name] = [w for w, shown in zip(weights, listed, strict=True) if shown]
-            settings.untuned += [name] * (not all(listed))
-    settings.values = {name: weights for name, weights in settings.values.items() if weights}
+            values[name] = [w for w, shown in zip(weights, listed, strict=True) if shown]
+            untuned += [name] * (not all(listed))
+    return declared, untuned
 
 
 def _switch(location: str, text: str) -> bool:
