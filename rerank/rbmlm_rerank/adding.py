@@ -4,8 +4,8 @@ import collections
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple, Protocol, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from rbmlm_rerank.lists.reading import ListReader
 from rbmlm_rerank.lists.sources import ListSources
 
 Member = TypeVar("Member")
+_Batch = tuple[list[bytes], Sources | None]  # a block's hypotheses for each scorer, and the sources
 
 
 class SentenceScorer(Protocol):
@@ -38,11 +39,6 @@ class SentenceScorer(Protocol):
         Returns:
             One score for each sentence.
         """
-
-
-def unknown_feature(name: str) -> str:
-    """Return the name of a feature's unknown-word count: `RBMLMUnknown0` for `RBMLM0`."""
-    return _qualified(name, "Unknown")
 
 
 def member_features(members: Mapping[str, Member], name: str = "RBMLM0") -> dict[str, Member]:
@@ -145,7 +141,7 @@ def with_features(
     if (adder.needs_source or sources is not None) and len(sources or ()) != nbest.sentences:
         raise InputError(f"give sources, one for each of the list's {nbest.sentences} sentences")
     rows = [line.split(SEPARATOR) for line in nbest.lines]
-    block = Block(rows, nbest.line_numbers.tolist(), nbest.features_at)
+    block = Block(rows, rows, nbest.line_numbers.tolist(), nbest.features_at)
     given = Sources([sources[owner] for owner in nbest.owners]) if sources else None
     adder.write(block, columns := adder.score(adder.batch_of(block, given, nbest.name)))
     adder.finish()
@@ -157,20 +153,6 @@ def with_features(
     return dataclasses.replace(nbest, dense=nbest.dense | added, lines=lines)
 
 
-class _Feature(NamedTuple):
-    """How one scorer gives its columns for some lines."""
-
-    score: Callable[[bytes, Sources | None], list[list[float]]]
-    has_factors: bool = False
-
-
-class _Batch(NamedTuple):
-    """A block's hypotheses."""
-
-    texts: list[bytes]  # for each scorer, with factors or without
-    sources: Sources | None
-
-
 class _Adder:
     """Writes the scorers' features into one list's rows."""
 
@@ -178,33 +160,34 @@ class _Adder:
         self, scorers: Mapping[str, SentenceScorer], count_unknown: bool, form: ListFormat
     ) -> None:
         # Pinned, so that one model scores the whole list.
-        ours = {name: each.pinned() for name, each in scorers.items() if isinstance(each, Scorer)}
-        self._ours = list(ours.values())
-        self._features = [
-            _own_feature(ours[name], count_unknown)
-            if name in ours
-            else _Feature(functools.partial(_foreign_columns, each))
-            for name, each in scorers.items()
-        ]
-        self.score = functools.partial(_score, self._features)
+        pinned = [each.pinned() if isinstance(each, Scorer) else each for each in scorers.values()]
+        self._ours = [each for each in pinned if isinstance(each, Scorer)]
         if count_unknown and len(self._ours) < len(scorers):
             raise InputError("only rbmlm's own scorers count unknown words")
-        self.names = [
-            name for each in scorers for name in [each, unknown_feature(each)][: 1 + count_unknown]
-        ]
-        for name in self.names:
+        self.score = functools.partial(_score, pinned, count_unknown)
+        self._has_factors = list(map(_has_factors, pinned))
+        self._formats = []  # each new feature's name, and how its values are written
+        for name in scorers:
             check_name(name)
+            self._formats.append((name, "%.6f"))
+            if count_unknown:
+                self._formats.append((_qualified(name, "Unknown"), "%d"))
+        self.names = [name for name, _ in self._formats]
         self.needs_source = any(each.info.source for each in self._ours)
         self._form, self._reader, self._template = form, HypothesisReader(form), b""
 
     def batch_of(self, block: Block, sources: Sources | None, name: str) -> _Batch:
         """Check a block, and return what `score` needs of it."""
-        if entries := block.entries:
-            _check_names(block, self.names, name)
-            if not self._template and self._form.subwords is None:
-                self._check_subwords(entries, sources, name)
-            self._template = self._template or _template(entries[0][block.features_at], self.names)
-        return _batch(self._features, self._reader, entries, sources)
+        _check_names(block, self.names, name)
+        if block.entries and not self._template:
+            if self._form.subwords is None:
+                self._check_subwords(block.entries, sources, name)
+            self._template = _template(block.entries[0][block.features_at], self._formats)
+        texts = {
+            keep: self._reader.for_model(block.entries, keep_factors=keep)
+            for keep in set(self._has_factors)
+        }
+        return [texts[keep] for keep in self._has_factors], sources if block.entries else None
 
     def write(self, block: Block, columns: list[list[float]]) -> None:
         """Add the result of `score` to a block's rows."""
@@ -218,13 +201,10 @@ class _Adder:
     ) -> None:
         """Refuse a list in subwords if a model knows its words much better once they are joined."""
         subwords = subwords_in(self._reader.lines(entries).decode().split("\n")[:-1], STRAY_MARKERS)
-        joining = HypothesisReader(dataclasses.replace(self._form, subwords=subwords))
+        readers = self._reader, HypothesisReader(dataclasses.replace(self._form, subwords=subwords))
         for scorer in self._ours if subwords else ():
-            features = [_own_feature(scorer, count_unknown=True)]
-            cut, joined = (
-                sum(_score(features, _batch(features, reader, entries, sources))[1])
-                for reader in (self._reader, joining)
-            )
+            texts = [each.for_model(entries, keep_factors=_has_factors(scorer)) for each in readers]
+            cut, joined = (_scores(scorer, text, sources).unknown_counts.sum() for text in texts)
             if joined < cut / 2:
                 raise InputError(
                     f"{name}: is in subwords, but the model's text was in words; to join them, "
@@ -237,55 +217,39 @@ class _Adder:
             scorer.check_text()
 
 
-def _own_feature(scorer: Scorer, count_unknown: bool) -> _Feature:
-    score = functools.partial(_own_columns, scorer, count_unknown)
-    return _Feature(score, bool(scorer.info.text.factors))
+def _has_factors(scorer: SentenceScorer) -> bool:
+    return isinstance(scorer, Scorer) and bool(scorer.info.text.factors)
 
 
-def _own_columns(
-    scorer: Scorer, count_unknown: bool, text: bytes, sources: Sources | None
-) -> list[list[float]]:
+def _scores(scorer: Scorer, text: bytes, sources: Sources | None) -> Scores:
     if sources:
-        scores = scorer.score_translations(text, sources)
-    else:
-        scores = Scores.join(part for _, part in scorer.score_blocks(filter(None, [text])))
-    return [scores.totals.tolist(), scores.unknown_counts.tolist()][: 1 + count_unknown]
+        return scorer.score_translations(text, sources)
+    return Scores.join(part for _, part in scorer.score_blocks(filter(None, [text])))
 
 
-def _foreign_columns(scorer: SentenceScorer, text: bytes, _: object) -> list[list[float]]:
-    lines = [line.strip(" \t") for line in text.decode().split("\n")[:-1]]
-    return [scorer.score_batch(lines) if lines else []]
-
-
-def _batch(
-    features: Sequence[_Feature],
-    reader: HypothesisReader,
-    entries: list[list[bytes]],
-    sources: Sources | None,
-) -> _Batch:
-    has_factors = [each.has_factors for each in features]
-    texts = {keep: reader.for_model(entries, keep_factors=keep) for keep in set(has_factors)}
-    return _Batch([texts[keep] for keep in has_factors], sources if entries else None)
-
-
-def _score(features: Sequence[_Feature], batch: _Batch) -> list[list[float]]:
+def _score(scorers: list[SentenceScorer], count_unknown: bool, batch: _Batch) -> list[list[float]]:
     """Return a column of values for each name."""
-    pairs = zip(features, batch.texts, strict=True)
-    return [column for each, text in pairs for column in each.score(text, batch.sources)]
+    texts, sources = batch
+    columns = []
+    for scorer, text in zip(scorers, texts, strict=True):
+        if isinstance(scorer, Scorer):
+            scores = _scores(scorer, text, sources)
+            columns += [scores.totals.tolist(), scores.unknown_counts.tolist()][: 1 + count_unknown]
+        else:
+            lines = [line.strip(" \t") for line in text.decode().split("\n")[:-1]]
+            columns.append(scorer.score_batch(lines) if lines else [])
+    return columns
 
 
-def _template(field: bytes, names: list[str]) -> bytes:
+def _template(field: bytes, formats: list[tuple[str, str]]) -> bytes:
     """Return a format for the new features, in the first line's style: cdec has `name=1`."""
     tokens = field.split()
     space = "" if tokens and all(b"=" in token[:-1] for token in tokens) else " "
-    counts = set(map(unknown_feature, names))
-    return "".join(
-        f" {name}={space}{'%d' if name in counts else '%.6f'}" for name in names
-    ).encode()
+    return "".join(f" {name}={space}{value}" for name, value in formats).encode()
 
 
 def _check_names(block: Block, names: list[str], source: str) -> None:
-    fields = b"\n".join([row[block.features_at] if len(row) > 1 else b"" for row in block.rows])
+    fields = b"\n".join([row[block.features_at] for row in block.entries])
     for name in names:
         label = name.encode()
         if label in fields and (match := re.search(rb"(?<!\S)%s[=:]" % re.escape(label), fields)):

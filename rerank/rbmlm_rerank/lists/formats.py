@@ -60,15 +60,11 @@ class Block(NamedTuple):
     """Consecutive lines of a list, split into fields. A blank line has a single field."""
 
     rows: list[list[bytes]]  # each line's fields, which `|||` joins into the line again
-    numbers: Sequence[int]  # their line numbers in the file
+    entries: list[list[bytes]]  # the rows that are not blank
+    numbers: Sequence[int]  # the entries' line numbers in the file
     features_at: int  # the index of the features' field; 0 if all lines so far were blank
     sources: Sequence[tuple[bytes, bytes]] = ()  # the id and the words of fairseq's `S-` lines
     ids: str | None = "numbers"  # one of IDS, or None if the list has none and they are empty
-
-    @property
-    def entries(self) -> list[list[bytes]]:
-        """The rows that are not blank."""
-        return [row for row in self.rows if len(row) > 1]
 
 
 def without_ids(name: str) -> InputError:

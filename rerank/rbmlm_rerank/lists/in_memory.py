@@ -37,4 +37,4 @@ def block_of(
                 layout.check(rows[-1])
         except ValueError as error:
             raise InputError(f"sentence {at + 1}: {error}") from None
-    return Block(rows, numbers, 2, ids="numbers" if ids is None else "names")
+    return Block(rows, rows, numbers, 2, ids="numbers" if ids is None else "names")

@@ -122,7 +122,7 @@ class NBestList:
         totals, texts, lines, numbers = [], [], [], []
         values = array.array("d")
         optional: dict[str, dict[int, float]] = {}
-        for block in (each for each in blocks if each.features_at):
+        for block in (each for each in blocks if each.entries):
             if not block.ids:
                 raise without_ids(name)
             at = block.features_at
@@ -130,9 +130,7 @@ class NBestList:
                 b" ".join(line.split()).decode()
                 for line in reader.lines(block.entries).split(b"\n")[:-1]
             ]
-            for number, row in zip(block.numbers, block.rows, strict=True):
-                if len(row) == 1:
-                    continue
+            for number, row in zip(block.numbers, block.entries, strict=True):
                 features = parse_features(row[at].decode())
                 for feature, value in features.optional.items():
                     optional.setdefault(feature, {})[len(keys)] = value

@@ -78,7 +78,7 @@ class ListReader:
         head, dialect = b"", None if form.dialect == "auto" else form.dialect
         for block in blocks:
             head += block
-            if len(head) >= _SNIFF_BYTES or head.count(b"\n") > _SNIFF_LINES:
+            if head.count(b"\n") > _SNIFF_LINES:
                 dialect = dialect or _recognize(head)
             if dialect or len(head) >= _SNIFF_BYTES:
                 break
@@ -109,6 +109,7 @@ class ListReader:
         converted = self._of_records(self._records) if self._records else self._converted(dialect)
         for block, lines, numbers in converted:
             rows = [line.split(SEPARATOR) for line in lines]
+            entries, entry_numbers = [], []
             for self._line, row in zip(numbers, rows, strict=True):
                 if len(row) > 1 or row[0].strip():
                     previous, last, last_number = last, row, self._line
@@ -116,8 +117,10 @@ class ListReader:
                     layout.check(row)
                     if row[0] != previous[0] and not self._form.merge:
                         order.check(row, layout.features_at)
+                    entries.append(row)
+                    entry_numbers.append(self._line)
             at, ids = (layout.features_at, layout.ids) if layout else (0, None)
-            yield Block(rows, numbers, at, dialect.sources(block), ids)
+            yield Block(rows, entries, entry_numbers, at, dialect.sources(block), ids)
         if not layout:
             raise InputError(f"{self.name}: the n-best list has no hypotheses")
         self._line = last_number

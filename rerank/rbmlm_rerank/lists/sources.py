@@ -27,15 +27,14 @@ class ListSources:
 
     def of(self, block: Block) -> Sources:
         """Return the sources of a block's entries. Call it on every block, in order."""
-        if block.features_at and not block.ids:
+        if block.entries and not block.ids:
             raise without_ids(self._name)
         text_of = self._named_text if block.ids == "names" else self._text
         for key, words in () if self._file else block.sources:
             self._texts[int(key)] = join_subwords(words.rstrip(b"\r"), self._subwords).decode()
-        numbers = [n for n, row in zip(block.numbers, block.rows, strict=True) if len(row) > 1]
 
         def location_of(index: int) -> str:
-            return f"{self._name}, line {numbers[index]}"
+            return f"{self._name}, line {block.numbers[index]}"
 
         texts, alignments = [], []
         for index, row in enumerate(block.entries):

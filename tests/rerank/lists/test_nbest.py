@@ -107,6 +107,18 @@ def test_any_scorer_will_do(tmp_path):
     )
 
 
+def test_a_score_that_is_named_like_a_count_keeps_its_decimals(scorer, tmp_path):
+    source = write_lines(tmp_path / "n", ["0 ||| a man ||| w= 1 ||| 1"])
+    added = b"".join(add_features(source, {"LM0": scorer, "LMUnknown0": scorer})).decode()
+    assert f"LMUnknown0= {scorer.score('a man'):.6f} " in added
+
+
+def test_a_name_that_is_taken_is_found_after_blank_lines(scorer, tmp_path):
+    source = write_lines(tmp_path / "n", ["", "0 ||| a ||| w=1", "", "0 ||| b ||| LM0=1"])
+    with pytest.raises(rbmlm.InputError, match="line 4: already has LM0"):
+        list(add_features(source, {"LM0": scorer}))
+
+
 def test_fairseq_output(cli, model_path, tmp_path):
     source = write_lines(
         tmp_path / "n",

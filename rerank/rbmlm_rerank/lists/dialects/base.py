@@ -20,7 +20,11 @@ class Dialect:
 
     def convert(self, line: bytes) -> list[bytes]:
         """Return the lines in Moses' format, if any, for one line of the file."""
-        return [line]
+        return [self._convert_hypothesis(line) if line.strip() else line]
+
+    def _convert_hypothesis(self, line: bytes) -> bytes:
+        """Convert a line that is not blank, in a dialect with one hypothesis on each."""
+        return line
 
     def finish(self) -> list[bytes]:
         """Return the lines that were held back, at the end of the file."""

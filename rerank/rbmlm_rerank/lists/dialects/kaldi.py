@@ -34,14 +34,12 @@ class Kaldi(Dialect):
             and ranks & {b"0", b"1", b"01", b"001"}
         )
 
-    def convert(self, line: bytes) -> list[bytes]:
-        if not line.strip():
-            return [b""]
+    def _convert_hypothesis(self, line: bytes) -> bytes:
         if not (match := _LINE.fullmatch(line)):
             raise ValueError("expected Kaldi's `utt-rank text`; for another form, give --format")
         rank = b"%d" % -int(match[3])
         features = [f"{RANK}= ".encode() + rank, *(each.feature(match[1]) for each in self._costs)]
-        return [moses_line(match[2], match[4] or b"", b" ".join(features), rank, named=True)]
+        return moses_line(match[2], match[4] or b"", b" ".join(features), rank, named=True)
 
 
 class _Costs:

@@ -26,14 +26,12 @@ class TwoFields(Dialect):
         counts = [line.count(SEPARATOR) for line in lines]
         return counts[0] == 1 and 2 * counts.count(1) > len(counts)
 
-    def convert(self, line: bytes) -> list[bytes]:
-        if not line.strip():
-            return [b""]
+    def _convert_hypothesis(self, line: bytes) -> bytes:
         key, separator, words = line.partition(SEPARATOR)
         if not separator or len(key.split()) != 1:
             raise ValueError("expected `id ||| words`")
         self._counts[key.strip()] += 1
-        return [_ranked_line(key.strip(), words, self._counts[key.strip()])]
+        return _ranked_line(key.strip(), words, self._counts[key.strip()])
 
 
 class _Counted(Dialect):
@@ -69,11 +67,9 @@ class NoIds(_Counted):
         plain = any(b"=" in row[1] or len(row[0].split()) > 1 for row in fitting)
         return plain and 2 * len(fitting) > len(rows)
 
-    def convert(self, line: bytes) -> list[bytes]:
-        if not line.strip():
-            return [line]
+    def _convert_hypothesis(self, line: bytes) -> bytes:
         key = self._next_key()
-        return [(key + b" ||| " if key else SEPARATOR) + line]
+        return (key + b" ||| " if key else SEPARATOR) + line
 
 
 def _is_features(field: bytes) -> bool:
@@ -93,14 +89,12 @@ class Nemo(_Counted):
         is_kaldi = all(re.fullmatch(rb"\S+-\d+", row[0]) for row in fitting)
         return 2 * len(fitting) > len(rows) and not is_kaldi
 
-    def convert(self, line: bytes) -> list[bytes]:
-        if not line.strip():
-            return [b""]
+    def _convert_hypothesis(self, line: bytes) -> bytes:
         fields = line.rstrip().split(b"\t")
         if len(fields) != 2 or not is_number(fields[1]):
             raise ValueError("expected the words, a tab and a score")
         score = fields[1].strip()
-        return [moses_line(self._next_key(), fields[0], b"Model0= " + score, score)]
+        return moses_line(self._next_key(), fields[0], b"Model0= " + score, score)
 
 
 class CTranslate2(_Counted):
@@ -114,13 +108,11 @@ class CTranslate2(_Counted):
         are_scores = any(float(each) < 0 for each in numbers) or 2 * len({*numbers}) > len(keys)
         return TwoFields.recognizes(lines) and are_scores
 
-    def convert(self, line: bytes) -> list[bytes]:
-        if not line.strip():
-            return [b""]
+    def _convert_hypothesis(self, line: bytes) -> bytes:
         score, separator, words = map(bytes.strip, line.partition(SEPARATOR))
         if not separator or not is_number(score):
             raise ValueError("expected `score ||| words`; for another form, give --format")
-        return [moses_line(self._next_key(), words, b"Model0= " + score, score)]
+        return moses_line(self._next_key(), words, b"Model0= " + score, score)
 
 
 class Text(_Counted):
