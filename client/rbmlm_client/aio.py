@@ -1,6 +1,7 @@
 """The asyncio client."""
 
 import asyncio
+import contextlib
 import dataclasses
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
@@ -8,14 +9,13 @@ from typing import Any, Self
 
 import grpc
 
-from rbmlm.api.batches import split_lines
 from rbmlm.api.sources import Sources, given_sources
 from rbmlm.api.values import Guess, ModelInfo, Scores
 from rbmlm.text.lines import batch_lines, check_lines, count_lines
 from rbmlm_client import messages
 from rbmlm_client.channels import Attempts, Channels
 from rbmlm_client.connection import Connection
-from rbmlm_client.failures import MAX_RESTARTS, ServerError, lost_model
+from rbmlm_client.failures import MAX_RESTARTS, ModelLostError
 from rbmlm_proto.limits import DEFAULT_ADDRESS
 from rbmlm_proto.v1 import scoring_pb2 as pb
 
@@ -64,31 +64,27 @@ class AsyncClient:
     async def _job(self, method: str, requests: Sequence[Any]) -> list[Any]:
         """Send requests to one model; if that is lost on the way, send them all to the next."""
         for _ in range(0 if self.connection.model_hash else MAX_RESTARTS):
-            try:
+            with contextlib.suppress(ModelLostError):
                 return await self._pinned(method, requests)
-            except ServerError as error:
-                if not lost_model(error):
-                    raise
         return await self._pinned(method, requests)
 
     async def _pinned(self, method: str, requests: Sequence[Any]) -> list[Any]:
         if not requests:
             return []
-        replies: list[Any] = [await self._call(method, requests[0]), *[None] * (len(requests) - 1)]
-        waiting = iter(range(1, len(requests)))
+        first = await self._call(method, requests[0])
+        room = asyncio.Semaphore(self.connection.in_flight)
 
-        async def send() -> None:
-            for number in waiting:
-                requests[number].model.hash = replies[0].model_hash
-                replies[number] = await self._call(method, requests[number])
+        async def send(request: Any) -> Any:
+            request.model.hash = first.model_hash
+            async with room:
+                return await self._call(method, request)
 
         try:
             async with asyncio.TaskGroup() as group:
-                for _ in range(min(self.connection.in_flight, len(requests) - 1)):
-                    group.create_task(send())
+                others = [group.create_task(send(request)) for request in requests[1:]]
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
-        return replies
+        return [first, *(task.result() for task in others)]
 
     async def info(self) -> ModelInfo:
         """Describe the model.
@@ -134,10 +130,7 @@ class AsyncClient:
             InputError: The text is not UTF-8, or a line is too long.
             ServerError: No server has the model, or none could be reached.
         """
-        requests = [
-            messages.score_request(self._spec, bos, eos, details, lines=batch)
-            for batch in split_lines(lines)
-        ]
+        requests = list(messages.text_requests(self._spec, [lines], bos, eos, details))
         return Scores.join(map(messages.read_scores, await self._job("Score", requests)))
 
     async def score_translations(

@@ -1,23 +1,23 @@
 """The blocking client."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import grpc
 import numpy as np
 from grpc_health.v1 import health_pb2
 from numpy.typing import ArrayLike
 
-from rbmlm.api.batches import split_lines
 from rbmlm.api.decoder import Decoder
 from rbmlm.api.rbm_scorer import RbmScorer
 from rbmlm.api.scorer import Scorer
-from rbmlm.api.sources import Sources, given_sources
-from rbmlm.api.values import Guess, ModelInfo, NgramScore, Scores
+from rbmlm.api.sources import Sources
+from rbmlm.api.values import Guess, ModelInfo, Scores
 from rbmlm.arrays import Floats, Ints
 from rbmlm.errors import InputError
 from rbmlm.text.lines import batch_lines, join_lines
@@ -26,15 +26,27 @@ from rbmlm_client import messages
 from rbmlm_client.channels import Attempts, Channels
 from rbmlm_client.connection import Connection
 from rbmlm_client.decoder import RemoteDecoder
-from rbmlm_client.failures import MAX_RESTARTS, ServerError, explain, lost_model
+from rbmlm_client.failures import MAX_RESTARTS, ModelLostError, explain
 from rbmlm_client.hidden_features import fetch_features
 from rbmlm_proto.limits import DEFAULT_ADDRESS
 from rbmlm_proto.v1 import scoring_pb2 as pb
 
 Result = TypeVar("Result")
+Parameters = ParamSpec("Parameters")
 
 _INFO_SECONDS = 1.0  # for which `info` is not asked for again, unless a reply shows a swap
-_WRONG_MODEL = grpc.StatusCode.FAILED_PRECONDITION
+
+
+def _using_one_model(
+    method: Callable[Concatenate["Client", Parameters], Result],
+) -> Callable[Concatenate["Client", Parameters], Result]:
+    """Make a method that needs `info`, or makes several calls, run in `Client._on_one_model`."""
+
+    @functools.wraps(method)
+    def wrapped(client: "Client", /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        return client._on_one_model(lambda view: method(view, *args, **kwargs))
+
+    return wrapped
 
 
 class Client(RbmScorer):
@@ -62,9 +74,8 @@ class Client(RbmScorer):
         self._info: ModelInfo | None = None
         self._info_expires = 0.0
         self._vocabulary_hash = ""  # of the model whose ids the caller holds
-        # Set in the view that runs one method's calls: the hash that each reply must have, and the
-        # one that requests ask for.
-        self._expected_hash = self._asked_hash = ""
+        # Set in a view that is not pinned, but gives up if a reply has another hash.
+        self._expected_hash = ""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return functools.partial(Client, **dataclasses.asdict(self.connection)), ()
@@ -93,17 +104,29 @@ class Client(RbmScorer):
                 self._note_model((reply[0] if is_stream else reply).model_hash)
                 return reply
 
+    def _call_each(self, method: str, requests: Iterator[Any]) -> Iterator[tuple[Any, Any]]:
+        """Yield each request with its reply. The first reply pins the model for the others."""
+        if (first := next(requests, None)) is None:
+            return
+        reply = self._call(method, first)
+        yield first, reply
+
+        def send(request: Any) -> tuple[Any, Any]:
+            request.model.hash = reply.model_hash
+            return request, self._call(method, request)
+
+        if (second := next(requests, None)) is not None:  # a small job needs no threads
+            rest = itertools.chain([second], requests)
+            yield from map_in_threads(send, rest, self.connection.in_flight, ahead=1)
+
     def _note_model(self, model_hash: str) -> None:
         if self._expected_hash not in ("", model_hash):
-            raise ServerError(f"{self.connection.address}: the model was replaced", _WRONG_MODEL)
+            raise ModelLostError(f"{self.connection.address}: the model was replaced")
         if (known := self._info) and known.hash != model_hash:
             self._info = None
 
-    def _spec(self, model_hash: str = "") -> pb.ModelSpec:
-        return pb.ModelSpec(
-            name=self.connection.model,
-            hash=model_hash or self._asked_hash or self.connection.model_hash,
-        )
+    def _spec(self) -> pb.ModelSpec:
+        return pb.ModelSpec(name=self.connection.model, hash=self.connection.model_hash)
 
     def _view(self, **changes: Any) -> Self:
         """Return a client that shares this one's connections. `copy` would open new ones."""
@@ -111,14 +134,14 @@ class Client(RbmScorer):
         vars(view).update(vars(self), **changes)
         return view
 
+    def _pinned_to(self, model_hash: str) -> Self:
+        return self._view(connection=dataclasses.replace(self.connection, model_hash=model_hash))
+
     def _restarting(self, job: Callable[[], Result]) -> Result:
         """Run a job; if its model is lost on the way, run all of it again on the next."""
         for _ in range(0 if self.connection.model_hash or self._expected_hash else MAX_RESTARTS):
-            try:
+            with contextlib.suppress(ModelLostError):
                 return job()
-            except ServerError as error:
-                if not lost_model(error):
-                    raise
         return job()
 
     def _on_one_model(self, job: Callable[[Self], Result]) -> Result:
@@ -126,19 +149,10 @@ class Client(RbmScorer):
         if self.connection.model_hash or self._expected_hash:
             return job(self)
         if known := self._info:  # most likely still true, which saves a small job a second call
-            try:
+            # The input may be wrong only for the model that was known.
+            with contextlib.suppress(ModelLostError, InputError):
                 return job(self._view(_info=known, _expected_hash=known.hash))
-            except InputError:
-                pass  # perhaps only for the model that was known
-            except ServerError as error:
-                if not lost_model(error):
-                    raise
-
-        def pinned_job() -> Result:
-            info = self._fetch_info()
-            return job(self._view(_info=info, _expected_hash=info.hash, _asked_hash=info.hash))
-
-        return self._restarting(pinned_job)
+        return self._restarting(lambda: job(self.pinned()))
 
     def is_serving(self) -> bool:
         """Ask the standard health service at each address, without retries.
@@ -201,10 +215,7 @@ class Client(RbmScorer):
         Raises:
             ServerError: No server has the model, or none could be reached.
         """
-        view = self._view()
-        if not view.connection.model_hash:
-            view.pin()
-        return view
+        return self._pinned_to(self.connection.model_hash or self._fetch_info().hash)
 
     def processes(self, wanted: int | None = None) -> int:
         return 1
@@ -259,22 +270,9 @@ class Client(RbmScorer):
     def _score_each(
         self, blocks: Iterable[bytes], bos: bool, eos: bool, details: bool
     ) -> Iterator[tuple[bytes, Scores]]:
-        pinned = ""  # the first reply pins the model, so that one job never mixes two
-
-        def score(batch: bytes) -> tuple[bytes, Scores]:
-            nonlocal pinned
-            reply = self._call(
-                "Score", messages.score_request(self._spec(pinned), bos, eos, details, lines=batch)
-            )
-            pinned = reply.model_hash
-            return batch, messages.read_scores(reply)
-
-        batches = (batch for block in blocks for batch in split_lines(block))
-        if (first := next(batches, None)) is not None:
-            yield score(first)
-        if (second := next(batches, None)) is not None:  # a small job needs no threads
-            rest = itertools.chain([second], batches)
-            yield from map_in_threads(score, rest, self.connection.in_flight, ahead=1)
+        requests = messages.text_requests(self._spec(), blocks, bos, eos, details)
+        for request, reply in self._call_each("Score", requests):
+            yield request.lines, messages.read_scores(reply)
 
     def score_lines(
         self, lines: bytes, *, bos: bool = True, eos: bool = True, details: bool = False
@@ -283,20 +281,9 @@ class Client(RbmScorer):
             lambda: Scores.join(part for _, part in self._score_each([lines], bos, eos, details))
         )
 
-    def score_translations(
-        self,
-        lines: bytes,
-        sources: Sources,
-        *,
-        bos: bool = True,
-        eos: bool = True,
-        details: bool = False,
-    ) -> Scores:
-        return self._on_one_model(
-            lambda view: Scorer.score_translations(
-                view, lines, sources, bos=bos, eos=eos, details=details
-            )
-        )
+    score_translations = _using_one_model(Scorer.score_translations)
+    full_scores = _using_one_model(Scorer.full_scores)
+    count_words = _using_one_model(Scorer.count_words)
 
     def _score_with(
         self, lines: bytes, sources: Sources, bos: bool, eos: bool, details: bool
@@ -325,31 +312,10 @@ class Client(RbmScorer):
         sources: Iterable[str] | None = None,
         alignments: Iterable[str] | None = None,
     ) -> list[float]:
+        if sources is not None or alignments is not None:  # `score_translations` restarts these
+            return super().score_batch(sentences, bos, eos, sources=sources, alignments=alignments)
         sentences = sentences if isinstance(sentences, Sequence) else list(sentences)
-        given = given_sources(sources, alignments)
-        sources, alignments = (given.texts, given.alignments) if given else (None, None)
-        job = functools.partial(
-            super().score_batch, sentences, bos, eos, sources=sources, alignments=alignments
-        )
-        return self._restarting(job)
-
-    def full_scores(
-        self,
-        sentence: str,
-        bos: bool = True,
-        eos: bool = True,
-        *,
-        source: str | None = None,
-        alignment: str | None = None,
-    ) -> list[NgramScore]:
-        return self._on_one_model(
-            lambda view: Scorer.full_scores(
-                view, sentence, bos, eos, source=source, alignment=alignment
-            )
-        )
-
-    def count_words(self, lines: bytes) -> tuple[int, int]:
-        return self._on_one_model(lambda view: Scorer.count_words(view, lines))
+        return self._restarting(functools.partial(super().score_batch, sentences, bos, eos))
 
     def score_ids(
         self,
@@ -367,13 +333,11 @@ class Client(RbmScorer):
 
         if self.connection.model_hash or not (held := self._vocabulary_hash):
             return self._on_one_model(job)
-        view = self._view(_expected_hash=held, _asked_hash=held)  # in another, ids mean other words
+        view = self._pinned_to(held)  # in another, ids mean other words
         try:
             scores = job(view)
-        except ServerError as error:
-            if not lost_model(error):
-                raise
-            raise ServerError(f"{error}; take new ids from vocabulary()", error.code) from None
+        except ModelLostError as error:
+            raise ModelLostError(f"{error}; take new ids from vocabulary()") from None
         self._info = self._info or view._info
         return scores
 
@@ -382,17 +346,14 @@ class Client(RbmScorer):
 
         def job() -> list[float]:
             scores: list[float] = []
-            pinned = ""
-            for batch in batches:
-                request = pb.ScoreNgramsRequest(model=self._spec(pinned), ngrams=batch)
-                try:
-                    reply = self._call("ScoreNgrams", request)
-                except InputError as error:
-                    if not scores:
-                        raise
-                    raise type(error)(f"after the first {len(scores):,}, {error}") from None
-                pinned = reply.model_hash
-                scores += reply.scores
+            requests = (pb.ScoreNgramsRequest(model=self._spec(), ngrams=each) for each in batches)
+            try:
+                for _, reply in self._call_each("ScoreNgrams", requests):
+                    scores += reply.scores
+            except InputError as error:
+                if not scores:
+                    raise
+                raise type(error)(f"after the first {len(scores):,}, {error}") from None
             return scores
 
         return self._restarting(job)
@@ -403,10 +364,9 @@ class Client(RbmScorer):
         rows, sizes = self.hidden_features_of(lines)
         return np.split(rows, np.cumsum(sizes)[:-1])
 
+    @_using_one_model
     def hidden_features_of(self, lines: bytes) -> tuple[Floats, Ints]:
-        return self._on_one_model(
-            lambda view: fetch_features(view._call, view._spec(), view.info, lines)
-        )
+        return fetch_features(self._call, self._spec(), self.info, lines)
 
     def predict(self, prefix: str, top: int = 10, *, bos: bool = True) -> list[Guess]:
         request = messages.predict_request(self._spec(), prefix, top, bos)

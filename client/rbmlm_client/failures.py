@@ -27,6 +27,13 @@ class ServerError(RbmlmError):
         self.code = code
 
 
+class ModelLostError(ServerError):
+    """The model that a job began with is gone."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, grpc.StatusCode.FAILED_PRECONDITION)
+
+
 class Failure(enum.IntEnum):
     """Why an attempt failed. If servers differ, the user is told the first of these."""
 
@@ -71,6 +78,8 @@ def explain(error: grpc.RpcError, connection: Connection) -> RbmlmError:
         return InputError(details)
     if code == grpc.StatusCode.RESOURCE_EXHAUSTED and classify(error) is Failure.FINAL:
         return LimitError(details)
+    if code == grpc.StatusCode.FAILED_PRECONDITION:
+        return ModelLostError(f"{address}: {details}")
     if code == grpc.StatusCode.DEADLINE_EXCEEDED:
         message = f"{address} did not answer within {connection.timeout:g} s"
     elif code == grpc.StatusCode.UNAVAILABLE and (
@@ -88,8 +97,3 @@ def explain(error: grpc.RpcError, connection: Connection) -> RbmlmError:
     else:
         message = f"{address}: {details}"
     return ServerError(message, code)
-
-
-def lost_model(error: ServerError) -> bool:
-    """Say whether a job's pinned model is gone."""
-    return error.code == grpc.StatusCode.FAILED_PRECONDITION

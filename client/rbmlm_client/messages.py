@@ -1,8 +1,8 @@
 """Cut input into requests of a good size, and read replies."""
 
 import json
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +15,6 @@ from rbmlm.text.lines import batch_lines, join_lines
 from rbmlm.text.settings import TextSettings
 from rbmlm_proto.v1 import scoring_pb2 as pb
 
-_FORMS: dict[str, Literal["NFKC", "none"]] = {"NFKC": "NFKC", "none": "none"}
 _REQUEST_BYTES = 4 * BATCH_BYTES  # a batch with its sources and alignments
 
 
@@ -31,6 +30,15 @@ def score_request(
         want_ngrams=details,
         **batch,
     )
+
+
+def text_requests(
+    spec: pb.ModelSpec, blocks: Iterable[bytes], bos: bool, eos: bool, details: bool
+) -> Iterator[pb.ScoreRequest]:
+    """Cut blocks of lines into batches."""
+    for block in blocks:
+        for batch in split_lines(block):
+            yield score_request(spec, bos, eos, details, lines=batch)
 
 
 def translation_requests(
@@ -136,17 +144,8 @@ def read_info(reply: pb.GetModelInfoResponse) -> ModelInfo:
 
 
 def _read_text(text: pb.TextSettings) -> TextSettings:
-    return TextSettings(
-        lowercase=text.lowercase,
-        fold_digits=text.fold_digits,
-        unicode_form=_FORMS.get(text.unicode_form, "NFC"),
-        tokenize=text.tokenize or None,
-        factors=tuple(text.factors),
-        turkic_case=text.turkic_case,
-        keep_tokens=text.keep_tokens,
-        units=text.units,
-        pieces=text.pieces,
-        letter_cases=tuple(
-            LetterCase(each.case, each.turkic, tuple(each.exceptions)) for each in text.letter_cases
-        ),
+    fields = {field.name: value for field, value in text.ListFields()}  # the others are defaults
+    fields["letter_cases"] = tuple(
+        LetterCase(each.case, each.turkic, tuple(each.exceptions)) for each in text.letter_cases
     )
+    return TextSettings.among(fields)
