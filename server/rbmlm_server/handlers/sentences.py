@@ -77,7 +77,7 @@ def score_request(work: Work, request: pb.ScoreRequest, lines: bytes) -> list[Sc
     engine, order = work.engine, work.scorer.order
     sources = checked_sources(request, len(encoded.lengths)) if engine.info.source else None
     if sources:
-        work.shared.text_watch.note_sources(work.name, work.scorer, engine, request.sources)
+        work.shared.text_watch.note_sources(work.name, work.require_rbm(), request.sources)
     if details:
         words = len(encoded.ids) // work.folded.factors
         work.check_reply_size(9 * words + (8 * order + 2) * len(encoded.lengths))

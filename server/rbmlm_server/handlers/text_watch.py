@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 
 from rbmlm.api.scorer import Scorer
-from rbmlm.scoring.engine import Engine
+from rbmlm.scoring.local_scorer import LocalScorer
 from rbmlm.text.lines import join_lines
 from rbmlm.text.mismatch import MismatchWatch
 
@@ -34,15 +34,13 @@ class TextWatch:
         if watch.is_due(lines, words, unknown):
             self._check(watch, scorer.count_words)
 
-    def note_sources(
-        self, name: str, scorer: Scorer, engine: Engine, sources: Sequence[str]
-    ) -> None:
+    def note_sources(self, name: str, scorer: LocalScorer, sources: Sequence[str]) -> None:
         """Note source sentences that were sent to the model `name`."""
         watch = self._watch_of(scorer, f"source words sent to {name}")
         if watch.words < _SOURCE_WORDS_PER_PERIOD:
             lines = join_lines([each[:_SOURCE_CHARACTERS] for each in sources[:_SOURCES_PER_CALL]])
-            if watch.is_due(lines, *engine.count_source_words(lines)):
-                self._check(watch, engine.count_source_words)
+            if watch.is_due(lines, *scorer.engine.count_source_words(lines)):
+                self._check(watch, scorer.engine.count_source_words)
 
     def _watch_of(self, scorer: Scorer, what: str) -> MismatchWatch:
         watches, now = self._watches.setdefault(scorer, {}), time.monotonic()

@@ -76,8 +76,7 @@ class Work:
         if len(lines) <= BATCH_BYTES:
             encoded = encoder(lines)
         else:
-            if not lines.isascii():
-                _check_utf8(lines)
+            _check_utf8(lines)
             parts = self._in_threads(encoder, split_lines(lines))
             encoded = Encoded._make(map(np.concatenate, zip(*parts, strict=True)))
         words, unknown = len(encoded.ids) // self.folded.factors, int(encoded.unknown_counts.sum())
@@ -86,8 +85,7 @@ class Work:
 
     def score_words(self, lines: bytes, bos: bool, eos: bool, details: bool) -> list[Scores]:
         """Score text with a model that has no word ids."""
-        if not lines.isascii():
-            _check_utf8(lines)
+        _check_utf8(lines)
         score = functools.partial(self.scorer.score_lines, bos=bos, eos=eos, details=details)
         slices = list(split_lines(lines))
         parts = self._in_threads(score, slices) if slices[1:] else [score(lines)]
@@ -129,6 +127,8 @@ class Work:
 
 def _check_utf8(lines: bytes) -> None:
     """Name a bad sentence by its number in the request, with no string of all of it."""
+    if lines.isascii():
+        return
     before = 0
     for part in split_lines(lines):
         try:

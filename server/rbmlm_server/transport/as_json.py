@@ -22,7 +22,6 @@ _BASE64 = re.compile(r"[A-Za-z0-9+/_\r\n-]*=?=?\s*")
 _QUERY_FIELDS = {"model": "name", "model_hash": "hash"}  # and the fields of `model` that they set
 _MAX_CONTAINERS = 100
 _PART_BYTES, _PART_ITEMS = 1 << 16, 4096  # of a reply, which are converted at once
-_LEAST_DOCUMENT_BYTES = 120  # the names of a document's fields take so much
 _BYTES_PER_STRING = 100
 _dumps = json.JSONEncoder(ensure_ascii=False).encode
 _MAX_VALUES = 4 * MAX_BATCH_ITEMS + 100  # a request has at most four lists
@@ -111,12 +110,6 @@ def _has_too_many(text: bytes, strings: int) -> bool:
 def parsing_memory(body: bytes) -> int:
     """Estimate what a body's strings take as Python objects, however short they are."""
     return _BYTES_PER_STRING * (body.count(b'"') // 2)
-
-
-def check_json_reply(request: Any, limit: int) -> None:
-    """Refuse at once a request whose reply, as JSON, is sure to be over a limit."""
-    if _LEAST_DOCUMENT_BYTES * len(getattr(request, "texts", ())) > limit:
-        raise reply_too_large(limit)
 
 
 def reply_as_json(reply: Any, limit: int) -> bytes:

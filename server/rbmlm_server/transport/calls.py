@@ -37,11 +37,6 @@ class Service:
         self.max_calls, self.working = max_calls, 0
         self.is_open = True
 
-    def check_not_busy(self) -> None:
-        """Only requests that are queued or worked on count, so idle callers crowd out nobody."""
-        if self.working >= self.max_calls:
-            raise BusyError(f"the server is at its limit of {self.max_calls} calls in flight")
-
 
 class Call:
     """One call, from `admit` to `close`."""
@@ -64,8 +59,11 @@ class Call:
 
     def receive(self, size: int) -> None:
         """Reserve memory for a request that has arrived, before it is parsed."""
-        self._service.credentials.check_token(self._authorization)  # it may have been withdrawn
-        self._service.check_not_busy()
+        service = self._service
+        service.credentials.check_token(self._authorization)  # it may have been withdrawn
+        # Only requests that are queued or worked on count, so idle callers crowd out nobody.
+        if service.working >= service.max_calls:
+            raise BusyError(f"the server is at its limit of {service.max_calls} calls in flight")
         self.memory.add_request(size)
         self._size = size
 

@@ -31,7 +31,8 @@ class Credentials:
     token_file: PathLike | None
     _authorizations: list[bytes] = field(default_factory=list, init=False, repr=False)
     _tls: grpc.ServerCertificateConfiguration | None = field(default=None, init=False)
-    _http_tls: ssl.SSLContext | None = field(default=None, init=False)
+    # Any earlier value hands each new connection to the latest one.
+    http_tls: ssl.SSLContext | None = field(default=None, init=False)
 
     def load(self) -> None:
         """Read the files, and apply them all or none."""
@@ -47,7 +48,7 @@ class Credentials:
             headers = secrets.read_authorizations(self.token_file) if self.token_file else []
         except (ValueError, OSError) as error:
             raise InputError(str(error)) from None
-        self._tls, self._http_tls = tls, http_tls
+        self._tls, self.http_tls = tls, http_tls
         self._authorizations = list(map(_canonical, headers))
 
     def check_token(self, authorization: str) -> None:
@@ -89,12 +90,8 @@ class Credentials:
         # A resumed session would outlive the authority that vouched for its client.
         context.options |= ssl.OP_NO_TICKET
         context.num_tickets = 0
-        context.sni_callback = lambda connection, *_: setattr(connection, "context", self._http_tls)
+        context.sni_callback = lambda connection, *_: setattr(connection, "context", self.http_tls)
         return context
-
-    def for_http(self) -> ssl.SSLContext | None:
-        """Return a context that hands each new connection to the latest one."""
-        return self._http_tls
 
     def reload(self) -> None:
         """Read the files again. If one is bad, the old ones stay in force."""

@@ -5,7 +5,6 @@ gRPC's own servicers would wait for any number of requests, of any allowed size,
 
 import asyncio
 import contextlib
-import functools
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
@@ -41,23 +40,21 @@ class OpenServices:
 
     def handlers(self) -> list[grpc.GenericRpcHandler]:
         """Return those of both services."""
+        health_methods = {"Check": self._handler(self._check), "Watch": self._handler(self._watch)}
+        reflection_methods = {"ServerReflectionInfo": self._handler(self._reflect)}
+        return [
+            grpc.method_handlers_generic_handler(health.SERVICE_NAME, health_methods),
+            grpc.method_handlers_generic_handler(reflection.SERVICE_NAME, reflection_methods),
+        ]
 
-        def handler(serve: Callable[[Context], Awaitable[None]]) -> Any:
-            return grpc.stream_stream_rpc_method_handler(functools.partial(self._serve, serve))
+    def _handler(self, method: Callable[[Context], Awaitable[None]]) -> Any:
+        async def serve(_: object, context: Context) -> None:
+            try:
+                await method(context)
+            except Exception as error:
+                await context.abort(*self._errors.report(method.__name__, error), pushback(error))
 
-        services = {
-            health.SERVICE_NAME: {"Check": handler(self._check), "Watch": handler(self._watch)},
-            reflection.SERVICE_NAME: {"ServerReflectionInfo": handler(self._reflect)},
-        }
-        return [grpc.method_handlers_generic_handler(*each) for each in services.items()]
-
-    async def _serve(
-        self, serve: Callable[[Context], Awaitable[None]], _: object, context: Context
-    ) -> None:
-        try:
-            await serve(context)
-        except Exception as error:
-            await context.abort(*self._errors.report(serve.__name__, error), pushback(error))
+        return grpc.stream_stream_rpc_method_handler(serve)
 
     async def _asks_about_us(self, context: Context) -> bool:
         if self._health_reads.is_full():  # a probe must never wait, so its request goes unread

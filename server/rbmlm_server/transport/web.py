@@ -14,12 +14,7 @@ from rbmlm.errors import InputError, LimitError
 from rbmlm_proto.addresses import split_address, unix_path
 from rbmlm_server.errors import BusyError, Status
 from rbmlm_server.limits import COPIES, MAX_WAITING_CALLS, Waiting
-from rbmlm_server.transport.as_json import (
-    check_json_reply,
-    parsing_memory,
-    reply_as_json,
-    request_from_json,
-)
+from rbmlm_server.transport.as_json import parsing_memory, reply_as_json, request_from_json
 from rbmlm_server.transport.calls import Call, Service
 from rbmlm_server.transport.listening import with_port
 from rbmlm_server.transport.rpc import METHODS
@@ -94,7 +89,7 @@ class Web:
         # By the time that it stops, the server has already waited for the calls in flight.
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
-        loop, tls = asyncio.get_running_loop(), self._service.credentials.for_http()
+        loop, tls = asyncio.get_running_loop(), self._service.credentials.http_tls
         if (path := unix_path(address)) is not None:
             self._listener = await loop.create_unix_server(self._connect, path, ssl=tls)
             return address
@@ -164,8 +159,7 @@ class Web:
         call.memory.add(parsing_memory(body))
         query = list(request.query.items())
         parsed = await call.convert(len(body), request_from_json, method, body, query)
-        check_json_reply(parsed, limit := self._service.budget.largest_message)
-        reply = await call.answer(parsed)
+        reply, limit = await call.answer(parsed), self._service.budget.largest_message
         call.memory.add(2 * COPIES * reply.ByteSize())  # numbers double in size as digits
         content = await call.convert(reply.ByteSize(), reply_as_json, reply, limit)
         call.memory.keep_reply(len(content))
