@@ -1,11 +1,9 @@
 """`rbmlm demo`."""
 
 import argparse
-import functools
 import itertools
 import json
 import logging
-import os
 import random
 import re
 import shlex
@@ -15,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rbmlm.errors import InputError
-from rbmlm.files import atomic_write
+from rbmlm.files import PathLike, atomic_write
 from rbmlm.text.lines import split_words
 from rbmlm.text.reader import read_lines
 from rbmlm.text.streams import source_name
@@ -57,6 +55,8 @@ def demo(arguments: Arguments) -> None:
         )
     del sentences[1::_HOLD_OUT_EVERY]
     folder = Path(arguments.dir)
+    if str(folder).startswith("-"):  # the commands below would take its files for flags
+        folder = folder.absolute()
     folder.mkdir(parents=True, exist_ok=True)
     model, corpus, test = folder / "model.rbm", folder / "train.txt", folder / "held-out.txt"
     generator, words = random.Random(1), " ".join(sentences).split(" ")
@@ -64,10 +64,10 @@ def demo(arguments: Arguments) -> None:
     for name, references in {"dev": held_out[::2], "test": held_out[1::2] or held_out}.items():
         texts[folder / f"{name}.ref"] = references
         texts[folder / f"{name}.nbest"] = simulated_list(references, words, generator)
-    texts[folder / "documents.jsonl"] = _documents(held_out, generator)
-    steps, filtering = _reranking_steps(folder, held_out), _filtering_step(folder)
-    checkpoint = Path(f"{model}.checkpoint")
-    outputs = [model, checkpoint, *texts, *(Path(step[-1]) for step in [*steps, filtering])]
+    documents, kept = folder / "documents.jsonl", folder / "kept.jsonl"
+    texts[documents] = _documents(held_out, generator)
+    steps, checkpoint = _reranking_steps(folder, held_out), Path(f"{model}.checkpoint")
+    outputs = [model, checkpoint, *texts, *(step[-1] for step in steps), kept]
     check_outputs(arguments, outputs, [arguments.corpus])
     for path, text in texts.items():
         with atomic_write(path) as file:
@@ -95,10 +95,11 @@ def demo(arguments: Arguments) -> None:
         "\nReranking. The lists are simulated: held-out sentences with random mistakes. Real lists"
         "\ngain far less.\n"
     )
-    _run(steps, arguments)
+    for step in steps:
+        _run(arguments, *step)
     print("\nFiltering documents, of which every other one has its words scrambled.\n")
-    _run([filtering], arguments)
-    kinds = [json.loads(line)["kind"] for line in read_lines(filtering[-1])]
+    _run(arguments, "filter", model, documents, "--field", "text", "--keep", "50%", "-o", kept)
+    kinds = [json.loads(line)["kind"] for line in read_lines(kept)]
     print(f"{kinds.count('real')} of the {len(kinds)} that were kept are real.")
     print("\nTry next:\n")
     _show("score", model, test, "--words")
@@ -124,22 +125,10 @@ def _documents(sentences: list[str], generator: random.Random) -> Iterator[str]:
             yield json.dumps({"kind": kind, "text": "\n".join(lines)})
 
 
-def _within(folder: Path, name: str) -> str:
-    """Return a path that cannot be taken for a flag."""
-    return os.path.join(os.curdir if str(folder).startswith("-") else "", folder, name)
-
-
-def _filtering_step(folder: Path) -> list[str]:
-    model, given, kept = (
-        _within(folder, x) for x in ("model.rbm", "documents.jsonl", "kept.jsonl")
-    )
-    return ["filter", model, given, "--field", "text", "--keep", "50%", "-o", kept]
-
-
-def _reranking_steps(folder: Path, references: list[str]) -> list[list[str]]:
+def _reranking_steps(folder: Path, references: list[str]) -> list[list[PathLike]]:
     """Return the words of some `rbmlm nbest` commands. Each ends with its output."""
-    at = functools.partial(_within, folder)
-    model, weights = ["--model", at("model.rbm")], ["--weights", at("weights")]
+    at = folder.joinpath
+    model, weights = ("--model", at("model.rbm")), ("--weights", at("weights"))
     # BLEU needs sentences of four words. Subwords stay, because the model was trained on them.
     flags = ["--metric", "wer"] * all(text.count(" ") < 3 for text in references[::2])
     flags += ["--undo", "none"] * bool(subwords_in(references))
@@ -151,15 +140,14 @@ def _reranking_steps(folder: Path, references: list[str]) -> list[list[str]]:
     ]
 
 
-def _run(steps: list[list[str]], arguments: Arguments) -> None:
-    """Print each command, and run it."""
+def _run(arguments: Arguments, *words: PathLike) -> None:
+    """Print a command, and run it."""
     parser = argparse.ArgumentParser()
     nbest.register(commands := parser.add_subparsers())
     filter_command.register(commands)
-    for words in steps:
-        _show(*words)
-        step = parser.parse_args(words, Arguments(until_exit=arguments.until_exit))
-        step.run(step)
+    _show(*words)
+    step = parser.parse_args(list(map(str, words)), Arguments(until_exit=arguments.until_exit))
+    step.run(step)
 
 
 def _distinct_sentences(lines: Iterator[str]) -> list[str]:
