@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -40,6 +41,8 @@ from rbmlm_records.opening import RecordReader
 from rbmlm_records.source_files import read_with_sources
 from rbmlm_training.data.vocabulary import Vocabulary
 from rbmlm_training.data.word_files import marks_among
+
+_Figures: TypeAlias = "defaultdict[str, array[float]]"  # by name, one for each word
 
 _MISSING = -1
 _WORDS_PER_TASK = 16
@@ -154,7 +157,7 @@ def evaluate(
         blocks = ((block, None) for block in reader.sentence_blocks(path))
         folded.check_needs_no_source()
     words = skipped = 0
-    figures: defaultdict[str, array[float]] = defaultdict(lambda: array("d"))  # one for each word
+    figures: _Figures = defaultdict(lambda: array("d"))
     settings = model.reading_settings()
     source_settings = model.source.window.reading_settings() if model.source else settings
     guess = functools.partial(_guess, folded)
@@ -173,7 +176,8 @@ def evaluate(
                 known, (right, loss) = known[wanted], _in_tasks(pool, guess, gaps[wanted], 2)
                 figures["right"].extend(right[known])
                 figures["cloze"].extend(loss[known])
-                figures["cloze_with_oov"].extend(loss + ~known * math.log(_UNKNOWN_WORDS))
+                if not likelihood:
+                    figures["cloze_with_oov"].extend(loss + ~known * math.log(_UNKNOWN_WORDS))
             if likelihood:
                 source_windows = _source_windows(folded, source_settings, encoded, sources)
                 windows = next_word_windows(folded, sentences, source_windows)
@@ -181,10 +185,17 @@ def evaluate(
                 loss, open_loss, log_z = _in_tasks(pool, predict, windows, 3)
                 figures["loss"].extend(loss[known])
                 figures["loss_with_oov"].extend(open_loss + ~known * math.log(_UNKNOWN_WORDS))
-                figures["log_z"].extend(log_z[known])
-    _check_has_words(source_name(path), words, skipped)
-    # With several factors, the sum over one field is the probability of the others, and not 1.
-    has_log_z = likelihood and folded.factors == 1
+                # With several factors, one field's sum is the probability of the others, and not 1.
+                if folded.factors == 1:
+                    figures["log_z"].extend(log_z[known])
+    return _summary(figures, source_name(path), words, skipped)
+
+
+def _summary(figures: _Figures, name: str, words: int, skipped: int) -> Evaluation:
+    """A figure that was measured for no word gives None."""
+    if words == skipped:
+        cause = "none of its words is in the model's vocabulary" if words else "it is empty"
+        raise InputError(f"{name}: nothing to evaluate: {cause}")
     return Evaluation(
         cloze_accuracy=float(np.mean(figures["right"])) if figures["right"] else None,
         pseudo_perplexity=_perplexity(figures["cloze"]),
@@ -193,19 +204,11 @@ def evaluate(
         skipped_words=skipped,
         cloze_words=len(figures["cloze"]),
         perplexity=_perplexity(figures["loss"]),
-        log_z_mean=float(np.mean(figures["log_z"])) if has_log_z else None,
-        log_z_std=float(np.std(figures["log_z"])) if has_log_z else None,
+        log_z_mean=float(np.mean(figures["log_z"])) if figures["log_z"] else None,
+        log_z_std=float(np.std(figures["log_z"])) if figures["log_z"] else None,
         perplexity_including_oov=_perplexity(figures["loss_with_oov"]),
-        pseudo_perplexity_including_oov=(
-            None if likelihood else _perplexity(figures["cloze_with_oov"])
-        ),
+        pseudo_perplexity_including_oov=_perplexity(figures["cloze_with_oov"]),
     )
-
-
-def _check_has_words(name: str, words: int, skipped: int) -> None:
-    if words == skipped:
-        cause = "none of its words is in the model's vocabulary" if words else "it is empty"
-        raise InputError(f"{name}: nothing to evaluate: {cause}")
 
 
 def _evaluate_words(
@@ -216,7 +219,8 @@ def _evaluate_words(
     With unknown words counted, each member spreads its `<unk>` over all the words that it lacks.
     """
     boosts = {engine: _loaded_unseen_boost(read_model(engine.path)) for engine in model.engines}
-    losses, open_losses, log_zs, words, skipped = array("d"), array("d"), array("d"), 0, 0
+    words = skipped = 0
+    figures: _Figures = defaultdict(lambda: array("d"))
     with ThreadPoolExecutor(threads or usable_cores()) as pool:
         for block in filter(None, blocks):
             terms, unknown, lengths = model.word_scores(block, True, True)
@@ -232,24 +236,11 @@ def _evaluate_words(
                 is_lacked = np.insert(scores.unknown_flags & ~np.array(is_mark, bool), ends, False)
                 open_terms.append(math.log(weight) + logs - is_lacked * math.log(_UNKNOWN_WORDS))
             known = ~np.insert(unknown, ends, False)
-            losses.extend((np.log(sums) - terms)[known])
-            open_losses.extend(-np.logaddexp.reduce(open_terms))
-            log_zs.extend(np.log(sums)[known])
+            figures["loss"].extend((np.log(sums) - terms)[known])
+            figures["loss_with_oov"].extend(-np.logaddexp.reduce(open_terms))
+            figures["log_z"].extend(np.log(sums)[known])
             words, skipped = words + len(unknown), skipped + int(unknown.sum())
-    _check_has_words(name, words, skipped)
-    return Evaluation(
-        cloze_accuracy=None,
-        pseudo_perplexity=None,
-        oov_rate=skipped / words,
-        words=words,
-        skipped_words=skipped,
-        cloze_words=0,
-        perplexity=_perplexity(losses),
-        log_z_mean=float(np.mean(log_zs)),
-        log_z_std=float(np.std(log_zs)),
-        perplexity_including_oov=_perplexity(open_losses),
-        pseudo_perplexity_including_oov=None,
-    )
+    return _summary(figures, name, words, skipped)
 
 
 def _loaded_unseen_boost(model: Model) -> float:
