@@ -1,7 +1,6 @@
 """Move parameters between a `Model` and the rows that the training kernels use."""
 
 import dataclasses
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -45,7 +44,7 @@ def pack(model: Model, token_words: Ints, squares: float) -> Weights:
     weights.ngrams[:, WEIGHT] *= NGRAM_WEIGHT_SCALE
     weights.ngrams[:, SUM] = squares
     weights.dense[-1, :width] = PADDING_BIAS
-    for view, tensor in zip(_views(weights), _tensors(model), strict=True):
+    for view, tensor in zip(_tensors(viewed(weights, model)), _tensors(model), strict=True):
         view[...] = tensor
     for sums in adagrad_sums(weights).values():
         sums[:] = squares
@@ -54,28 +53,30 @@ def pack(model: Model, token_words: Ints, squares: float) -> Weights:
 
 def viewed(weights: Weights, structure: Model) -> Model:
     """Return a model like `structure`, whose rows and biases are views of these weights."""
-    return _with_tensors(structure, _views(weights))
+    order, embedded = weights.order, len(weights.embeddings)
+    tail = order * weights.width
 
+    def by_position(rows: Floats) -> Floats:
+        return rows[:, :tail].reshape(len(rows), order, weights.width)[:, :, : weights.hidden]
 
-def _with_tensors(structure: Model, tensors: Iterator[Floats]) -> Model:
-    hidden_bias = next(tensors)
-    blocks = [
-        dataclasses.replace(
-            block,
-            weights=next(tensors),
-            biases=next(tensors),
-            projections=None if block.projections is None else next(tensors),
-        )
-        for block in structure.sub_blocks
-    ]
-    if source := structure.source:
-        source = dataclasses.replace(source, window=_with_tensors(source.window, tensors))
+    blocks = [dataclasses.replace(block) for block in structure.sub_blocks]
+    for block, first in zip(blocks, weights.first_units, strict=False):
+        if first < embedded:
+            block.weights = weights.embeddings[:, : len(weights.dense) - 1]
+            block.biases = weights.embeddings[:, -LANES:][:, :1]
+            block.projections = by_position(weights.dense[:-1]).transpose(1, 2, 0)
+        else:
+            rows = weights.table[first - embedded :][: len(block.weights)]
+            block.weights, block.biases = by_position(rows), rows[:, tail : tail + order]
+    if (source := structure.source) and weights.source:
+        source = dataclasses.replace(source, window=viewed(weights.source, source.window))
+    hidden_bias = weights.dense[-1, : weights.hidden]
     return dataclasses.replace(structure, hidden_bias=hidden_bias, sub_blocks=blocks, source=source)
 
 
 def unpack_into(model: Model, weights: Weights) -> None:
     """Overwrite a model's weights with these, with no copy on the way."""
-    for tensor, view in zip(_tensors(model), _views(weights), strict=True):
+    for tensor, view in zip(_tensors(model), _tensors(viewed(weights, model)), strict=True):
         tensor[...] = view
     model.direct[:, 0] = weights.ngrams[:, TAG]
     with np.errstate(invalid="ignore"):  # the training loop reports weights that have diverged
@@ -123,25 +124,3 @@ def _tensors(model: Model) -> Iterator[Floats]:
         yield from (t for t in (block.weights, block.biases, block.projections) if t is not None)
     if model.source:
         yield from _tensors(model.source.window)
-
-
-def _views(weights: Weights) -> Iterator[Floats]:
-    """Yield a view for each of `_tensors`, in the same order and shape."""
-    order, embedded = weights.order, len(weights.embeddings)
-    tail = order * weights.width
-
-    def by_position(rows: Floats) -> Floats:
-        return rows[:, :tail].reshape(len(rows), order, weights.width)[:, :, : weights.hidden]
-
-    yield weights.dense[-1, : weights.hidden]
-    for first, stop in itertools.pairwise(weights.first_units):
-        if first < embedded:
-            yield weights.embeddings[:, : len(weights.dense) - 1]
-            yield weights.embeddings[:, -LANES:][:, :1]
-            yield by_position(weights.dense[:-1]).transpose(1, 2, 0)
-        else:
-            rows = weights.table[first - embedded : stop - embedded]
-            yield by_position(rows)
-            yield rows[:, tail : tail + order]
-    if weights.source:
-        yield from _views(weights.source)
