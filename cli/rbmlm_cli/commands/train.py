@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import inspect
 import logging
 import sys
 from pathlib import Path
@@ -32,19 +33,6 @@ from rbmlm_training.options import (
 )
 
 _logger = logging.getLogger("rbmlm")
-
-# Flags that `train`, `train_ensemble` and `induce_classes` take under the same name.
-_READING = ("threads", "work_dir", "skip_bad_bytes")
-# Those that only the first two take.
-_RUN = ("valid", "corpus_weights", "class_files", "vocab", "resume", "log", "plot")
-_SOURCE = (
-    "source",
-    "valid_source",
-    "alignments",
-    "source_language",
-    "source_field",
-    "source_column",
-)
 
 
 def register(commands: Commands) -> None:
@@ -191,16 +179,19 @@ def train(arguments: Arguments) -> None:
     import rbmlm_training
     from rbmlm_training.loop.checkpoint import checkpoint_path
 
-    settings |= _given(arguments, *_READING, *_RUN, *_SOURCE, "units", "piece_count")
+    # Each of the other flags is the keyword argument of the same name.
+    keywords = inspect.signature(rbmlm_training.train).parameters
+    settings |= _given(arguments, *keywords, "units", "piece_count")
     settings |= record_flags(arguments)
     settings |= text_settings(arguments) | {"progress": sys.stderr.isatty() and not arguments.quiet}
     output = arguments.output
     try:
         if arguments.ensemble:
-            rbmlm_training.train_ensemble(arguments.corpus, output, **settings)
+            for name in ("init", "ray", "workers", "merges"):
+                del settings[name]
+            rbmlm_training.train_ensemble(**settings)
         else:
-            own = _given(arguments, "init", "ray", "workers", "merges")
-            rbmlm_training.train(arguments.corpus, output, **settings, **own)
+            rbmlm_training.train(**settings)
     except KeyboardInterrupt:
         if (Path(output, UNFINISHED) if arguments.ensemble else checkpoint_path(output)).exists():
             _logger.warning("interrupted; run the same command with --resume to continue")
@@ -214,8 +205,8 @@ def classes(arguments: Arguments) -> None:
     from rbmlm_training import induce_classes
     from rbmlm_training.data.word_files import write_class_file
 
-    settings = _given(arguments, *_READING, "classes", "min_count") | text_settings(arguments)
-    induced = induce_classes(arguments.corpus, **settings, **record_flags(arguments))
+    settings = _given(arguments, *inspect.signature(induce_classes).parameters, "min_count")
+    induced = induce_classes(**settings | record_flags(arguments) | text_settings(arguments))
     write_class_file(induced, arguments.output)
     words, count = f"{len(induced):,}", len(set(induced.values()))
     _logger.info("wrote %s words in %d classes to %s", words, count, arguments.output)
