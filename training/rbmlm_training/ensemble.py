@@ -10,7 +10,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rbmlm.cores import usable_cores
 from rbmlm.errors import InputError, ModelError, RbmlmError
 from rbmlm.files import PathLike, atomic_write
 from rbmlm.permissions import copy_permissions, derived_from
@@ -24,7 +23,6 @@ from rbmlm.storage.ensemble_folder import (
 )
 from rbmlm_training.data.inputs import InputFiles, Inputs, Paths
 from rbmlm_training.data.languages import with_language_rules
-from rbmlm_training.data.numbering import Reading, corpus_repeats
 from rbmlm_training.data.pieces import with_units
 from rbmlm_training.loop.checkpoint import (
     allow_other_text,
@@ -102,12 +100,18 @@ def train_ensemble(
         ModelError: If the stopped run's files are damaged, or are from a newer release.
         RbmlmError: If training diverges, or a file cannot be written.
     """
-    files, settings = InputFiles.among(corpus, normalize_settings(settings))
+    files, settings = InputFiles.among(
+        normalize_settings(settings),
+        corpus=corpus,
+        corpus_weights=corpus_weights,
+        encoding=encoding,
+        skip_bad_bytes=skip_bad_bytes,
+    )
     if fixed := {"objective", "backward"} & set(settings):
         raise InputError(f"--ensemble sets each member's {flag(min(fixed))}; leave it out")
     if plot:
         check_plot(plot)
-    folder, repeats = Path(output), corpus_repeats(files.corpus, corpus_weights)
+    folder = Path(output)
     names = [name for name in _MEMBERS if files.source or name != _SOURCE_MEMBER]
     files.check([log, plot])
     reports = [_file_of(name, path) for name in names for path in (log, plot)]
@@ -124,16 +128,7 @@ def train_ensemble(
     text = split_settings(settings)[1]
     with derived_from(*files.paths), _staging_folder(folder) as staging:
         files.check([*(member_path(folder, name) for name in names), folder / LIST_NAME, *reports])
-        reading = Reading(
-            text,
-            encoding,
-            threads or usable_cores(),
-            work_dir or staging,
-            progress,
-            repeats=repeats,
-            skip_bad_bytes=skip_bad_bytes,
-        )
-        inputs = Inputs.read(files, reading)
+        inputs = Inputs.read(files, files.reading(text, threads, work_dir or staging, progress))
         plan = _checked_plan(staging, before, settings, inputs)
         _write_plan(staging, plan)
         # The source member goes first, so that an error in the alignments is found early.
@@ -144,7 +139,7 @@ def train_ensemble(
                 continue
             own = inputs.copy(with_source=name == _SOURCE_MEMBER)
             chosen, resumes = _settings_of(name, settings), checkpoint_path(path).exists()
-            run = Run(own.files, path, chosen, resume=resumes, corpus_weights=corpus_weights)
+            run = Run(own.files, path, chosen, resume=resumes)
             run.learn(own, Engine(), _file_of(name, log), _file_of(name, plot))
             run.finish()
             del run, own  # or two models would be in memory at once

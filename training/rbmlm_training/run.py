@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rbmlm.cores import usable_cores
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike, check_output, is_stream
 from rbmlm.limits import EOS, RESERVED_WORDS
@@ -20,7 +19,6 @@ from rbmlm_training.data.class_induction import ClassInducer
 from rbmlm_training.data.corpus import build_corpus
 from rbmlm_training.data.inputs import InputFiles, Inputs, Paths, as_paths
 from rbmlm_training.data.languages import with_language_rules
-from rbmlm_training.data.numbering import Reading, corpus_repeats
 from rbmlm_training.data.vocabulary import choose_vocabularies
 from rbmlm_training.loop.checkpoint import checkpoint_path, marked_unfinished, marker_path
 from rbmlm_training.loop.engine import Engine
@@ -122,6 +120,7 @@ def train(
             corpus = held.enter_context(_as_file(sentences, work_dir))
         files = InputFiles(
             corpus=as_paths(corpus),
+            corpus_weights=corpus_weights,
             valid=valid,
             class_files=as_paths(class_files),
             vocab=vocab,
@@ -137,39 +136,25 @@ def train(
             header=header,
             as_is=as_is,
             skip_bad_lines=skip_bad_lines,
+            skip_bad_bytes=skip_bad_bytes,
+            encoding=encoding,
         )
         _check_outputs(files, output, init, log, plot)
         held.enter_context(derived_from(*files.paths, init))
-        repeats = corpus_repeats(files.corpus, corpus_weights)
+        if (workers or merges) and not ray:
+            raise InputError("--workers and --merges go with --ray")
         if ray and (source or skip_bad_bytes or sentences is not None):
             flag = "--source" if source else "--skip-bad-bytes" if skip_bad_bytes else "sentences="
             raise InputError(f"{flag} trains on one machine; leave out --ray")
-        run = Run(
-            files,
-            output,
-            normalize_settings(settings),
-            init=init,
-            resume=resume,
-            corpus_weights=corpus_weights,
-            encoding=encoding,
-            skip_bad_bytes=skip_bad_bytes,
-        )
+        run = Run(files, output, normalize_settings(settings), init=init, resume=resume)
         if output and not (ray or is_stream(output)):  # a cluster's nodes may not have its folder
             work_dir = work_dir or Path(output).resolve().parent
-        reading = Reading(
-            run.text,
-            encoding,
-            threads or usable_cores(),
-            work_dir,
-            progress,
-            repeats=repeats,
-            skip_bad_bytes=skip_bad_bytes,
-            format=files.format,
-        )
+        reading = files.reading(run.text, threads, work_dir, progress)
         for path in filter(os.path.isfile, files.corpus if ray else ()):
             next(reading.blocks_of(path), None)  # refuse it before the cluster starts
         held.enter_context(marked_unfinished(output))
-        with _engine(ray, workers, threads, merges) as engine:
+        local = contextlib.nullcontext(Engine())
+        with ray_engine(ray, workers, threads, merges) if ray else local as engine:
             run.learn(Inputs.read(files, reading, engine.read), engine, log, plot)
         return TrainedModel(**vars(run.finish()))
 
@@ -248,7 +233,6 @@ def induce_classes(
     options, text = split_settings(defaults | with_language_rules(normalize_settings(settings)))
     if not classes:
         raise InputError("--classes must be at least 1")
-    threads = threads or usable_cores()
     files = InputFiles(
         corpus=as_paths(corpus),
         field=field,
@@ -257,20 +241,12 @@ def induce_classes(
         header=header,
         as_is=as_is,
         skip_bad_lines=skip_bad_lines,
+        skip_bad_bytes=skip_bad_bytes,
+        encoding=encoding,
     )
-    reading = Reading(text, encoding, threads, work_dir, skip_bad_bytes=skip_bad_bytes)
+    reading = files.reading(text, threads, work_dir, progress=False)
     side = Inputs.read(files, reading).target
     (vocab,) = choose_vocabularies(side.counts[:1], options)
-    encoded = build_corpus(side.numbered, vocab.ids(side.spellings[0])[:, None], threads)
+    encoded = build_corpus(side.numbered, vocab.ids(side.spellings[0])[:, None], reading.threads)
     numbers = ClassInducer(encoded, vocab.units).induce(classes) - EOS
     return dict(list(zip(vocab.words, numbers.tolist(), strict=True))[len(RESERVED_WORDS) :])
-
-
-def _engine(
-    ray: str | None, workers: int | None, threads: int | None, merges: int | None
-) -> contextlib.AbstractContextManager[Engine]:
-    if ray:
-        return ray_engine(ray, workers, threads, merges)
-    if workers or merges:
-        raise InputError("--workers and --merges go with --ray")
-    return contextlib.nullcontext(Engine())

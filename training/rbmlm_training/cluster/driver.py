@@ -17,8 +17,7 @@ from rbmlm_training.cluster.worker_group import WorkerGroup
 from rbmlm_training.data.corpus import Corpus, encode_corpus, token_table, with_text
 from rbmlm_training.data.numbering import NumberedText, Reading, number_text
 from rbmlm_training.loop.engine import Engine
-from rbmlm_training.loop.workers import Schedule
-from rbmlm_training.objectives.setup import LearnerSetup
+from rbmlm_training.loop.workers import LearnerSetup, Schedule
 from rbmlm_training.options import DEFAULT_MERGES
 
 _MAX_IMBALANCE = 1.1
@@ -59,12 +58,9 @@ class RayEngine(Engine):
                     f"{path}: with --ray, the corpus must be files that every node can read"
                 )
         group, files = self._group, [os.path.abspath(path) for path in paths]
-        assigned, sizes = (
-            assign_files(files, group.size),
-            {path: os.path.getsize(path) for path in files},
-        )
+        sizes = {path: os.path.getsize(path) for path in files}
         remote = dataclasses.replace(reading, threads=group.threads, progress=False)
-        if assigned:
+        if assigned := assign_files(files, group.size):
             jobs = [(own_files, remote, sizes) for own_files in assigned]
         else:
             shares = (dataclasses.replace(remote, share=(n, group.size)) for n in range(group.size))

@@ -10,9 +10,8 @@ import numpy as np
 from rbmlm_training.cluster.merging import Changes, apply_changes, size_in_bytes
 from rbmlm_training.cluster.worker_group import WorkerGroup
 from rbmlm_training.kernels.weights import Weights
-from rbmlm_training.loop.workers import Outcome, Schedule
+from rbmlm_training.loop.workers import LearnerSetup, Outcome, Schedule
 from rbmlm_training.objectives.base import Objective
-from rbmlm_training.objectives.setup import LearnerSetup
 from rbmlm_training.parameters.packing import copy_weights, overwrite
 
 _WARM_UP_TOKENS = 250_000

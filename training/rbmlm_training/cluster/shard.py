@@ -1,15 +1,15 @@
 """One worker: its share of the corpus, and its copy of the weights. Ray runs it as an actor."""
 
 import copy
+import dataclasses
 import os
 import socket
-from collections import Counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import rbmlm
-from rbmlm.arrays import Ints, Longs
+from rbmlm.arrays import Ints
 from rbmlm.errors import InputError
 from rbmlm_training.cluster.merging import (
     Changes,
@@ -20,20 +20,10 @@ from rbmlm_training.cluster.merging import (
 )
 from rbmlm_training.data.class_induction import SAMPLE_TOKENS
 from rbmlm_training.data.corpus import encode_corpus
-from rbmlm_training.data.numbering import Reading, number_text
+from rbmlm_training.data.numbering import NumberedText, Reading, number_text
 from rbmlm_training.kernels.weights import Weights
-from rbmlm_training.loop.workers import Outcome, Task, ThreadWorkers
-from rbmlm_training.objectives.setup import LearnerSetup
+from rbmlm_training.loop.workers import LearnerSetup, Outcome, Task, ThreadWorkers
 from rbmlm_training.parameters.packing import copy_weights, overwrite
-
-
-class Counts(NamedTuple):
-    """What the driver keeps of a shard's `NumberedText`."""
-
-    spellings: list[str]
-    counts: Longs
-    sentences: int
-    dropped: Counter[str]
 
 
 class Encoding(NamedTuple):
@@ -62,8 +52,8 @@ class Shard:
         """Return where this worker runs, and its version of rbmlm."""
         return f"{socket.gethostname()}, process {os.getpid()}", rbmlm.__version__
 
-    def read(self, paths: list[str], reading: Reading, sizes: dict[str, int]) -> Counts:
-        """Read and count the shard. `sizes` are those of the driver's files, by path."""
+    def read(self, paths: list[str], reading: Reading, sizes: dict[str, int]) -> NumberedText:
+        """Read the shard, and return it less its tokens. `sizes` are the driver's, by path."""
         for path in filter(os.path.isfile, paths):
             if (size := os.path.getsize(path)) != sizes[path]:
                 raise InputError(
@@ -71,8 +61,7 @@ class Shard:
                     f"{sizes[path]:,} on the driver; give every node the same corpus"
                 )
         self._text, self._threads = number_text(paths, None, reading), reading.threads
-        text = self._text
-        return Counts(text.spellings, text.counts, text.sentences, text.dropped)
+        return dataclasses.replace(self._text, tokens=np.empty(0, np.int32))
 
     def encode(self, words: Ints, token_of: Ints, hold_out: bool, always: bool) -> Encoding:
         """Rewrite the shard in the token numbers of the whole corpus."""
@@ -94,8 +83,8 @@ class Shard:
         self._chains = np.array(setup.chains)
         tables = tuple(table._make(map(np.array, table)) for table in setup.tables)
         self._corpus.replay = setup.replay
-        setup = LearnerSetup(setup.options, tables, self._chains, setup.replay)
-        self._workers = ThreadWorkers(setup.learners(self._threads, self._weights), self._corpus)
+        setup = setup._replace(tables=tables, chains=self._chains)
+        self._workers = ThreadWorkers(setup, self._threads, self._weights, self._corpus)
 
     def train(
         self,

@@ -5,7 +5,6 @@ import itertools
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike
@@ -21,11 +20,8 @@ _UNSPACED_BYTES = 40  # for each word. Text with spaces has about 6 in English, 
 _LISTED_WORDS = 40  # so many different lines of one word each are a list of words
 
 
-@dataclass(frozen=True)
-class CorpusFormat:
+class CorpusFormat(RecordReader):
     """What a corpus's files hold. By default, a sentence on each line."""
-
-    reader: RecordReader = dataclasses.field(default_factory=RecordReader)
 
     def read(
         self,
@@ -52,7 +48,7 @@ class CorpusFormat:
         Raises:
             InputError: If the file cannot be read, has a broken record, or is in another format.
         """
-        reader, name = dataclasses.replace(self.reader, encoding=encoding), source_name(path)
+        reader, name = dataclasses.replace(self, encoding=encoding), source_name(path)
         try:
             if reader.part or reader.skip_bad_lines:
                 counts = Counter[str]() if dropped is None else dropped

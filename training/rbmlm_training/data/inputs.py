@@ -12,15 +12,21 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from rbmlm.arrays import Ints
+from rbmlm.cores import usable_cores
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike, check_output
 from rbmlm.text.reader import BLOCK_BYTES
 from rbmlm.text.settings import TextSettings
 from rbmlm.text.streams import check_readable, read_chunks
-from rbmlm_records.opening import RecordReader
 from rbmlm_training.data.corpus_files import CorpusFormat
 from rbmlm_training.data.languages import with_language_rules
-from rbmlm_training.data.numbering import NumberedText, Reading, copy_text, number_text
+from rbmlm_training.data.numbering import (
+    NumberedText,
+    Reading,
+    copy_text,
+    corpus_repeats,
+    number_text,
+)
 from rbmlm_training.data.parallel.matching import check_line_counts
 from rbmlm_training.data.vocabulary import count_words, factor_spellings
 from rbmlm_training.data.word_files import ClassFile, read_word_list
@@ -36,9 +42,10 @@ def as_paths(paths: Paths | None) -> list[PathLike]:
 
 @dataclass(frozen=True, kw_only=True)
 class InputFiles:
-    """The arguments of `train` that name its input."""
+    """The arguments of `train` that name its input, and say how to read it."""
 
     corpus: Sequence[PathLike]
+    corpus_weights: Sequence[float] | None = None
     valid: PathLike | None = None
     class_files: Sequence[PathLike] = ()
     vocab: PathLike | None = None
@@ -54,13 +61,15 @@ class InputFiles:
     header: bool | None = None
     as_is: bool = False
     skip_bad_lines: bool = False
+    skip_bad_bytes: bool = False
+    encoding: str = "utf-8"
 
     @classmethod
     def among(
-        cls, corpus: Paths, arguments: Mapping[str, Any]
+        cls, settings: Mapping[str, Any], **arguments: Any
     ) -> tuple["InputFiles", dict[str, Any]]:
-        """Split keyword arguments into the input files and the remaining arguments."""
-        others = {**arguments, "corpus": corpus}
+        """Split keyword arguments into the input files and the remaining settings."""
+        others = {**settings, **arguments}
         given = {each.name: others.pop(each.name, each.default) for each in dataclasses.fields(cls)}
         for name in ("corpus", "class_files", "source", "alignments"):
             given[name] = as_paths(given[name])
@@ -75,11 +84,26 @@ class InputFiles:
     def source_format(self) -> CorpusFormat:
         """What their sources hold."""
         own = self._format(self.source_field, self.source_column)
-        return own if own.reader.part else self.format
+        return own if own.part else self.format
 
     def _format(self, field: str | None, column: int | str | None) -> CorpusFormat:
         flags = self.skip_bad_lines, self.as_is, self.delimiter, self.header
-        return CorpusFormat(RecordReader(field, column, "utf-8", *flags))
+        return CorpusFormat(field, column, self.encoding, *flags)
+
+    def reading(
+        self, text: TextSettings, threads: int | None, work_dir: PathLike | None, progress: bool
+    ) -> Reading:
+        """Return how to read the corpus and the validation text."""
+        return Reading(
+            text,
+            self.encoding,
+            threads or usable_cores(),
+            work_dir,
+            progress,
+            repeats=corpus_repeats(self.corpus, self.corpus_weights),
+            skip_bad_bytes=self.skip_bad_bytes,
+            format=self.format,
+        )
 
     @property
     def paths(self) -> list[PathLike]:
@@ -90,6 +114,7 @@ class InputFiles:
     def check(self, outputs: Sequence[PathLike | None]) -> None:
         """Refuse unreadable inputs and unusable outputs now, and not after hours of training."""
         self._check_source()
+        corpus_repeats(self.corpus, self.corpus_weights)
         for path in self.paths:
             check_readable(path)
         if self.paths.count("-") > 1:
@@ -118,7 +143,7 @@ class InputFiles:
                     f"give {name} once for each corpus: there are {len(self.corpus)} corpora, and "
                     f"it names {len(paths)}"
                 )
-        if self.format.reader.part and is_read_alike and list(self.source) == list(self.corpus):
+        if self.format.part and is_read_alike and list(self.source) == list(self.corpus):
             raise InputError(
                 "--source is the corpus itself; say where its text is, with --source-field or "
                 "--source-column"
@@ -127,8 +152,6 @@ class InputFiles:
             raise InputError("with --source, --valid and --valid-source go together")
         if any(path == "-" or Path(path).is_fifo() for path in self.alignments):
             raise InputError("--alignments is read twice, so it must be a file, and not a pipe")
-        if "-" in self.source and "-" in self.corpus:
-            raise InputError("the corpus and --source cannot both be standard input")
 
     def source_settings(self, text: TextSettings) -> TextSettings:
         """Return the source's text settings: the target's, in its own language, with one factor."""
@@ -187,7 +210,7 @@ class Inputs:
         text, encoding = reading.text, reading.encoding
         listed = read_word_list(files.vocab, text, encoding) if files.vocab else None
         class_files = [ClassFile.read(path, text, encoding) for path in files.class_files]
-        reading = dataclasses.replace(reading, note_lines=bool(files.source), format=files.format)
+        reading = dataclasses.replace(reading, note_lines=bool(files.source))
         source = _read_source(files, reading) if files.source else None
         folds_later = any(each.needs_counts() for each in class_files)
         numbered = read(

@@ -6,8 +6,7 @@ from rbmlm.arrays import Ints
 from rbmlm.files import PathLike
 from rbmlm_training.data.corpus import Corpus, encode_corpus, token_table
 from rbmlm_training.data.numbering import NumberedText, Reading, number_text
-from rbmlm_training.loop.workers import Schedule
-from rbmlm_training.objectives.setup import LearnerSetup
+from rbmlm_training.loop.workers import LearnerSetup, Schedule
 
 
 class Engine:

@@ -17,7 +17,7 @@ from rbmlm_training.loop.state import TrainingState
 from rbmlm_training.loop.workers import Outcome, Schedule, Task, ThreadWorkers
 from rbmlm_training.objectives.base import Objective
 from rbmlm_training.options import TrainingOptions
-from rbmlm_training.parameters.packing import parameters
+from rbmlm_training.parameters.packing import parameters, unpack_into
 
 _logger = logging.getLogger("rbmlm")
 
@@ -127,7 +127,7 @@ class TrainingLoop:
             record["valid_loss"] = loss
         choosing = held_out and self.options.patience and progress.best_epoch
         if not choosing or loss < progress.history[progress.best_epoch - 1]["valid_loss"]:
-            state.keep_as_best()
+            unpack_into(state.best, state.average)
             progress.best_epoch = epoch
         progress.history.append(record)
         progress.start_epoch()

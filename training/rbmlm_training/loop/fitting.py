@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -32,11 +32,10 @@ from rbmlm_training.loop.epochs import TrainingLoop
 from rbmlm_training.loop.reports import Reporter
 from rbmlm_training.loop.settings import inherited_settings, resumed_settings, split_settings
 from rbmlm_training.loop.state import TrainingState
-from rbmlm_training.loop.workers import ThreadWorkers
+from rbmlm_training.loop.workers import LearnerSetup, ThreadWorkers
 from rbmlm_training.objectives.adaptation import Adaptation, missing_tokens
 from rbmlm_training.objectives.base import Objective
 from rbmlm_training.objectives.mean_score import BASE_SCORE, measure_mean_score
-from rbmlm_training.objectives.setup import LearnerSetup
 from rbmlm_training.parameters.initial import grown_model, new_model
 from rbmlm_training.parameters.source import add_source
 from rbmlm_training.registry import SOURCE_OBJECTIVE
@@ -55,9 +54,6 @@ class Run:
         *,
         init: PathLike | None = None,
         resume: bool = False,
-        corpus_weights: Sequence[float] | None = None,
-        encoding: str = "utf-8",
-        skip_bad_bytes: bool = False,
     ) -> None:
         self._output = output
         self._saving = checkpoint_path(output) if output and not is_stream(output) else None
@@ -65,8 +61,8 @@ class Run:
         self._base: Model | None = None
         self._adaptation: Adaptation | None = None
         self._origin: dict[str, Any] = {}  # the start of the model's training record
-        if corpus_weights:
-            self._origin["corpus_weights"] = list(corpus_weights)
+        if files.corpus_weights:
+            self._origin["corpus_weights"] = list(files.corpus_weights)
         if resume and output and self._saving and stopped_before_checkpoint(output):
             _logger.warning("there is no checkpoint %s yet, so the run starts afresh", self._saving)
             resume = False
@@ -79,7 +75,7 @@ class Run:
         else:
             implied = {"objective": SOURCE_OBJECTIVE} if files.source else {}
             settings = with_language_rules(settings)
-            settings = implied | with_units(settings, files, encoding, skip_bad_bytes)
+            settings = implied | with_units(settings, files, files.encoding, files.skip_bad_bytes)
         self._settings = dict(settings)
         self._options, self.text = split_settings(settings)
         if self._base:
@@ -144,7 +140,7 @@ class Run:
 
         tables = Objective.of(options).noise_tables(state.best, corpus)
         setup = LearnerSetup(options, tables, state.chains, corpus.replay)
-        local = ThreadWorkers(setup.learners(reading.threads, state.weights), corpus)
+        local = ThreadWorkers(setup, reading.threads, state.weights, corpus)
         schedule = engine.schedule(local, setup)
         report = Reporter(state.progress.history, log, plot)
         TrainingLoop(state, corpus, options, local, schedule, save, report, reading.progress).run()

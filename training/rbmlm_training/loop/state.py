@@ -8,7 +8,7 @@ from rbmlm_training.data.corpus import Corpus
 from rbmlm_training.kernels.weights import FRESH_SQUARES, Weights
 from rbmlm_training.objectives.base import Objective
 from rbmlm_training.options import TrainingOptions
-from rbmlm_training.parameters.packing import copy_weights, pack, parameters, unpack_into
+from rbmlm_training.parameters.packing import copy_weights, pack, parameters
 
 _TRAINED_SQUARES = 1.0  # the first Adagrad sum under --init; larger steps would destroy the weights
 _CAUTION = 0.01
@@ -64,10 +64,6 @@ class TrainingState:
         average = copy_weights(weights) if options.average else weights
         chains = Objective.of(options).start_state(weights, corpus)
         return cls(model, weights, average, chains)
-
-    def keep_as_best(self) -> None:
-        """Overwrite the best weights with the average."""
-        unpack_into(self.best, self.average)
 
     def take_snapshot(self) -> None:
         """Add the weights to the running average, in which snapshot t has a weight of about t³."""

@@ -9,11 +9,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rbmlm.arrays import Longs
-from rbmlm_training.data.corpus import Corpus
+from rbmlm.arrays import Ints, Longs
+from rbmlm_training.data.corpus import Corpus, Replay
 from rbmlm_training.kernels.weights import Weights
 from rbmlm_training.loop.replication import Replicator
-from rbmlm_training.objectives.base import Learner
+from rbmlm_training.objectives.base import Learner, NoiseTables, Objective
+from rbmlm_training.options import TrainingOptions
+
+
+class LearnerSetup(NamedTuple):
+    """What all of a run's learners share, here or on another machine."""
+
+    options: TrainingOptions
+    tables: NoiseTables  # the objective's `noise_tables`
+    chains: Ints  # the objective's state
+    replay: Replay | None
 
 
 class Task(NamedTuple):
@@ -64,7 +74,9 @@ class Schedule(abc.ABC):
 class ThreadWorkers(Schedule):
     """One thread for each learner."""
 
-    def __init__(self, learners: Sequence[Learner], corpus: Corpus) -> None:
+    def __init__(self, setup: LearnerSetup, threads: int, weights: Weights, corpus: Corpus) -> None:
+        objective = Objective.of(setup.options)
+        learners = [objective.learner(weights, setup.tables, setup.chains) for _ in range(threads)]
         self._learners, self._corpus = learners, corpus
         self._replicator: Replicator | None = None
         self.baseline_loss = learners[0].baseline_loss

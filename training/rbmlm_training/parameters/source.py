@@ -1,15 +1,21 @@
 """Start the part of a model that reads the source, and align the corpus with it."""
 
+import dataclasses
+import itertools
 import logging
+import zlib
 
+from rbmlm.arrays import Ints
 from rbmlm.limits import SOURCE_WINDOW
 from rbmlm.model import MAX_JUMP, Aligner, Source
-from rbmlm.tables.aligning import aligner_tables
+from rbmlm.tables.aligning import align, aligner_tables
+from rbmlm.tables.translations import Translations
+from rbmlm.workers import map_in_threads
 from rbmlm_training.data.corpus import Corpus, build_corpus
 from rbmlm_training.data.inputs import Inputs, Side
+from rbmlm_training.data.numbering import mapped, scratch_file
 from rbmlm_training.data.parallel.aligner import aligner_from_links, learn_aligner
-from rbmlm_training.data.parallel.matching import ParallelText
-from rbmlm_training.data.parallel.windows import with_source_windows
+from rbmlm_training.data.parallel.matching import Chunk, ParallelText
 from rbmlm_training.data.vocabulary import Vocabulary, choose_vocabularies
 from rbmlm_training.options import TrainingOptions
 from rbmlm_training.parameters.initial import new_source_window
@@ -35,10 +41,11 @@ def add_source(
     word_ids, sizes = vocab.ids(side.spellings[0])[:, None], (len(vocab.words), target_size)
     encoded = build_corpus(side.numbered, word_ids, reading.threads)
     text = ParallelText(corpus, inputs.target.numbered, encoded, side.numbered)
-    given = files.alignments, files.corpus, reading.encoding
     if not source:
         if files.alignments:
-            aligner = aligner_from_links(text.given_links(*given))
+            aligner = aligner_from_links(
+                text.given_links(files.alignments, files.corpus, files.encoding)
+            )
         else:
             aligner = learn_aligner(text, sizes, options.seed, reading.threads, reading.progress)
         _logger.info(
@@ -47,9 +54,32 @@ def add_source(
         )
         window = new_source_window(vocab, encoded, options, side.text)
         source = Source(window, aligner, _looks_ahead(aligner, options))
-    links = text.given_links(*given) if files.alignments else None
-    tables = aligner_tables(source.aligner, *sizes)
-    return with_source_windows(corpus, text, tables, source.ahead, links, reading), source
+    return _with_source_windows(corpus, text, source, sizes, inputs), source
+
+
+def _with_source_windows(
+    corpus: Corpus, text: ParallelText, source: Source, sizes: tuple[int, int], inputs: Inputs
+) -> Corpus:
+    """Give each token the five source words that it is predicted from.
+
+    Text with no given alignments is aligned here.
+    """
+    files, reading, tables = inputs.files, inputs.reading, aligner_tables(source.aligner, *sizes)
+
+    def aligned(chunk: Chunk) -> Ints:
+        pairs = text.pairs(chunk)
+        return Translations(pairs, align(tables, pairs)).windows(source.ahead)
+
+    given = text.given_links(files.alignments, files.corpus, files.encoding)
+    chunks = text.chunks[len(text.training_chunks) :] if files.alignments else text.chunks
+    checksum = corpus.checksum
+    with scratch_file(reading.work_dir) as file:
+        first = (Translations(*each).windows(source.ahead) for each in given)
+        for windows in itertools.chain(first, map_in_threads(aligned, chunks, reading.threads)):
+            file.write(windows.data)
+            checksum = zlib.crc32(windows.data, checksum)
+        windows = mapped(file).reshape(-1, SOURCE_WINDOW)
+    return dataclasses.replace(corpus, source_windows=windows, checksum=checksum)
 
 
 def _looks_ahead(aligner: Aligner, options: TrainingOptions) -> bool:

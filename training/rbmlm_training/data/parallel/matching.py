@@ -89,8 +89,11 @@ class ParallelText:
     def given_links(
         self, paths: Sequence[PathLike], targets: Sequence[PathLike], encoding: str
     ) -> Iterator[tuple[Pairs, Ints]]:
-        """Yield each training chunk's pairs and alignment links, from one file for each corpus."""
-        for file, (path, target) in enumerate(zip(paths, targets, strict=True)):
+        """Yield each training chunk's pairs and alignment links.
+
+        `paths` has one file for each corpus in `targets`, or is empty.
+        """
+        for file, (path, target) in enumerate(zip(paths, targets, strict=False)):
             lines, read = read_lines(path, encoding), 0
             for chunk in (each for each in self.training_chunks if each.file == file):
                 first, part = read, list(itertools.islice(lines, chunk.lines[-1] + 1 - read))
