@@ -19,6 +19,7 @@ from support import (
     ROOT,
     SMALL,
     build_cpp,
+    document_bits,
     document_perplexity,
     likelihood_model,
     random_documents,
@@ -116,7 +117,8 @@ def documents(tmp_path_factory, _private_caches):
     model, texts = likelihood_model(), random_documents(60)
     path = saved(model, tmp_path_factory.mktemp("documents") / "lm.rbm")
     perplexities = [document_perplexity(model, text) for text in texts]
-    return SimpleNamespace(model=path, texts=texts, perplexities=perplexities)
+    bits = [document_bits(model, text) for text in texts]
+    return SimpleNamespace(model=path, texts=texts, perplexities=perplexities, bits=bits)
 
 
 @pytest.fixture(scope="session")

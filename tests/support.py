@@ -257,6 +257,32 @@ def document_perplexity(model, text):
     return float(np.exp(-np.concatenate(terms).mean()))
 
 
+def new_text(words, known, short=(4, 128), long=(32, 16_000)):
+    """Return the characters, new characters and new words of a document of whole words."""
+    units = [word if known(word) else None for word in words]
+
+    def repeats(at, size, window):
+        ends = range(max(size - 1, at - window), at)
+        return any(units[x - size + 1 : x + 1] == units[at - size + 1 : at + 1] for x in ends)
+
+    new = [
+        word
+        for at, word in enumerate(units)
+        if word and any(map(str.isalnum, word)) and not (repeats(at, *short) or repeats(at, *long))
+    ]
+    return sum(len(x or "") + 1 for x in units), sum(len(x) + 1 for x in new), len(new)
+
+
+def bits_of(log_probability, words, known):
+    _, characters, count = new_text(words, known)
+    return (600 / max(count, 1) ** 2 - log_probability / np.log(2)) / max(characters, 1)
+
+
+def document_bits(model, text):
+    total = sum(word_log_probabilities(model, x).sum() for x in text.split("\n") if x.split())
+    return float(bits_of(total, text.split(), model.vocabularies[0].__contains__))
+
+
 def random_documents(count, seed=0):
     generator, words = random.Random(seed), ["a", "b", "cat", "café", "zebra", "ninechars"]
 

@@ -83,9 +83,11 @@ def write_inputs(folder):
     for name in ("crawl.de", "multi30k/data/task1/raw/train.de"):
         shutil.copy(folder / "train.de", folder / name)
     shutil.copy(folder / "test.en", folder / "test.out")
-    write_lines(folder / "crawl.jsonl", (json.dumps({"text": line}) for line in targets))
-    shutil.copy(folder / "crawl.jsonl", folder / "reference.jsonl")
-    (folder / "crawl").mkdir()
+    pages = [json.dumps({"text": line, "metadata": {"language": "en"}}) for line in targets]
+    for name in ("crawl.jsonl", "reference.jsonl", "bad.jsonl"):
+        write_lines(folder / name, pages)
+    for name in ("crawl", "models"):
+        (folder / name).mkdir()
     for name in ("crawl/0.jsonl.gz", "crawl/1.jsonl.gz"):
         (folder / name).write_bytes(gzip.compress((folder / "crawl.jsonl").read_bytes()))
     if importlib.util.find_spec("kenlm"):

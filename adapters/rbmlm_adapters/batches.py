@@ -1,51 +1,57 @@
-"""A callable for batches of columns, as Ray Data and Hugging Face `datasets` pass them."""
+"""Callables for batches of columns, as Ray Data and Hugging Face `datasets` pass them."""
 
 from typing import Any
 
-from rbmlm.api.scorer import Scorer
-from rbmlm.document_scorer import DocumentScorer
+from rbmlm.document_scorer import DocumentScorer, GroupModels
 from rbmlm.errors import InputError
-from rbmlm.files import PathLike
 
-__all__ = ["AddPerplexity"]
+__all__ = ["AddBits", "AddPerplexity"]
 
 
-class AddPerplexity:
-    """Call it on a batch to add a column with each document's perplexity, or NaN for no text.
+class AddBits:
+    """Call it on a batch to add a column with each document's bits for each new character.
 
-    A batch is a dict of columns, a pandas data frame or an Arrow table.
-
-    Each worker opens the model itself. If they share no disk, name it by a URL.
+    A batch is a dict of columns, a pandas data frame or an Arrow table. A document with no text
+    gets NaN. Each worker opens the model itself. If they share no disk, name it by a URL.
 
     Args:
-        model: A likelihood model's file or URL, or a `Client`.
-        against: A general model, as for `rbmlm.DocumentScorer`.
+        model: A likelihood model's file or URL, or a `Client`. With `group_by`, a dict of those,
+            or a path with `{}` for the group's name.
+        against: A model of bad or of general text, as for `rbmlm.DocumentScorer`.
         column: The column that holds the text.
-        added_column: The column to add.
+        added_column: The column to add: by default `bits`, or for `AddPerplexity` `perplexity`.
+        group_by: The column whose value chooses each document's model.
 
     Raises:
         ModelError: If a model cannot be opened.
         InputError: If a model gives no probabilities.
     """
 
+    _DEFAULT_COLUMN, _measure = "bits", staticmethod(DocumentScorer.bits)
+
     def __init__(
         self,
-        model: Scorer | PathLike,
-        against: Scorer | PathLike | None = None,
+        model: GroupModels,
+        against: GroupModels | None = None,
         *,
         column: str = "text",
-        added_column: str = "perplexity",
+        added_column: str | None = None,
+        group_by: str | None = None,
     ) -> None:
         self._scorer = DocumentScorer(model, against)
-        self._scorer.check_probabilities()
-        self._column, self._added_column = column, added_column
+        self._scorer.bits([], [], groups=[] if group_by else None)  # fail before any work is done
+        self._columns = {"column": column} | ({"group_by": group_by} if group_by else {})
+        self._added_column = added_column or self._DEFAULT_COLUMN
 
     def __call__(self, batch: Any) -> Any:
         is_arrow = hasattr(batch, "append_column")
-        if self._column not in (names := batch.column_names if is_arrow else list(batch)):
-            choices = ", ".join(map(str, names))
-            raise InputError(f"there is no column {self._column}; give column= one of: {choices}")
-        values = self._scorer.perplexities(batch[self._column])
+        names = batch.column_names if is_arrow else list(batch)
+        for argument, name in self._columns.items():
+            if name not in names:
+                choices = ", ".join(map(str, names))
+                raise InputError(f"there is no column {name}; give {argument}= one of: {choices}")
+        columns = {argument: batch[name] for argument, name in self._columns.items()}
+        values = self._measure(self._scorer, columns["column"], groups=columns.get("group_by"))
         if is_arrow:
             import pyarrow
 
@@ -54,3 +60,9 @@ class AddPerplexity:
             return batch.append_column(self._added_column, pyarrow.array(values))
         batch[self._added_column] = values
         return batch
+
+
+class AddPerplexity(AddBits):
+    """Like `AddBits`, but it adds each document's perplexity."""
+
+    _DEFAULT_COLUMN, _measure = "perplexity", staticmethod(DocumentScorer.perplexities)

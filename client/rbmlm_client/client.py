@@ -14,6 +14,7 @@ from grpc_health.v1 import health_pb2
 from numpy.typing import ArrayLike
 
 from rbmlm.api.decoder import Decoder
+from rbmlm.api.documents import DocumentScores, document_lines
 from rbmlm.api.rbm_scorer import RbmScorer
 from rbmlm.api.scorer import Scorer
 from rbmlm.api.sources import Sources
@@ -339,6 +340,18 @@ class Client(RbmScorer):
         except ModelLostError as error:
             raise ModelLostError(f"{error}; take new ids from vocabulary()") from None
         self._info = self._info or view._info
+        return scores
+
+    def score_documents(
+        self, texts: Sequence[str], sources: Sequence[str] | None = None
+    ) -> DocumentScores:
+        def job() -> DocumentScores:
+            requests = messages.document_requests(self._spec(), texts, sources)
+            replies = [reply for _, reply in self._call_each("ScoreDocuments", requests)]
+            return messages.read_documents(replies)
+
+        scores = self._restarting(job)
+        self._note(document_lines(texts)[0], scores.sums)
         return scores
 
     def score_ngrams(self, ngrams: Sequence[str]) -> list[float]:

@@ -1,21 +1,28 @@
 """Cut input into requests of a good size, and read replies."""
 
 import json
+import operator
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rbmlm.api.batches import BATCH_BYTES, check_lengths, split_ids, split_lines
+from rbmlm.api.batches import BATCH_BYTES, check_lengths, split_documents, split_ids, split_lines
+from rbmlm.api.documents import DocumentScores, Sums
 from rbmlm.api.sources import Sources
 from rbmlm.api.values import Guess, ModelInfo, Scores, SourceInfo, as_whole_numbers
 from rbmlm.text.case import LetterCase
 from rbmlm.text.lines import batch_lines, join_lines
 from rbmlm.text.settings import TextSettings
+from rbmlm_client.failures import ServerError
 from rbmlm_proto.v1 import scoring_pb2 as pb
 
 _REQUEST_BYTES = 4 * BATCH_BYTES  # a batch with its sources and alignments
+_DOCUMENT_COUNTS = operator.attrgetter(
+    *("word_count", "unknown_count", "sentence_count"),
+    *("character_count", "new_character_count", "new_word_count"),
+)
 
 
 def score_request(
@@ -75,6 +82,30 @@ def translation_requests(
         for half, own in part.along([batch[: -len(rest)], rest]):
             requests += translation_requests(info, spec, half, own, bos, eos, details)
     return requests
+
+
+def document_requests(
+    spec: pb.ModelSpec, texts: Sequence[str], sources: Sequence[str] | None
+) -> Iterator[pb.ScoreDocumentsRequest]:
+    """Cut documents into batches."""
+    if sources is not None:
+        Sources(sources).check_count(len(texts))
+    sized = list(map(str.__add__, texts, sources)) if sources else texts
+    for part in split_documents(sized):
+        request = pb.ScoreDocumentsRequest(model=spec, want_counts=True)
+        for field, given in (request.texts, texts), (request.sources, sources or ()):
+            field.extend(each.encode(errors="replace").decode() for each in given[part])
+        yield request
+
+
+def read_documents(replies: Iterable[pb.ScoreDocumentsResponse]) -> DocumentScores:
+    """Return replies as arrays."""
+    documents = [each for reply in replies for each in reply.documents]
+    totals = np.array([each.log_probability for each in documents])
+    counts = np.array(list(map(_DOCUMENT_COUNTS, documents)), np.int64).reshape(-1, 6).T
+    if (counts[3] < counts[0]).any():  # each word has a character
+        raise ServerError("the server does not count characters; upgrade it")
+    return DocumentScores(Sums(totals, *counts[:3]), *counts[3:])
 
 
 def id_batches(ids: ArrayLike, lengths: ArrayLike, factors: int) -> list[pb.WordIds]:

@@ -21,9 +21,8 @@ from rbmlm.text.streams import DamagedFileError, PipeCopy, check_readable, sourc
 from rbmlm.workers import map_in_processes
 from rbmlm_filtering.input_files import find_shards
 from rbmlm_filtering.output_folder import claimed, digest
-from rbmlm_filtering.selection import Cut, Selection
+from rbmlm_filtering.selection import ROW, Cut, Selection
 from rbmlm_filtering.shards import Filter, Shard
-from rbmlm_filtering.summary import scored_count
 
 _logger = logging.getLogger("rbmlm")
 
@@ -32,10 +31,9 @@ _SMALL_INPUT = 4 << 20  # bytes in all, for which other processes would start to
 Task = tuple[Cut | None, Shard]
 
 
-def one_shard(
-    inputs: Sequence[PathLike], outputs: Sequence[PathLike | None], scratch: Path, twice: bool
-) -> Shard:
+def one_shard(shard: Shard, twice: bool) -> Shard:
     """Return a shard of one or two sides. Pipes are copied, if they are to be read `twice`."""
+    inputs, scratch = shard.inputs, shard.scores.parent
 
     def readable_twice(side: int) -> PathLike:
         if (path := inputs[side]) != "-" and os.path.isfile(path):
@@ -53,41 +51,48 @@ def one_shard(
         pool = ThreadPoolExecutor(1)  # one program may be writing to both pipes
         others = pool.map(readable_twice, range(1, len(inputs)))
         inputs = [readable_twice(0), *others]
-    return Shard(inputs, outputs, scratch / "scores")
+    return shard._replace(inputs=inputs)
 
 
 @contextlib.contextmanager
 def shards_in(
-    folder: Path, inputs: Sequence[str], job: Filter, cut: object
+    folder: Path, rejected: Path | None, inputs: Sequence[str], job: Filter, cut: object
 ) -> Iterator[list[Shard]]:
     """Give each file an output in a folder, and keep other runs from those until the block ends.
 
     The name of a shard's scores stands for its input and for the job, so none is ever stale.
     """
-    files, scoring = find_shards(inputs, folder, job.reader), (job.reader, job.scorers[0].hashes)
-    is_whole = any(map(os.path.isdir, inputs))
-    with claimed(folder, files, (scoring, cut), is_whole=is_whole) as state:
+    folders = [folder, *filter(None, [rejected])]
+    files = find_shards(inputs, folders, job.reader)
+    scoring = job.reader, job.scorers[0].hashes, job.group_by, ROW.itemsize
+    settings, is_whole = (scoring, job.added, cut), any(map(os.path.isdir, inputs))
+    with contextlib.ExitStack() as held:
+        state, *_ = (
+            held.enter_context(claimed(each, files, (settings, number), is_whole=is_whole))
+            for number, each in enumerate(folders)
+        )
         shards = []
         for name, path in files.items():
-            status = os.stat(path)
+            status, targets = os.stat(path), [each / name for each in folders]
             key = digest(name, status.st_size, status.st_mtime_ns, scoring)
-            shards.append(Shard([path], [folder / name], state / key, is_in_folder=True))
-            remove_partials(folder / name, seconds=0)  # those of a run that was killed
+            shards.append(Shard([path], targets[:1], state / key, targets[1:], is_in_folder=True))
+            for each in targets:
+                remove_partials(each, seconds=0)  # those of a run that was killed
         yield shards
 
 
 def filter_shards(job: Filter, shards: Sequence[Shard], limits: Cut, share: float | None) -> Cut:
     """Write the records within the limits, or the best of them up to a share. Return the cut."""
     run_key = digest([each.scores.name for each in shards], share) if share else ""
-    run_key = digest(run_key, limits)
+    run_key = digest(run_key, limits, job.added)
     if share is None:
         _write_all(job, Filter.score, [(limits, each) for each in shards], run_key)
         return limits
     unscored = [(None, each) for each in shards if not each.scores.exists()]
     _note_resumed(len(shards) - len(unscored), "scored")
     _run_all(job, Filter.score, unscored)
-    selection = Selection([each.scores for each in shards])
-    cut = selection.best(max(1, round(share * scored_count(selection))), limits)
+    selection = Selection([each.scores for each in shards], len(job.scorers[0].groups) or 1)
+    cut = selection.best(share, limits)
     _write_all(job, Filter.copy, list(zip(selection.cuts(cut), shards, strict=True)), run_key)
     return cut
 
@@ -104,7 +109,7 @@ def _mark(shard: Shard) -> Path:
 
 def _stamp(shard: Shard, key: str) -> str:
     """Return what stands for a run's settings, and for its outputs as they are now."""
-    statuses = [os.stat(path) for path in shard.outputs if path and os.path.isfile(path)]
+    statuses = [os.stat(path) for path in shard.targets if path and os.path.isfile(path)]
     return digest(key, [(each.st_size, each.st_mtime_ns) for each in statuses])
 
 
@@ -139,7 +144,8 @@ def _run(step: Callable[..., None], job: Filter, task: Task) -> None:
             raise
         _logger.warning("%s; the shard is left out", str(error))
         shard.scores.write_bytes(b"")
-        Path(shard.outputs[0] or "").unlink(missing_ok=True)  # an earlier run's would be stale
+        for path in shard.targets:
+            Path(path or "").unlink(missing_ok=True)  # an earlier run's would be stale
 
 
 def _note_resumed(count: int, what: str) -> None:

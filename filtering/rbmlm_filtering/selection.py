@@ -1,92 +1,133 @@
 """Rank any number of records by their scores, exactly, in constant memory.
 
-A file of scores holds a float32 log perplexity for each record. Lower is better.
+A file of scores holds a `ROW` for each record. Lower is better, and each group has its own cut.
 """
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from rbmlm.arrays import Flags, Floats
+from rbmlm.arrays import Flags, Floats, Longs
 
-BROKEN = math.inf  # the score of a record that was skipped. One with no text has NaN.
-
-_HALF = 16  # bits
-_LOWER_HALF = np.uint32((1 << _HALF) - 1)
+BITS, LOG_PERPLEXITY, GROUP = "bits", "log_perplexity", "group"
+ROW = np.dtype([(BITS, np.float32), (LOG_PERPLEXITY, np.float32), (GROUP, np.int32)])
+BROKEN = math.inf  # the scores of a record that was skipped. One with no text has NaN.
+Rows: TypeAlias = NDArray[np.void]
 _SIGN = np.uint32(1 << 31)
-_RUN_SCORES = 1 << 16
+_DIGIT_BITS, _DIGITS = 8, 256
+_RUN_ROWS = 1 << 16
+
+
+def has_text(rows: Rows) -> Flags:
+    """Say which records have scores."""
+    return np.asarray(np.isfinite(rows[BITS]))
 
 
 @dataclass(frozen=True)
 class Cut:
-    """Keeps the scores from `low` to `high`. Of those equal to `high`, only the first `ties`."""
+    """Keeps the records within some limits; and of those, perhaps only each group's best."""
 
-    low: float = -math.inf
-    high: float = float(np.finfo(np.float32).max)
-    ties: float = math.inf
+    measure: str = BITS  # by which records are ranked
+    max_bits: float = math.inf
+    log_perplexities: tuple[float, float] = (-math.inf, math.inf)
+    highest: tuple[float, ...] = ()  # each group's worst score that is kept
+    ties: tuple[int, ...] = ()  # how many of each group's records with that score are kept
 
-    def apply(self, scores: Floats) -> tuple[Flags, "Cut"]:
+    def within_limits(self, rows: Rows) -> Flags:
+        """Say which records have text, and are within the limits."""
+        low, high, max_bits = map(np.float32, (*self.log_perplexities, self.max_bits))
+        logs = rows[LOG_PERPLEXITY]
+        within: Flags = (rows[BITS] <= max_bits) & (low <= logs) & (logs <= high)
+        return has_text(rows) & within
+
+    def apply(self, rows: Rows) -> tuple[Flags, "Cut"]:
         """Return which records are kept, and the cut for those after them."""
-        high = np.float32(self.high)
-        ties = scores == high
-        kept = (scores < high) | (ties & (np.cumsum(ties) <= self.ties))
-        rest = dataclasses.replace(self, ties=self.ties - int(ties.sum()))
-        return kept & (scores >= np.float32(self.low)), rest
+        kept = self.within_limits(rows)
+        if not self.highest:
+            return kept, self
+        highest, left = np.array(self.highest, np.float32)[rows[GROUP]], list(self.ties)
+        ties = np.flatnonzero(kept & (rows[self.measure] == highest))
+        kept &= rows[self.measure] < highest
+        for group in np.unique(groups := rows[GROUP][ties]):
+            kept[own := ties[groups == group][: left[group]]] = True
+            left[group] -= len(own)
+        return kept, dataclasses.replace(self, ties=tuple(left))
 
 
 class Selection:
     """The scores in some files, one after the other."""
 
-    def __init__(self, files: Sequence[Path]) -> None:
-        self._files = files
+    def __init__(self, files: Sequence[Path], groups: int = 1) -> None:
+        self._files, self.groups = files, groups
 
-    def runs(self) -> Iterator[Floats]:
-        """Yield all the scores."""
+    def runs(self) -> Iterator[Rows]:
+        """Yield all the rows."""
         for path in self._files:
             with open(path, "rb") as file:
-                while content := file.read(4 * _RUN_SCORES):
-                    yield np.frombuffer(content, np.float32)
+                while content := file.read(ROW.itemsize * _RUN_ROWS):
+                    yield np.frombuffer(content, ROW)
 
-    def count(self, test: Callable[[Floats], Flags]) -> int:
-        """Return how many scores pass a test."""
-        return sum(int(test(scores).sum()) for scores in self.runs())
+    def judged(self, cut: Cut) -> Iterator[tuple[Rows, Flags]]:
+        """Yield all the rows, and which of them are kept."""
+        for rows in self.runs():
+            kept, cut = cut.apply(rows)
+            yield rows, kept
 
-    def best(self, count: int, limits: Cut) -> Cut:
-        """Return the cut that keeps at most `count` records within the limits: the lowest."""
+    def count(self, test: Callable[[Rows], Flags]) -> Longs:
+        """Return how many rows of each group pass a test."""
+        counts = (np.bincount(x[GROUP][test(x)], minlength=self.groups) for x in self.runs())
+        return sum(counts, np.zeros(self.groups, np.int64))
 
-        def keys() -> Iterator[NDArray[np.uint32]]:
-            """Yield unsigned numbers that sort as the scores do. Adding 0 removes −0."""
-            for scores in self.runs():
-                bits = (scores[limits.apply(scores)[0]] + np.float32(0)).view(np.uint32)
-                yield np.where(bits & _SIGN, ~bits, bits | _SIGN)
+    def best(self, share: float, limits: Cut) -> Cut:
+        """Return the cut that keeps the best share of each group's records, within the limits."""
+        wanted = np.rint(share * self.count(has_text)).clip(min=1).astype(np.int64)
+        counts = np.minimum(wanted, self.count(limits.within_limits))
+        (scores,), (ties,) = self.nth_lowest(limits.measure, [counts], limits.within_limits)
+        highest = np.where(counts, scores, -math.inf).tolist()
+        return dataclasses.replace(limits, highest=tuple(highest), ties=tuple(ties.tolist()))
 
-        if not (upper := _nth_digit((each >> np.uint32(_HALF) for each in keys()), count)):
-            return limits
-        same = (each[each >> _HALF == upper[0]] & _LOWER_HALF for each in keys())
-        lower, ties = _nth_digit(same, upper[1]) or (0, 0)
-        key = np.uint32(upper[0] << _HALF | lower)
-        return Cut(limits.low, float((key ^ _SIGN if key & _SIGN else ~key).view(np.float32)), ties)
+    def nth_lowest(
+        self, measure: str, ranks: ArrayLike, test: Callable[[Rows], Flags] = has_text
+    ) -> tuple[Floats, Longs]:
+        """Find the scores at some ranks [any number, groups], among the rows that pass a test.
+
+        Ranks count from 1. Also return each one's rank among its equals. This is a radix
+        selection, which reads the files once for each digit.
+        """
+        left = np.array(ranks, np.int64)
+        keys = np.zeros_like(left)
+        for shift in range(32 - _DIGIT_BITS, -1, -_DIGIT_BITS):
+            counts = np.zeros((len(left), self.groups * _DIGITS), np.int64)
+            for rows in self.runs():
+                starts = _sort_keys(rows[measure][passed := test(rows)]) >> shift
+                groups, earlier = rows[GROUP][passed], starts >> _DIGIT_BITS
+                for own, found in zip(counts, keys, strict=True):
+                    same = np.flatnonzero(earlier == found.take(groups))
+                    own += np.bincount(
+                        groups[same] * _DIGITS + starts[same] % _DIGITS, None, len(own)
+                    )
+            counts = counts.reshape(*left.shape, _DIGITS)
+            are_lower = counts.cumsum(axis=2) < left[..., None]
+            keys = keys * _DIGITS + are_lower.sum(axis=2)
+            left -= (counts * are_lower).sum(axis=2)
+        bits = keys.astype(np.uint32)
+        return np.where(bits & _SIGN, bits ^ _SIGN, ~bits).view(np.float32), left
 
     def cuts(self, cut: Cut) -> Iterator[Cut]:
         """Yield the cut as it stands at the start of each file."""
         for path in self._files:
             yield cut
-            for scores in Selection([path]).runs():
-                cut = cut.apply(scores)[1]
+            for rows in Selection([path]).runs():
+                cut = cut.apply(rows)[1]
 
 
-def _nth_digit(runs: Iterable[NDArray[np.uint32]], count: int) -> tuple[int, int] | None:
-    """Return the `count`th lowest digit, if any, and how many equal to it that includes."""
-    counts = np.zeros(1 << _HALF, np.int64)
-    for digits in runs:
-        counts += np.bincount(digits, minlength=len(counts))
-    at_most = np.cumsum(counts)
-    if at_most[-1] < count:
-        return None
-    digit = int(np.searchsorted(at_most, count))
-    return digit, count - int(at_most[digit] - counts[digit])
+def _sort_keys(scores: NDArray[Any]) -> NDArray[np.uint32]:
+    """Return unsigned numbers that sort as the scores do. Adding 0 removes −0."""
+    bits = (scores + np.float32(0)).view(np.uint32)
+    return np.asarray(np.where(bits & _SIGN, ~bits, bits | _SIGN))

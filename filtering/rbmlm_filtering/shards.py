@@ -3,28 +3,30 @@
 import contextlib
 import functools
 import logging
+import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from rbmlm.api.documents import as_perplexities
-from rbmlm.arrays import Floats
+from rbmlm.arrays import Flags
 from rbmlm.document_scorer import DocumentScorer
 from rbmlm.errors import InputError
 from rbmlm.files import PathLike, naming_write_errors, renamed_when_whole, text_outputs
 from rbmlm.permissions import derived_from
 from rbmlm.workers import map_on_cores
-from rbmlm_filtering.selection import BROKEN, Cut
+from rbmlm_filtering.selection import BITS, BROKEN, GROUP, LOG_PERPLEXITY, ROW, Cut, Rows
 from rbmlm_records.formats import Batch, Format
 from rbmlm_records.opening import RecordReader
 from rbmlm_records.source_files import unmatched_line
 
 _logger = logging.getLogger("rbmlm")
 
+Side = TypeVar("Side")
 Batches = Sequence[Batch]  # the same records of each side
 
 
@@ -34,7 +36,17 @@ class Shard(NamedTuple):
     inputs: Sequence[PathLike]
     outputs: Sequence[PathLike | None]  # None is standard output
     scores: Path  # a file for `Selection`. It exists only when it is whole.
+    rejected: Sequence[PathLike] = ()  # where the dropped records of the first sides go
     is_in_folder: bool = False
+
+    @property
+    def targets(self) -> list[PathLike | None]:
+        """All the files that take records."""
+        return [*self.outputs, *self.rejected]
+
+    def for_targets(self, sides: Sequence[Side]) -> list[Side]:
+        """Return, for each of `targets`, what belongs to its side."""
+        return [*sides, *sides[: len(self.rejected)]]
 
 
 @dataclass(frozen=True)
@@ -43,21 +55,29 @@ class Filter:
 
     reader: RecordReader
     scorers: Sequence[DocumentScorer]  # for the first side, and perhaps for the other
+    group_by: str | None = None
+    added: Sequence[str] = ()  # the measure for each of the reader's added fields
     private: Sequence[PathLike] = ()  # files besides the inputs that limit who may read an output
     processes: int = 1
     progress: bool = False
     for_standard_output: Callable[[bytes], bytes] = bytes
 
+    @property
+    def gives_probabilities(self) -> bool:
+        """Whether all models are likelihood models."""
+        return all(each.is_probability for each in self.scorers)
+
     def score(self, cut: Cut | None, shard: Shard) -> None:
-        """Write the scores. With a cut, which must keep all ties, write the outputs too."""
+        """Write the scores. With a cut, which must have only limits, write the outputs too."""
         forms, batches = self._open(shard)
-        job, skipped = functools.partial(_score_batches, self.scorers, forms, cut), 0
+        grouping = None if self.group_by is None else forms[0].reading(self.group_by)
+        job, skipped = functools.partial(self._score_batches, shard, forms, grouping, cut), 0
         with contextlib.ExitStack() as held:
             file = held.enter_context(renamed_when_whole(shard.scores))
             write = held.enter_context(self._outputs(shard, forms)) if cut else None
-            for scores, rendered in map_on_cores(job, batches, self.processes):
-                file.write(scores.tobytes())
-                skipped += int(np.count_nonzero(scores == BROKEN))
+            for rows, rendered in map_on_cores(job, batches, self.processes):
+                file.write(rows.tobytes())
+                skipped += int(np.count_nonzero(rows[BITS] == BROKEN))
                 if write:
                     write(rendered)
         if skipped and shard.is_in_folder:
@@ -69,26 +89,75 @@ class Filter:
         changed = InputError(f"{forms[0].name}: changed while it was being filtered")
         with open(shard.scores, "rb") as file, self._outputs(shard, forms) as write:
             for sides in batches:
-                scores = np.frombuffer(file.read(4 * len(sides[0].places)), np.float32)
-                if len(scores) < len(sides[0].places):
+                rows = np.frombuffer(file.read(ROW.itemsize * len(sides[0].places)), ROW)
+                if len(rows) < len(sides[0].places):
                     raise changed
-                write(_render(forms, sides, scores, cut))
-                cut = cut.apply(scores)[1]
+                kept, cut = cut.apply(rows)
+                write(self._render(shard, forms, sides, rows, kept))
             if file.read(1):
                 raise changed
+
+    def _score_batches(
+        self,
+        shard: Shard,
+        forms: list[Format],
+        grouping: Format | None,
+        cut: Cut | None,
+        sides: Batches,
+    ) -> tuple[Rows, list[Any]]:
+        texts = [form.texts(batch) for form, batch in zip(forms, sides, strict=True)]
+        rows, groups = np.zeros(len(texts[0]), ROW), None
+        if grouping:
+            groups = grouping.texts(sides[0])
+            pairs = zip(texts[0], groups, strict=True)
+            texts[0] = [None if group is None else text for text, group in pairs]
+            rows[GROUP] = list(self._group_numbers(grouping, sides[0], texts[0], groups))
+        each = [
+            one.measure(texts[at], texts[-1 - at], groups=groups if one.groups else None)
+            for at, one in enumerate(self.scorers)
+        ]
+        rows[BITS], rows[LOG_PERPLEXITY] = np.mean(each, axis=0)
+        for side in texts:
+            if None in side:
+                rows[BITS][[text is None for text in side]] = BROKEN
+        return rows, self._render(shard, forms, sides, rows, cut.apply(rows)[0]) if cut else []
+
+    def _group_numbers(
+        self, form: Format, batch: Batch, texts: list[str | None], groups: list[str | None]
+    ) -> Iterator[int]:
+        for place, text, group in zip(batch.places, texts, groups, strict=True):
+            try:
+                yield self.scorers[0].group_number(text or "", group or "")
+            except InputError as error:
+                raise InputError(f"{form.where(place)}, {self.group_by}: {error}") from None
+
+    def _render(
+        self, shard: Shard, forms: list[Format], sides: Batches, rows: Rows, kept: Flags
+    ) -> list[Any]:
+        """Return the records for each of the shard's targets."""
+        rendered = []
+        for chosen, count in (
+            (kept, len(sides)),
+            (~kept & (rows[BITS] != BROKEN), len(shard.rejected)),
+        ):
+            values = [_written(rows[chosen], each) for each in self.added] if count else []
+            rendered += [
+                forms[at].render(sides[at], chosen.tolist(), values) for at in range(count)
+            ]
+        return rendered
 
     def _open(self, shard: Shard) -> tuple[list[Format], Iterator[Batches]]:
         first, *others = shard.inputs
         sides = [self.reader.open(first, progress=self.progress), *map(self.reader.open, others)]
         forms, batches = map(list, zip(*sides, strict=True))
-        for form, path in zip(forms, shard.outputs, strict=True):
+        for form, path in zip(shard.for_targets(forms), shard.targets, strict=True):
             form.check_output(Path(path or "").name)
         return forms, _in_step(forms, batches) if others else zip(batches[0])
 
     @contextlib.contextmanager
     def _outputs(self, shard: Shard, forms: list[Format]) -> Iterator[Callable[[list[Any]], None]]:
         def write(rendered: list[Any]) -> None:
-            for path, writer, records in zip(shard.outputs, writers, rendered, strict=True):
+            for path, writer, records in zip(shard.targets, writers, rendered, strict=True):
                 if path:
                     with naming_write_errors(path):
                         writer(records)
@@ -98,32 +167,18 @@ class Filter:
 
         with contextlib.ExitStack() as held:
             held.enter_context(derived_from(*shard.inputs, *self.private))
-            named = iter(held.enter_context(text_outputs(*filter(None, shard.outputs))))
-            files = [next(named) if path else sys.stdout.buffer for path in shard.outputs]
-            pairs = zip(forms, files, strict=True)
+            named = iter(held.enter_context(text_outputs(*filter(None, shard.targets))))
+            files = [next(named) if path else sys.stdout.buffer for path in shard.targets]
+            pairs = zip(shard.for_targets(forms), files, strict=True)
             writers = [held.enter_context(form.writer(file)) for form, file in pairs]
             yield write
 
 
-def _score_batches(
-    scorers: Sequence[DocumentScorer], forms: list[Format], cut: Cut | None, sides: Batches
-) -> tuple[Floats, list[Any]]:
-    texts = [form.texts(batch) for form, batch in zip(forms, sides, strict=True)]
-    each = [one.log_perplexities(texts[at], texts[-1 - at]) for at, one in enumerate(scorers)]
-    scores = np.mean(each, axis=0).astype(np.float32)
-    for side in texts:
-        if None in side:
-            scores[[text is None for text in side]] = BROKEN
-    return scores, _render(forms, sides, scores, cut) if cut else []
-
-
-def _render(forms: list[Format], sides: Batches, scores: Floats, cut: Cut) -> list[Any]:
-    kept, values = cut.apply(scores)[0], []
-    if forms[0].added_field is not None:  # six digits are all that a score has
-        perplexities = as_perplexities(scores[kept].astype(np.float64)).tolist()
-        values = [float(f"{each:.6g}") for each in perplexities]
-    pairs = zip(forms, sides, strict=True)
-    return [form.render(batch, kept.tolist(), values) for form, batch in pairs]
+def _written(rows: Rows, measure: str) -> list[float | None]:
+    """Return the values for an added field. Six digits are all that a score has."""
+    scores = rows[measure].astype(np.float64)
+    values = (scores if measure == BITS else as_perplexities(scores)).tolist()
+    return [None if math.isnan(each) else float(f"{each:.6g}") for each in values]
 
 
 def _in_step(forms: list[Format], sides: list[Iterator[Batch]]) -> Iterator[Batches]:

@@ -4,6 +4,7 @@ from .analysis.vectors import WordVectors as WordVectors
 from .api.decoder import Decoder as Decoder
 from .api.decoder import Extension as Extension
 from .api.decoder import State as State
+from .api.documents import DocumentScores as DocumentScores
 from .api.rbm_scorer import RbmScorer as RbmScorer
 from .api.scorer import Scorer as Scorer
 from .api.sources import Sources as Sources
@@ -13,6 +14,7 @@ from .api.values import NgramScore as NgramScore
 from .api.values import Scores as Scores
 from .api.values import SourceInfo as SourceInfo
 from .document_scorer import DocumentScorer as DocumentScorer
+from .document_scorer import Measures as Measures
 from .errors import InputError as InputError
 from .errors import LimitError as LimitError
 from .errors import ModelError as ModelError

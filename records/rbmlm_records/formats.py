@@ -3,6 +3,7 @@
 import abc
 import codecs
 import contextlib
+import dataclasses
 import itertools
 import json
 import re
@@ -12,14 +13,14 @@ from typing import IO, Any, ClassVar, NamedTuple
 
 from rbmlm.errors import InputError
 from rbmlm.limits import MAX_LINE_BYTES
-from rbmlm.text.lines import printable
+from rbmlm.text.lines import listed
 
 SKIP_ADVICE = "to leave such records out, pass --skip-bad-lines"
 
 _BLANKS = re.compile(r"[ \t]+")
-_LISTED_NAMES = 12
 _KEY = re.compile(r'[\s\ufeff]*[{,]\s*("(?:[^"\\]|\\.)*+")\s*:\s*')
 _DECODER = json.JSONDecoder()
+Values = Sequence[Sequence[float | None]]  # for each added field, a value for each record
 
 
 class BrokenRecordError(Exception):
@@ -37,12 +38,6 @@ class Batch(NamedTuple):
         return Batch(self.places[records], self.records[records])
 
 
-def listed(names: Iterable[str], prefix: str = "") -> str:
-    """Return some names from a user's file, for a message."""
-    shown = itertools.islice(names, _LISTED_NAMES)
-    return ", ".join(printable(f"{prefix}{name}"[:40]) for name in shown)
-
-
 @dataclass(kw_only=True)
 class Format(abc.ABC):
     """Parses and writes the batches of one file. It holds no file, so workers can have a copy."""
@@ -51,7 +46,7 @@ class Format(abc.ABC):
 
     name: str  # what errors call the file
     skips_broken: bool = False
-    added_field: str | None = None  # which `render` adds to each record
+    added_fields: tuple[str, ...] = ()  # which `render` adds to each record
 
     def texts(self, batch: Batch) -> list[str | None]:
         """Return each record's text, which may be empty, or None for one that is skipped."""
@@ -63,10 +58,17 @@ class Format(abc.ABC):
                 texts.append(None)
             except BrokenRecordError as error:
                 if not self.skips_broken:
-                    where = f"{self.name}, {self.PLACE} {place}"
-                    raise InputError(f"{where}: {error}; {SKIP_ADVICE}") from None
+                    raise InputError(f"{self.where(place)}: {error}; {SKIP_ADVICE}") from None
                 texts.append(None)
         return texts
+
+    def where(self, place: int) -> str:
+        """Return what a message calls a record."""
+        return f"{self.name}, {self.PLACE} {place}"
+
+    @abc.abstractmethod
+    def reading(self, field: str) -> "Format":
+        """Return a format whose `texts` are those of another field or column, for --group-by."""
 
     def _check_size(self, record: bytes) -> None:
         if len(record) > MAX_LINE_BYTES:
@@ -83,8 +85,8 @@ class Format(abc.ABC):
         """Refuse an output's name, or "" for standard output, that promises another format."""
 
     @abc.abstractmethod
-    def render(self, batch: Batch, kept: Sequence[bool], values: Sequence[float]) -> Any:
-        """Return the records that are kept, for `writer`. Each gets a value for `added_field`."""
+    def render(self, batch: Batch, kept: Sequence[bool], values: Values) -> Any:
+        """Return the records that are kept, for `writer`. They get `values` in `added_fields`."""
 
     @abc.abstractmethod
     def writer(self, file: IO[bytes]) -> contextlib.AbstractContextManager[Callable[[Any], object]]:
@@ -114,14 +116,15 @@ class Lines(Format):
     def _raw(self, record: Any) -> bytes:
         return record  # type: ignore[no-any-return]
 
-    def _with_value(self, record: Any, value: float) -> bytes:
-        raise NotImplementedError  # `open_records` refuses an added field
+    def reading(self, field: str) -> Format:
+        raise InputError("--group-by needs records: give --field, or --column N or NAME")
 
-    def render(self, batch: Batch, kept: Sequence[bool], values: Sequence[float]) -> bytes:
+    def _with_values(self, record: Any, *values: float | None) -> bytes:
+        raise NotImplementedError  # `RecordReader.open` refuses added fields
+
+    def render(self, batch: Batch, kept: Sequence[bool], values: Values) -> bytes:
         records = itertools.compress(batch.records, kept)
-        if self.added_field is None:
-            return b"\n".join([*map(self._raw, records), b""])
-        return b"\n".join([*map(self._with_value, records, values), b""])
+        return b"\n".join([*map(self._with_values if values else self._raw, records, *values), b""])
 
     @contextlib.contextmanager
     def writer(self, file: IO[bytes]) -> Iterator[Callable[[bytes], object]]:
@@ -139,8 +142,8 @@ class JsonLines(Lines):
     def _text_of(self, record: bytes) -> str:
         self._check_size(record)
         fields = json_object(record.decode())
-        if self.added_field is not None:
-            self._check_room(fields, self.added_field)
+        for added in self.added_fields:
+            self._check_room(fields, added)
         value = find_field(fields, self.field)[1]
         if not isinstance(value, str | None):
             cause = f"has no field {self.field} that holds text"
@@ -162,8 +165,14 @@ class JsonLines(Lines):
                 )
             fields = inner or {}
 
-    def _with_value(self, record: bytes, value: float) -> bytes:
-        return _with_field(record.decode(), (self.added_field or "").split("."), value).encode()
+    def reading(self, field: str) -> Format:
+        return dataclasses.replace(self, field=field, added_fields=())
+
+    def _with_values(self, record: bytes, *values: float | None) -> bytes:
+        text = record.decode()
+        for name, value in zip(self.added_fields, values, strict=True):
+            text = _with_field(text, name.split("."), "null" if value is None else repr(value))
+        return text.encode()
 
 
 def find_field(fields: dict[str, Any], name: str) -> tuple[bool, Any]:
@@ -176,7 +185,7 @@ def find_field(fields: dict[str, Any], name: str) -> tuple[bool, Any]:
     return True, value
 
 
-def _with_field(text: str, keys: Sequence[str], value: float) -> str:
+def _with_field(text: str, keys: Sequence[str], value: str) -> str:
     """Insert a field into an object's text, so that the other fields keep their spelling."""
     key, *inner_keys = keys
     if inner_keys and (span := dict(_value_spans(text)).get(key)):
@@ -184,7 +193,7 @@ def _with_field(text: str, keys: Sequence[str], value: float) -> str:
         return f"{text[: span.start]}{inner}{text[span.stop :]}"
     start, _, end = text.rpartition("}")
     comma = "" if start.rstrip().endswith("{") else ", "
-    inner = _with_field("{}", inner_keys, value) if inner_keys else repr(value)
+    inner = _with_field("{}", inner_keys, value) if inner_keys else value
     return f"{start}{comma}{json.dumps(key)}: {inner}}}{end}"
 
 
@@ -209,6 +218,6 @@ def json_object(line: str) -> dict[str, Any]:
     )
 
 
-def taken_name(field: str | None) -> str:
+def taken_name(field: str) -> str:
     """Return why a field cannot be added."""
-    return f"already has {field}; give --add-field another name"
+    return f"already has {field}; choose another name for the field that is added"

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from rbmlm.errors import InputError, LimitError
 from rbmlm.files import PathLike
 from rbmlm.limits import MAX_LINE_BYTES, MAX_SKIPPED_BYTES
-from rbmlm.text.lines import join_lines, split_words
+from rbmlm.text.lines import join_lines, listed, split_words
 from rbmlm.text.reader import BadByteError, TextFile, open_text
 from rbmlm.text.streams import DamagedFileError, source_name
 from rbmlm_records.formats import (
@@ -24,7 +24,6 @@ from rbmlm_records.formats import (
     Lines,
     find_field,
     json_object,
-    listed,
 )
 from rbmlm_records.signs import check_start
 from rbmlm_records.table_format import open_table
@@ -49,7 +48,7 @@ class RecordReader:
     delimiter: str | None = None  # of a table
     header: bool | None = None  # whether a table has one, if its column is given by its number
     must_know_header: bool = False  # refuse a first row that may be a header or a record
-    added_field: str | None = None
+    added_fields: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         if self.field is not None and self.column is not None:
@@ -84,7 +83,7 @@ class RecordReader:
         common: dict[str, Any] = {
             "name": source_name(path),
             "skips_broken": self.skip_bad_lines,
-            "added_field": self.added_field,
+            "added_fields": self.added_fields,
         }
         if is_parquet(path):
             if not importlib.util.find_spec("pyarrow"):
@@ -104,8 +103,8 @@ class RecordReader:
             common["limit"] = MAX_SKIPPED_BYTES if self.skip_bad_lines else MAX_LINE_BYTES
             common["must_know_header"] = self.must_know_header
             return open_table(blocks, self.column, self.delimiter, self.header, **common)
-        if self.added_field is not None:
-            raise InputError("--add-field needs records: give --field or --column")
+        if self.added_fields:
+            raise InputError("--add-field and --add-bits need records: give --field or --column")
         lines = Lines(first_word=int(str(self.column or 0).rstrip("-")), **common)
         return lines, _line_batches(blocks, keeps_blank=True)
 

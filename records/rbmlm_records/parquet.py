@@ -1,6 +1,7 @@
 """The rows of a Parquet file as records. A batch holds an Arrow record batch."""
 
 import contextlib
+import dataclasses
 import functools
 import itertools
 import re
@@ -17,9 +18,10 @@ from rbmlm.errors import InputError
 from rbmlm.files import PathLike
 from rbmlm.limits import MAX_LINE_BYTES
 from rbmlm.progress import progress_bar
+from rbmlm.text.lines import listed
 from rbmlm.text.reader import BLOCK_BYTES
 from rbmlm.text.streams import DamagedFileError
-from rbmlm_records.formats import Batch, BrokenRecordError, Format, listed, taken_name
+from rbmlm_records.formats import Batch, BrokenRecordError, Format, Values, taken_name
 from rbmlm_records.parquet_schema import with_index_column, with_number_field, with_numbers
 
 _MAX_BATCH_ROWS = 1000  # a dictionary's encoding can hide how large the rows are
@@ -35,7 +37,7 @@ class Parquet(Format):
 
     PLACE = "row"
 
-    schema: Any  # of the output
+    schemas: list[Any]  # before any field is added, and after each. The last is the output's.
     path_to_text: list[str]
     index: range | None  # pandas' RangeIndex, which the output has as a column
     writing: dict[str, Any]  # the arguments of `ParquetWriter`
@@ -58,7 +60,7 @@ class Parquet(Format):
         if not name or re.search(r"\.(jsonl?|[ct]sv|txt|gz|bz2|xz|zst)$", name):
             raise InputError(f"{self.name}: is Parquet, and so is its output; give -o NAME.parquet")
 
-    def render(self, batch: Batch, kept: Sequence[bool], values: Sequence[float]) -> Any:
+    def render(self, batch: Batch, kept: Sequence[bool], values: Values) -> Any:
         # Unlike `filter` and `take`, slices work on every type of column.
         edges = np.flatnonzero(np.diff(np.r_[False, kept, False])).reshape(-1, 2).tolist()
         runs = [batch.records[start:stop] for start, stop in edges or [[0, 0]]]
@@ -66,10 +68,15 @@ class Parquet(Format):
         if (index := self.index) is not None:
             rows = np.array(batch.places)[np.array(kept)] - 1
             columns.append(pa.array(index.start + index.step * rows, pa.int64()))
-        if self.added_field is not None:
-            keys, numbers = self.added_field.split("."), pa.array(values, pa.float64())
-            columns = with_numbers(columns, self.schema, keys, numbers)
-        return pa.record_batch(columns, schema=self.schema)
+        for name, schema, numbers in zip(self.added_fields, self.schemas[1:], values, strict=True):
+            columns = with_numbers(
+                columns, schema, name.split("."), pa.array(numbers, pa.float64())
+            )
+        return pa.record_batch(columns, schema=self.schemas[-1])
+
+    def reading(self, field: str) -> Format:
+        path = _path_to_text(self.schemas[0], field, self.name, "--group-by")
+        return dataclasses.replace(self, path_to_text=path)
 
     @contextlib.contextmanager
     def writer(self, file: IO[bytes]) -> Iterator[Callable[[Any], None]]:
@@ -85,13 +92,13 @@ class Parquet(Format):
 
         def flush() -> None:
             nonlocal size
-            if table := pa.Table.from_batches(held, self.schema):
+            if table := pa.Table.from_batches(held, self.schemas[-1]):
                 output.write_table(table)
             held.clear()
             size = 0
 
         try:
-            with pq.ParquetWriter(file, self.schema, **self.writing) as output:
+            with pq.ParquetWriter(file, self.schemas[-1], **self.writing) as output:
                 yield write
                 flush()
         except pa.ArrowNotImplementedError as error:
@@ -102,26 +109,29 @@ def open_parquet(
     path: PathLike, column: int | str | None, progress: bool, **common: Any
 ) -> tuple[Parquet, Iterator[Batch]]:
     """Return a file's format and its batches. `column` is a name, `a.b`, or a number from 1."""
-    name, added = common["name"], common["added_field"]
+    name = common["name"]
     with _reporting_damage(name):
         file, is_all_int96 = _open_exactly(path, name)
         schema, index = with_index_column(file.schema_arrow)
     path_to_text = _path_to_text(file.schema_arrow, column, name)
-    if added is not None:
+    schemas = [schema]
+    for added in common["added_fields"]:
         *outer, _ = keys = added.split(".")
         if added in schema.names or _type_at(schema, keys) is not None:
             raise InputError(f"{name}: {taken_name(added)}")
         for depth, key in enumerate(outer, 1):
             if not isinstance(_type_at(schema, keys[:depth]), pa.StructType | None):
                 raise InputError(f"{name}: {key} is not a struct, so it cannot hold {added}")
-        schema = with_number_field(schema, keys)
+        schemas.append(schema := with_number_field(schema, keys))
     groups = map(file.metadata.row_group, range(file.num_row_groups))
     codec = next((group.column(0).compression for group in groups), "UNCOMPRESSED")
     writing = {
         "compression": _WRITTEN_CODECS.get(codec, codec),
         "use_deprecated_int96_timestamps": is_all_int96,
     }
-    form = Parquet(schema=schema, path_to_text=path_to_text, index=index, writing=writing, **common)
+    form = Parquet(
+        schemas=schemas, path_to_text=path_to_text, index=index, writing=writing, **common
+    )
     return form, _batches(file, name, progress)
 
 
@@ -165,7 +175,9 @@ def _type_at(schema: Any, keys: Sequence[str]) -> Any:
     return kind
 
 
-def _path_to_text(schema: Any, column: int | str | None, name: str) -> list[str]:
+def _path_to_text(
+    schema: Any, column: int | str | None, name: str, flag: str = "--field"
+) -> list[str]:
     if isinstance(column, int):
         keys = schema.names[column - 1 : column]
     else:
@@ -175,7 +187,7 @@ def _path_to_text(schema: Any, column: int | str | None, name: str) -> list[str]
         kind = kind.value_type
     if not _TEXT_TYPES.fullmatch(str(kind)):
         cause = "is a Parquet file" if column is None else f"has no column {column} that holds text"
-        raise InputError(f"{name}: {cause}; give --field one of: {listed(schema.names)}")
+        raise InputError(f"{name}: {cause}; give {flag} one of: {listed(schema.names)}")
     return list(keys)
 
 

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 
 from rbmlm.errors import InputError
 from rbmlm.files import format_suffix
-from rbmlm_records.formats import BrokenRecordError, json_object, listed
+from rbmlm.text.lines import listed
+from rbmlm_records.formats import BrokenRecordError, json_object
 from rbmlm_records.table_layout import NAMED_DELIMITERS
 
 _FEWEST_LINES, _MOST_LINES = 20, 1000  # for a pattern in every line

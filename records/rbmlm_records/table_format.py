@@ -1,6 +1,7 @@
 """The rows of a TSV or CSV file as records."""
 
 import csv
+import dataclasses
 import io
 import itertools
 import logging
@@ -10,9 +11,9 @@ from typing import Any
 
 from rbmlm.errors import InputError
 from rbmlm.files import format_suffix
-from rbmlm.text.lines import take
+from rbmlm.text.lines import listed, take
 from rbmlm.text.reader import BLOCK_BYTES
-from rbmlm_records.formats import Batch, BrokenRecordError, Lines, taken_name
+from rbmlm_records.formats import Batch, BrokenRecordError, Format, Lines, taken_name
 from rbmlm_records.table_layout import NAMED_DELIMITERS, find_layout
 from rbmlm_records.tables import TAB, Row, Rows
 
@@ -26,7 +27,7 @@ class Table(Lines):
     delimiter: str
     index: int
     width: int  # the number of columns in the header, or else in the first row
-    has_header: bool
+    names: list[str]  # of the columns, if there is a header
 
     def _text_of(self, record: Row) -> str:
         cells = record.cells
@@ -42,8 +43,8 @@ class Table(Lines):
                 "If spaces separate ids from the text, --column 2- takes the words from the second"
             )
         # Spreadsheets leave out empty cells at a row's end. Only a header shows that they did.
-        if "".join(cells[self.width :]).strip() or not (self.has_header or cells[self.width - 1 :]):
-            first = "header" if self.has_header else "first row"
+        if "".join(cells[self.width :]).strip() or not (self.names or cells[self.width - 1 :]):
+            first = "header" if self.names else "first row"
             raise BrokenRecordError(
                 f"has {len(cells)} columns, and the {first} has {self.width}; put quotes around "
                 f"text that holds {self.delimiter!r}, or give another --delimiter"
@@ -60,8 +61,17 @@ class Table(Lines):
     def _raw(self, record: Row) -> bytes:
         return record.raw.encode()
 
-    def _with_value(self, record: Row, value: float) -> bytes:
-        return self.with_cell(record, repr(value))
+    def reading(self, field: str) -> Format:
+        numbers = [str(number + 1) for number in range(self.width)]
+        if self.width and field not in self.names + numbers:
+            choices = listed(self.names or numbers)
+            raise InputError(f"{self.name}: has no column {field} to group by; it has: {choices}")
+        names = self.names if field in self.names else numbers
+        return dataclasses.replace(self, index=names.index(field) if self.width else 0)
+
+    def _with_values(self, record: Row, *values: float | None) -> bytes:
+        cells = ("" if each is None else repr(each) for each in values)
+        return self.with_cell(record, self.delimiter.join(cells))
 
     def with_cell(self, row: Row, cell: str) -> bytes:
         """Return a row with one more cell, which stands after the table's last column."""
@@ -114,11 +124,11 @@ def open_table(
         delimiter=layout.delimiter,
         index=layout.column,
         width=reader.width,
-        has_header=bool(header),
+        names=[cell.strip() for cell in first.cells] if first and header else [],
         **common,
     )
     is_delimiter_known = delimiter or form.width != 1 or format_suffix(name) in NAMED_DELIMITERS
-    if form.added_field is not None and not is_delimiter_known:
+    if form.added_fields and not is_delimiter_known:
         raise InputError(f"{name}: has one column; give --delimiter for the one that is added")
     if any(map(str.strip, title)):
         _logger.warning("%s: its table starts in line %d, after a title", name, layout.first_line)
@@ -153,10 +163,16 @@ def _header_line(form: Table, header: Row) -> bytes:
     header = header._replace(raw=header.raw.encode(errors="replace").decode())
     if header.fault:
         raise InputError(f"{form.name}, line {header.line}: the header's quotes are broken")
-    if form.added_field is None:
+    if not form.added_fields:
         return header.raw.encode()
-    if form.added_field in map(str.strip, header.cells):
-        raise InputError(f"{form.name}: {taken_name(form.added_field)}")
+    return form.with_cell(
+        header, form.delimiter.join(_new_name(form, x) for x in form.added_fields)
+    )
+
+
+def _new_name(form: Table, name: str) -> str:
+    if name in form.names:
+        raise InputError(f"{form.name}: {taken_name(name)}")
     quoted = io.StringIO()
-    csv.writer(quoted, delimiter=form.delimiter[0]).writerow([form.added_field])
-    return form.with_cell(header, quoted.getvalue().removesuffix("\r\n"))
+    csv.writer(quoted, delimiter=form.delimiter[0]).writerow([name])
+    return quoted.getvalue().removesuffix("\r\n")

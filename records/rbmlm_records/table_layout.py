@@ -9,7 +9,7 @@ from typing import NamedTuple
 from rbmlm.errors import InputError, LimitError
 from rbmlm.files import format_suffix
 from rbmlm.limits import MAX_LINE_BYTES
-from rbmlm_records.formats import listed
+from rbmlm.text.lines import listed
 from rbmlm_records.tables import TAB, Row, Rows, bare
 
 NAMED_DELIMITERS = {".csv": ",", ".tsv": TAB}

@@ -36,6 +36,24 @@ def test_two_datatrove_workers(documents, tmp_path, monkeypatch):
     assert kept == pytest.approx(expected, 1e-4)
 
 
+def test_a_datatrove_limit_for_each_group(documents):
+    needs(importlib.util.find_spec("datatrove"), "the `datatrove` extra")
+    from datatrove.data import Document
+
+    from rbmlm_adapters.datatrove import PerplexityFilter
+
+    models, limits = dict.fromkeys("xy", documents.model), {"x": 3.0, "y": 9.0}
+    pages = [
+        Document(x, str(n), metadata={"to": "xy"[n % 2]}) for n, x in enumerate(documents.texts)
+    ]
+    kept = PerplexityFilter(models, max_bits=limits, group_by="to").run(iter(pages))
+    expected = {str(n): x for n, x in enumerate(documents.bits) if x <= limits["xy"[n % 2]]}
+    assert 5 < len(expected) < 55
+    assert {each.id: each.metadata["bits"] for each in kept} == pytest.approx(expected, 1e-4)
+    with pytest.raises(ValueError, match="a limit for each model"):
+        PerplexityFilter(models, max_bits={"x": 3}, group_by="to")
+
+
 def test_hugging_face_datasets(documents):
     needs(importlib.util.find_spec("datasets"), "Hugging Face's `datasets`")
     import datasets

@@ -10,9 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 
-def write_records(path, texts, first=0):
+def write_records(path, texts, first=0, notes=()):
     """Return the flags that select the text."""
     rows = [{"id": str(n), "text": text, "note": 'a "b", é'} for n, text in enumerate(texts, first)]
+    for row, note in zip(rows, notes, strict=False):
+        row["note"] = note
     path.parent.mkdir(exist_ok=True)
     if path.suffix == ".parquet":
         pq.write_table(pa.Table.from_pylist(rows), path, row_group_size=25)

@@ -30,7 +30,7 @@ def test_filter_adds_the_perplexity_and_changes_nothing_else(cli, documents, tmp
     median = float(re.search(r"50% ([^,]+)", log)[1])
     assert median == pytest.approx(sorted(documents.perplexities)[29], 1e-3)
     cli(*command, "--keep", 0.25, "--add-field", "p")
-    assert ids_in(out) == lowest(documents.perplexities, 15)
+    assert ids_in(out) == lowest(documents.bits, 15)
     low, high = np.percentile(documents.perplexities, [20, 70])
     cli(*command, "--min-perplexity", low, "--max-perplexity", high)
     assert ids_in(out) == [n for n, each in enumerate(documents.perplexities) if low < each < high]
@@ -45,6 +45,9 @@ def test_score_eval_and_train_read_the_same_sentences(cli, documents, tmp_path, 
     assert (empty["score"], empty["perplexity"]) == (None, None)
     assert "1 of the records had no text" in result.err
     assert [each["perplexity"] for each in records] == pytest.approx(documents.perplexities, 1e-4)
+    assert [each["bits"] for each in records] == pytest.approx(documents.bits, 1e-4)
+    brief = map(json.loads, cli("score", documents.model, given, *flags, "--json").lines)
+    assert [each["bits"] for each in brief] == [None, *(each["bits"] for each in records)]
     assert all(len(x["word_scores"]) == x["word_count"] + x["words"].count("</s>") for x in records)
     totals = cli("score", documents.model, given, *flags).lines
     assert totals == ["nan", *(f"{each['score']:.6f}" for each in records)]
@@ -81,7 +84,7 @@ def test_a_numbered_column_needs_to_know_of_a_header(cli, documents, tmp_path):
     command = "filter", documents.model, given, "--column", 2, "-o", (out := tmp_path / "o.tsv")
     assert "--header or --no-header" in cli(*command, "--keep", 0.1, status=1).err
     cli(*command, "--keep", 0.1, "--header")
-    assert ids_in(out) == lowest(documents.perplexities, 6)
+    assert ids_in(out) == lowest(documents.bits, 6)
     write_lines(given, rows := ["spam\tb", "ham\ta cat", "spam\tb"])
     cli(*command, "--add-field", "p", "--no-header")
     assert [line.rpartition("\t")[0] for line in out.read_text().splitlines()] == rows
@@ -144,8 +147,8 @@ def test_junk_that_neither_model_knows_ranks_last(cli, tmp_path):
 
 
 def test_limits_answer_a_pipe_line_by_line(documents):
-    with started("filter", documents.model, "--field", "t", "--add-field", "p") as process:
-        for text, expected in zip(documents.texts[:2], documents.perplexities, strict=False):
+    with started("filter", documents.model, "--field", "t", "--add-bits", "p") as process:
+        for text, expected in zip(documents.texts[:2], documents.bits, strict=False):
             process.stdin.write(json.dumps({"t": text}).encode() + b"\n")
             process.stdin.flush()
             assert math.isclose(json.loads(process.stdout.readline())["p"], expected, rel_tol=1e-4)

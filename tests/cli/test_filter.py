@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import rbmlm
-from support import likelihood_model, random_model, run, saved, toy_sentences, write_lines
+from rbmlm_server import Server
+from support import bits_of, likelihood_model, random_model, run, saved, toy_sentences, write_lines
 
 LINES = [
     " ".join(random.Random(number).sample(words := line.split(), len(words)))
@@ -60,14 +61,22 @@ def test_moore_lewis_on_both_sides(cli, model_path, scorer, text, tmp_path):
     kept = cli(*command, "--source-model", model_path, "--source-against", general).lines
     assert kept == best(both, 150)
     assert (tmp_path / "out").read_text().splitlines() == best(both, 150, LINES[::-1])
+    cli(*command, "--rejected", tmp_path / "a", "--source-rejected", tmp_path / "b")
+    dropped = [(tmp_path / name).read_text().splitlines() for name in "ab"]
+    assert len(dropped[0]) == 150
+    assert set(zip(*dropped, strict=True)) <= set(zip(LINES, LINES[::-1], strict=True))
 
 
 def test_a_source_model_judges_the_pair(cli, ensemble, parallel, tmp_path):
     lines, sources = (path.read_text().splitlines() for path in (parallel.target, parallel.source))
     flags = ["--keep", 0.1, "--source", parallel.source, "--source-output", tmp_path / "out"]
-    scores = per_word(rbmlm.load(ensemble / "source.rbm"), lines, sources=sources)
+    scorer = rbmlm.load(ensemble / "source.rbm")
+    totals = zip(scorer.score_batch(lines, sources=sources), lines, strict=True)
+    scores = [-bits_of(total, line.split(), scorer.__contains__) for total, line in totals]
     kept = cli("filter", ensemble / "source.rbm", parallel.target, *flags).lines
     assert kept == best(scores, 300, lines)
+    with Server(ensemble / "source.rbm", "127.0.0.1:0") as server:
+        assert cli("filter", "--server", server.address, parallel.target, *flags).lines == kept
     target = write_lines(tmp_path / "target", [kept[0]] * 3 + ["zebra zebra"])
     flags[1], flags[3] = 1, write_lines(tmp_path / "source", ["", " ", kept[0].title(), "ARBEZ"])
     result = cli("filter", ensemble / "source.rbm", target, *flags)

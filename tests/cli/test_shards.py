@@ -34,7 +34,7 @@ def test_shards_share_one_cut(cli, documents, shards, tmp_path, monkeypatch, thr
     flags += ["--keep", 0.3] if threads == 1 else ["--max-perplexity", 1e30]
     command = "filter", documents.model, *inputs, *flags
     cli(*command, "-o", tmp_path / "kept", "--plot", tmp_path / "cut.svg")
-    assert ids_in(*outputs) == lowest(documents.perplexities, 18 if threads == 1 else 60)
+    assert ids_in(*outputs) == lowest(documents.bits, 18 if threads == 1 else 60)
     assert files_in(tmp_path / "kept") == ["x/0.jsonl.gz", "y/0.jsonl.gz", "y/1.parquet"]
     assert "cut at" in (tmp_path / "cut.svg").read_text()
     assert "also an input" in cli(*command, "-o", tmp_path, status=1).err
@@ -53,7 +53,7 @@ def test_a_folder_stands_for_its_files(cli, documents, tmp_path):
     assert "folder of shards" in cli(*command, status=2).err
     for _ in range(2):
         cli(*command, "-o", kept := crawl / "kept")
-        assert ids_in(*map(kept.joinpath, names)) == lowest(documents.perplexities, 18)
+        assert ids_in(*map(kept.joinpath, names)) == lowest(documents.bits, 18)
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_a_stopped_run_goes_on(cli, documents, shards, tmp_path, monkeypatch, st
     write_records(inputs[0], documents.texts[:20] + [None] * (step == "score"))  # a changed input
     assert "of 60 records" in cli(*command, "-o", tmp_path / "kept").err
     assert seen[3:] == ([0, 2] if step == "score" else [0, 1, 2])
-    assert ids_in(*outputs) == lowest(documents.perplexities, 18 if flags else 60)
+    assert ids_in(*outputs) == lowest(documents.bits, 18 if flags else 60)
 
 
 def test_only_data_is_read_from_a_folder(cli, documents, tmp_path):
@@ -105,7 +105,7 @@ def test_no_other_file_is_overwritten(cli, documents, shards, tmp_path):
     cli(*command, first)
     assert "not made from this input" in cli(*command, second, status=1).err
     cli(*command, first, "--keep", 0.5)
-    assert ids_in(kept / first.name) == lowest(documents.perplexities[:20], 10)
+    assert ids_in(kept / first.name) == lowest(documents.bits[:20], 10)
     own = write_lines(kept / "1.parquet", ["mine"])
     assert str(own) in cli(*command, shards[0][2], status=1).err
     assert own.read_text() == "mine\n"

@@ -95,7 +95,7 @@ def test_the_name_and_the_first_row_decide(name, content, selector, expected):
         ("f.csv", "Text\nid;text\n1;a\n", {"column": "text"}, "--delimiter"),
         ("f.csv", "id:text\n1:a\n", {"column": "text"}, "no column named text.*--delimiter"),
         ("f.csv", "id,kind\n1,text\n2,image\n", {"column": "text"}, "no column named text"),
-        ("f", "text\na\n", {"column": "text", "added_field": "p"}, "one column.*--delimiter"),
+        ("f", "text\na\n", {"column": "text", "added_fields": ("p",)}, "one column.*--delimiter"),
         ("f.csv", "text\na\n", {"column": "text", "header": False}, "--no-header"),
         ("f.csv", "a\n", {"column": 1, "delimiter": ", "}, "--delimiter takes"),
     ],

@@ -107,6 +107,14 @@ def test_model_and_rows_version_6(cpp_query):
     assert float(output) == pytest.approx(score, abs=1e-5)
 
 
+def test_model_version_7():
+    """It has plain typography, which earlier models of units lack."""
+    scorer, model = rbmlm.load(STORED / "model-v7"), rbmlm.read_model(STORED / "model-v7")
+    assert scorer.info.format_version == 7
+    assert scorer.score("a\u00a0\uff4dan") == pytest.approx(-7.139677, abs=1e-4)
+    assert ngram_scores(model, "▁ a ▁ m a n").sum() == pytest.approx(-7.139677, abs=1e-4)
+
+
 def test_checkpoint_version_4(tmp_path):
     shutil.copy(STORED / "checkpoint-v4", tmp_path / "m.checkpoint")
     resumed = train(STORED / "corpus.txt", tmp_path / "m", resume=True, threads=1)
@@ -120,6 +128,7 @@ def test_checkpoint_version_4_of_pieces(tmp_path):
     resumed = train(STORED / "unseen.txt", tmp_path / "m", resume=True, threads=1)
     first, _ = resumed.training["history"]
     assert first["train_loss"] == pytest.approx(4.26434049)
+    assert "\u00a0" in rbmlm.load(tmp_path / "m").words_of("a\u00a0man")
 
 
 def test_checkpoint_version_5(tmp_path):

@@ -124,7 +124,7 @@ def train_ensemble(
         settings = _resumed_settings(settings, before["settings"])
     else:
         _check_no_other_models(folder, names)
-        settings = with_units(with_language_rules(settings), files, encoding, skip_bad_bytes)
+        settings = with_units(with_language_rules(settings), files)
     text = split_settings(settings)[1]
     with derived_from(*files.paths), _staging_folder(folder) as staging:
         files.check([*(member_path(folder, name) for name in names), folder / LIST_NAME, *reports])
@@ -245,8 +245,11 @@ def _resumed_settings(given: Mapping[str, Any], before: dict[str, Any]) -> dict[
             raise InputError(
                 f"{flag(name)} cannot change: the run began with {before.get(name, 'none given')}"
             )
-    # A run that began to tokenise without `keep_tokens` must continue without it.
-    return ({"keep_tokens": False} if before.get("tokenize") else {}) | before | dict(given)
+    # A run that began without a text setting of new models must continue without it.
+    lacking = {"plain_typography": False} | (
+        {"keep_tokens": False} if before.get("tokenize") else {}
+    )
+    return lacking | before | dict(given)
 
 
 def _checked_plan(

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import rbmlm
-from rbmlm.api.documents import DocumentScores, as_perplexities
+from rbmlm.api.documents import DocumentScores, Sums, as_perplexities
 from rbmlm.api.values import ModelInfo, Scores
 from rbmlm.formulas import FORMULAS
 from rbmlm.text.lines import join_lines, split_words
@@ -148,52 +148,79 @@ class _Printer:
     def of_records(self, form: "Format", are_documents: bool, batch: "Batch") -> tuple[str, int]:
         """Return a line for each record, and the number of those that have no sentence."""
         documents = [_sentences(text, are_documents) for text in form.texts(batch)]
-        lines, sizes = join_lines(list(itertools.chain(*documents))), list(map(len, documents))
+        texts, sizes = list(map("\n".join, documents)), list(map(len, documents))
+        if are_documents and self.as_json and self.bos and self.eos and not self.words:
+            scored = ((one.score_documents(texts), one.info) for one in self.members.scorers)
+            return self._joined(_records(self, x.sums, x, info) for x, info in scored), sizes.count(
+                0
+            )
+        lines = join_lines(list(itertools.chain(*documents)))
         each = [
             Scores.join(part for _, part in one.score_blocks([lines], **self._flags))
             for one in self.members.scorers
         ]
-        return self._lines(lines, each, sizes), sizes.count(0)
+        return self._lines(lines, each, texts, sizes), sizes.count(0)
 
-    def _lines(self, lines: bytes, each: list[Scores], sizes: list[int]) -> str:
-        pairs = zip(each, self.members.scorers, strict=True)
-        columns = (_records(self, lines, scores, sizes, one.info) for scores, one in pairs)
+    def _lines(
+        self,
+        lines: bytes,
+        each: list[Scores],
+        texts: list[str],
+        sizes: list[int],
+        sources: Sequence[str] | None = None,
+    ) -> str:
+        """Return a line for each of the `texts`, which are runs of `sizes` lines."""
+        columns = []
+        for scores, scorer in zip(each, self.members.scorers, strict=True):
+            has_bits, info = self.as_json and scorer.info.is_probability, scorer.info
+            counts = scorer.score_documents(texts, sources) if has_bits else None
+            records = _records(self, Sums.summed(scores, sizes), counts, info)
+            if self.words:
+                records = _with_words(records, sizes, _word_details(self, lines, scores, info))
+            columns.append(records)
+        return self._joined(columns)
+
+    def _joined(self, columns: Iterable[Iterator[Record]]) -> str:
         return "".join(_line(self, row) + "\n" for row in zip(*columns, strict=True))
 
     def of_translations(self, block: tuple[bytes, "rbmlm.Sources"]) -> str:
         (lines, sources), flags = block, self._flags
         each = [one.score_translations(lines, sources, **flags) for one in self.members.scorers]
-        return self._text(lines, each)
+        return self._text(lines, each, sources.texts)
 
-    def _text(self, lines: bytes, each: list[Scores]) -> str:
+    def _text(self, lines: bytes, each: list[Scores], sources: Sequence[str] | None = None) -> str:
         if self.words or self.as_json:
-            return self._lines(lines, each, [1] * len(each[0].totals))
+            texts = lines.decode().split("\n")[: len(each[0].totals)]
+            return self._lines(lines, each, texts, [1] * len(texts), sources)
         columns = [(-one.totals if self.free_energy else one.totals).tolist() for one in each]
         numbers = tuple(itertools.chain.from_iterable(zip(*columns, strict=True)))
         return ("\t".join(["%.6f"] * len(columns)) + "\n") * len(columns[0]) % numbers
 
 
 def _records(
-    printer: _Printer, lines: bytes, scores: Scores, sizes: list[int], info: ModelInfo
+    printer: _Printer, sums: Sums, counts: DocumentScores | None, info: ModelInfo
 ) -> Iterator[Record]:
     """Yield one model's record of each run of lines. A run of none has no score."""
-    sign, bos, eos = -1 if printer.free_energy else 1, printer.bos, printer.eos
-    signed = scores._replace(totals=sign * scores.totals, ngram_scores=sign * scores.ngram_scores)
-    details, sums = (
-        _word_details(lines, signed, info, bos, eos),
-        DocumentScores.summed(scores, sizes),
-    )
-    logs = sums.log_perplexities(FORMULAS[info.formula].scores_end(bos, eos))
-    columns = (each.tolist() for each in (*sums, as_perplexities(logs)))
-    for total, words, unknown, size, perplexity in zip(*columns, strict=True):
+    sign, measures = -1 if printer.free_energy else 1, {}
+    if counts and info.is_probability:
+        logs = sums.log_perplexities(FORMULAS[info.formula].scores_end(printer.bos, printer.eos))
+        measures = {"perplexity": as_perplexities(logs), "bits": counts._replace(sums=sums).bits()}
+    columns = (each.tolist() for each in (*sums, *measures.values()))
+    for total, words, unknown, size, *values in zip(*columns, strict=True):
         score = round(sign * total, 6) if size else None
         record = {printer.score_name: score, "word_count": words, "unknown_count": unknown}
-        if info.is_probability:
-            record["perplexity"] = None if math.isnan(perplexity) else round(perplexity, 6)
-        if printer.words:
-            own = list(itertools.islice(details, size))
-            for name in ("words", "word_scores", "unknown"):
-                record[name] = [item for each in own for item in each[name]]
+        for name, value in zip(measures, values, strict=True):
+            record[name] = None if math.isnan(value) else round(value, 6)
+        yield record
+
+
+def _with_words(
+    records: Iterator[Record], sizes: list[int], details: Iterator[Record]
+) -> Iterator[Record]:
+    for record, size in zip(records, sizes, strict=True):
+        own = list(itertools.islice(details, size))
+        for name in ("words", "word_scores", "unknown"):
+            record[name] = [item for each in own for item in each[name]]
         yield record
 
 
@@ -204,10 +231,12 @@ def _sentences(text: str | None, is_document: bool) -> list[str]:
 
 
 def _word_details(
-    lines: bytes, scores: Scores, info: ModelInfo, bos: bool, eos: bool
+    printer: _Printer, lines: bytes, scores: Scores, info: ModelInfo
 ) -> Iterator[Record]:
     """Give each word the score of the n-gram that it ends, and the end marker all the rest."""
-    formula = FORMULAS[info.formula]
+    formula, bos, eos = FORMULAS[info.formula], printer.bos, printer.eos
+    if printer.free_energy:
+        scores = scores._replace(totals=-scores.totals, ngram_scores=-scores.ngram_scores)
     has_end, unscored = formula.scores_end(bos, eos), formula.unscored_words(info.order, bos)
     ngram_scores, flags = iter(scores.ngram_scores.tolist()), iter(scores.unknown_flags.tolist())
     texts = info.text.normalize(lines).decode().split("\n")

@@ -70,7 +70,8 @@ def register(commands: Commands) -> None:
         type=whole_number(10, 1_000_000),
         default=argparse.SUPPRESS,
         metavar="N",
-        help=f"for --units sentencepiece: the most pieces (default: {DEFAULT_PIECES})",
+        help=f"for --units sentencepiece: the most pieces (default: {DEFAULT_PIECES}, "
+        "or more for a text of many different characters)",
     )
     parser.add_argument("--init", metavar="MODEL", help="adapt this model, and add the new words")
     parser.add_argument("--resume", action="store_true", help="continue a run that was stopped")

@@ -1,7 +1,7 @@
 """Cut large input into batches of a bounded size, at sentence ends."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -25,6 +25,13 @@ def split_lines(lines: bytes, size: int = BATCH_BYTES) -> Iterator[bytes]:
         yield lines[start:end]
         start = end
     yield lines[start:]
+
+
+def split_documents(texts: Sequence[str]) -> Iterator[slice]:
+    """Yield the places of batches of whole documents."""
+    ends = np.cumsum(np.fromiter(map(len, texts), np.int64, len(texts)) + 1)
+    firsts = np.flatnonzero(np.diff(ends // BATCH_BYTES, prepend=-1, append=-1)).tolist()
+    return itertools.starmap(slice, itertools.pairwise(firsts))
 
 
 def check_lengths(ids: Ints, lengths: Ints, factors: int) -> None:

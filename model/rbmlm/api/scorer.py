@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 from rbmlm.api.decoder import Decoder
+from rbmlm.api.documents import DocumentScores, Sums
 from rbmlm.api.sources import Sources, given_sources
 from rbmlm.api.values import ModelInfo, NgramScore, Scores
 from rbmlm.cores import usable_cores
@@ -62,6 +63,21 @@ class Scorer(abc.ABC):
 
         Returns:
             Arrays with an element for each line.
+        """
+
+    @abc.abstractmethod
+    def score_documents(
+        self, texts: Sequence[str], sources: Sequence[str] | None = None
+    ) -> DocumentScores:
+        """Score one batch of documents. `DocumentScorer` takes any number, and more models.
+
+        Args:
+            texts: The documents. Each line that has words is a sentence.
+            sources: What each translates, for a model that reads the source. A document must
+                then be one line.
+
+        Returns:
+            Each document's sums, and its counts of characters.
         """
 
     @abc.abstractmethod
@@ -138,7 +154,7 @@ class Scorer(abc.ABC):
             self._note(block, scores)
             yield block, scores
 
-    def _note(self, lines: bytes, scores: Scores) -> None:
+    def _note(self, lines: bytes, scores: Scores | Sums) -> None:
         words, unknown = int(scores.word_counts.sum()), int(scores.unknown_counts.sum())
         if self._watch.is_due(lines, words, unknown):
             self.check_text()

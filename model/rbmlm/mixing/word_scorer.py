@@ -1,16 +1,21 @@
 """What KenLM's files and mixtures share: they give words' probabilities, and have no word ids."""
 
 import abc
+import itertools
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 
 import numpy as np
 
 from rbmlm.api.decoder import Extension, State, TokenDecoder
+from rbmlm.api.sources import Sources
 from rbmlm.api.values import Scores
 from rbmlm.arrays import Doubles, Flags, Ints
+from rbmlm.limits import UNK
 from rbmlm.scoring.loaded_scorer import LoadedScorer
-from rbmlm.text.lines import check_lines, join_lines
+from rbmlm.scoring.new_characters import unit_sizes
+from rbmlm.text.lines import check_lines, join_lines, split_words
 from rbmlm.text.settings import TextSettings
 
 _TOKEN = re.compile(r"[^ \t\r\n]+")
@@ -38,6 +43,14 @@ class WordScorer(LoadedScorer):
         shown = slice(None if details else 0)
         sums = totals.astype(np.float64), lengths, counts.astype(np.int32)
         return Scores(*sums, terms[shown], unknown[shown])
+
+    def _score_units(self, lines: bytes, sources: Sources | None) -> tuple[Scores, Ints, Ints]:
+        scores, text = self.score_lines(lines, details=True), self.info.text
+        sentences = map(split_words, text.normalize(lines).decode().split("\n"))
+        numbers = defaultdict[str, int](itertools.count(UNK + 1).__next__, {"": UNK})
+        units = np.fromiter(map(numbers.__getitem__, itertools.chain(*sentences)), np.int32)
+        units[scores.unknown_flags] = UNK
+        return scores, units, unit_sizes(list(numbers), text.has_whole_words)
 
     def count_words(self, lines: bytes) -> tuple[int, int]:
         _, unknown, _ = self.word_scores(check_lines(lines), False, False)

@@ -18,10 +18,12 @@ from rbmlm.api.values import Guess, Scores
 from rbmlm.arrays import Floats, Ints
 from rbmlm.errors import InputError, ModelError
 from rbmlm.files import PathLike, default_cache_dir
+from rbmlm.forking import on_first_use
 from rbmlm.scoring.engine import Engine
 from rbmlm.scoring.fast_path import DECLINED
 from rbmlm.scoring.loaded_scorer import LoadedScorer
 from rbmlm.scoring.local_decoder import LocalDecoder
+from rbmlm.scoring.new_characters import unit_sizes
 from rbmlm.storage.downloads import local_copy
 from rbmlm.storage.model_file import MODEL_FILE
 from rbmlm.tables.translations import read_translations
@@ -85,6 +87,19 @@ class LocalScorer(LoadedScorer, RbmScorer):
             )
             for part, ids in split_ids(encoded.lengths, self._folded.factors)
         )
+
+    def _score_units(self, lines: bytes, sources: Sources | None) -> tuple[Scores, Ints, Ints]:
+        encoded = self.engine.encode_lines(lines)
+        if sources and self._info.source:
+            sources.check_count(len(encoded.lengths))
+            scores = self._score_with(lines, sources, True, True, False)
+        else:
+            scores = self.engine.score_encoded(encoded, True, True, False)
+        return scores, encoded.ids[:: self._folded.factors], self._unit_sizes
+
+    @on_first_use
+    def _unit_sizes(self) -> Ints:
+        return unit_sizes(self.vocabulary(), self._info.text.has_whole_words)
 
     def align(self, sentence: str, source: str) -> str:
         """Align a sentence to its source, as the model does when it scores.

@@ -32,7 +32,7 @@ from rbmlm.storage.downloads import local_copy
 from rbmlm.text.lines import join_lines
 from rbmlm.text.settings import TextSettings
 
-MODEL_FILE = Container("model", version=6)
+MODEL_FILE = Container("model", version=7)
 MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError)
 _LARGEST = 1e15  # so that folding cannot overflow float32
 

@@ -14,6 +14,7 @@ Item = TypeVar("Item")
 
 _WORD = re.compile(r"[^ \t\r\n]+")
 _BATCH_SENTENCES = 2000
+_LISTED_NAMES = 12
 _SHORT_TEXT = 4096  # bytes. From here on numpy counts faster, by up to ten times.
 
 
@@ -87,3 +88,9 @@ def check_lines(text: bytes) -> bytes:
 def printable(text: str) -> str:
     """Escape control characters, which a terminal or a picture would interpret or reject."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def listed(names: Iterable[str], prefix: str = "") -> str:
+    """Return some names from a user's file, for a message."""
+    shown = itertools.islice(names, _LISTED_NAMES)
+    return ", ".join(printable(f"{prefix}{name}"[:40]) for name in shown)

@@ -15,10 +15,10 @@ from rbmlm.limits import MAX_FACTORS
 from rbmlm.text.case import LetterCase, apply_by_field, to_lower
 from rbmlm.text.normal_form import in_form
 from rbmlm.text.tokenizer import tokenize
+from rbmlm.text.typography import BOM, in_plain_type
 from rbmlm.text.units import SENTENCEPIECE, UNITS, WORD, WORD_START, cut_lines, is_cut, uncut
 from rbmlm.text.unknown_marks import with_plain_marks
 
-_BOM = "\ufeff"  # joined files leave byte order marks at the start of inner lines
 _FIRST_MARK = "\u0300".encode()[0]  # any text of smaller bytes is in NFC
 _DIGIT_RUN = re.compile(r"[0-9]+")
 
@@ -40,6 +40,8 @@ class TextSettings:
         pieces: SentencePiece's model, in base64.
         letter_cases: The one letter case of each vocabulary, if any has only one. Files do not
             store this, since it follows from the words.
+        plain_typography: Whether any space is read as a space, curly quotes as straight ones, and
+            full-width forms as plain ones. It goes with `units`, and every new such model has it.
     """
 
     lowercase: bool = False
@@ -52,6 +54,7 @@ class TextSettings:
     units: str = WORD
     pieces: str = dataclasses.field(default="", repr=False)
     letter_cases: tuple[LetterCase, ...] = ()
+    plain_typography: bool = False
 
     def __post_init__(self) -> None:
         if self.unicode_form not in ("NFC", "NFKC", "none"):
@@ -62,6 +65,8 @@ class TextSettings:
             raise InputError(f"--units must be one of {', '.join(UNITS)}, not {self.units}")
         if self.factors and self.units != WORD:
             raise InputError("--units would split factored tokens; use one or the other")
+        if self.plain_typography and self.units == WORD:
+            raise InputError("plain_typography goes with --units")
         if self.factors and self.tokenize:
             raise InputError("--tokenize would split factored tokens; use one or the other")
         if len(set(self.factors)) != len(self.factors) or len(self.factors) > MAX_FACTORS:
@@ -119,13 +124,15 @@ class TextSettings:
         if self.keeps_ascii and lines.isascii():
             return lines
         text = decode_lines(lines)
+        if self.plain_typography:
+            text = in_plain_type(text).replace(BOM, "")
         if self.unicode_form == "none":
-            text = text.replace(_BOM, "")
+            text = text.replace(BOM, "")
         elif (
             self.unicode_form != "NFC"
             or np.frombuffer(lines, np.uint8).max(initial=0) >= _FIRST_MARK
         ):
-            if not unicodedata.is_normalized(self.unicode_form, text := text.replace(_BOM, "")):
+            if not unicodedata.is_normalized(self.unicode_form, text := text.replace(BOM, "")):
                 # Line by line, since one combining mark slows the normalisation of a whole string.
                 normalized = functools.partial(in_form, self.unicode_form)
                 text = "\n".join(map(normalized, text.split("\n")))
@@ -135,7 +142,8 @@ class TextSettings:
 
     def normalize_sentence(self, sentence: str) -> str:
         """Apply the settings to one sentence, in which a line feed counts as a space."""
-        text = sentence.replace("\n", " ").replace(_BOM, "")
+        text = in_plain_type(sentence) if self.plain_typography else sentence
+        text = text.replace("\n", " ").replace(BOM, "")
         text = self._finish(
             text if self.unicode_form == "none" else in_form(self.unicode_form, text)
         )

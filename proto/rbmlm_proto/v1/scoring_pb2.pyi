@@ -304,8 +304,14 @@ class ScoreDocumentsRequest(google.protobuf.message.Message):
     MODEL_FIELD_NUMBER: builtins.int
     TEXTS_FIELD_NUMBER: builtins.int
     WANT_WORDS_FIELD_NUMBER: builtins.int
+    SOURCES_FIELD_NUMBER: builtins.int
+    WANT_COUNTS_FIELD_NUMBER: builtins.int
     want_words: builtins.bool
     """Fill `words` and `word_log_probabilities` in the reply."""
+    want_counts: builtins.bool
+    """Fill the counts behind `bits`. A sentence model answers only if this is set, and its
+    `log_probability` is then a plain score.
+    """
     @property
     def model(self) -> global___ModelSpec:
         """The model to use."""
@@ -314,15 +320,21 @@ class ScoreDocumentsRequest(google.protobuf.message.Message):
     def texts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """One string for each document."""
 
+    @property
+    def sources(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """For a model that reads the source: what each text translates. A text must then be one line."""
+
     def __init__(
         self,
         *,
         model: global___ModelSpec | None = ...,
         texts: collections.abc.Iterable[builtins.str] | None = ...,
         want_words: builtins.bool = ...,
+        sources: collections.abc.Iterable[builtins.str] | None = ...,
+        want_counts: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["model", b"model"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["model", b"model", "texts", b"texts", "want_words", b"want_words"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["model", b"model", "sources", b"sources", "texts", b"texts", "want_counts", b"want_counts", "want_words", b"want_words"]) -> None: ...
 
 global___ScoreDocumentsRequest = ScoreDocumentsRequest
 
@@ -363,6 +375,10 @@ class DocumentScore(google.protobuf.message.Message):
     SENTENCE_COUNT_FIELD_NUMBER: builtins.int
     WORDS_FIELD_NUMBER: builtins.int
     WORD_LOG_PROBABILITIES_FIELD_NUMBER: builtins.int
+    BITS_FIELD_NUMBER: builtins.int
+    CHARACTER_COUNT_FIELD_NUMBER: builtins.int
+    NEW_CHARACTER_COUNT_FIELD_NUMBER: builtins.int
+    NEW_WORD_COUNT_FIELD_NUMBER: builtins.int
     perplexity: builtins.float
     """exp(-log_probability / (word_count + sentence_count)). Lower is better."""
     log_probability: builtins.float
@@ -373,6 +389,16 @@ class DocumentScore(google.protobuf.message.Message):
     """How many of those are unknown to the model."""
     sentence_count: builtins.int
     """The number of lines that have words."""
+    bits: builtins.float
+    """The bits for each new character; lower is better. Rank documents by this. It is
+    (600 / new_word_count^2 - log_probability / ln 2) / new_character_count, with 1 for a 0.
+    """
+    character_count: builtins.int
+    """With `want_counts`: the characters of all words, in which a word's start counts as one."""
+    new_character_count: builtins.int
+    """Those of the words that are known, have a letter or a digit, and are not repeats."""
+    new_word_count: builtins.int
+    """The number of whole words that have any of those."""
     @property
     def words(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The words as the model reads them, with </s> after each sentence (a backward model: <s>)."""
@@ -391,9 +417,16 @@ class DocumentScore(google.protobuf.message.Message):
         sentence_count: builtins.int = ...,
         words: collections.abc.Iterable[builtins.str] | None = ...,
         word_log_probabilities: collections.abc.Iterable[builtins.float] | None = ...,
+        bits: builtins.float = ...,
+        character_count: builtins.int = ...,
+        new_character_count: builtins.int = ...,
+        new_word_count: builtins.int = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["perplexity", b"perplexity", "result", b"result"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["log_probability", b"log_probability", "perplexity", b"perplexity", "result", b"result", "sentence_count", b"sentence_count", "unknown_count", b"unknown_count", "word_count", b"word_count", "word_log_probabilities", b"word_log_probabilities", "words", b"words"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["bits", b"bits", "perplexity", b"perplexity", "rank", b"rank", "result", b"result"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["bits", b"bits", "character_count", b"character_count", "log_probability", b"log_probability", "new_character_count", b"new_character_count", "new_word_count", b"new_word_count", "perplexity", b"perplexity", "rank", b"rank", "result", b"result", "sentence_count", b"sentence_count", "unknown_count", b"unknown_count", "word_count", b"word_count", "word_log_probabilities", b"word_log_probabilities", "words", b"words"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["rank", b"rank"]) -> typing.Literal["bits"] | None: ...
+    @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["result", b"result"]) -> typing.Literal["perplexity"] | None: ...
 
 global___DocumentScore = DocumentScore
@@ -497,6 +530,7 @@ class TextSettings(google.protobuf.message.Message):
     UNITS_FIELD_NUMBER: builtins.int
     PIECES_FIELD_NUMBER: builtins.int
     LETTER_CASES_FIELD_NUMBER: builtins.int
+    PLAIN_TYPOGRAPHY_FIELD_NUMBER: builtins.int
     lowercase: builtins.bool
     """Text is lower-cased, by Unicode's default rules unless `turkic_case` is set."""
     fold_digits: builtins.bool
@@ -517,6 +551,8 @@ class TextSettings(google.protobuf.message.Message):
     """
     pieces: builtins.str
     """For "sentencepiece": its model, in base64."""
+    plain_typography: builtins.bool
+    """First of all, spaces, quotes and full-width forms become their plain forms. Only with `units`."""
     @property
     def factors(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """The fields of a token such as house|NN that the model reads, from 0. Empty for plain text."""
@@ -540,8 +576,9 @@ class TextSettings(google.protobuf.message.Message):
         units: builtins.str = ...,
         pieces: builtins.str = ...,
         letter_cases: collections.abc.Iterable[global___LetterCase] | None = ...,
+        plain_typography: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["factors", b"factors", "fold_digits", b"fold_digits", "keep_tokens", b"keep_tokens", "letter_cases", b"letter_cases", "lowercase", b"lowercase", "pieces", b"pieces", "tokenize", b"tokenize", "turkic_case", b"turkic_case", "unicode_form", b"unicode_form", "units", b"units"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["factors", b"factors", "fold_digits", b"fold_digits", "keep_tokens", b"keep_tokens", "letter_cases", b"letter_cases", "lowercase", b"lowercase", "pieces", b"pieces", "plain_typography", b"plain_typography", "tokenize", b"tokenize", "turkic_case", b"turkic_case", "unicode_form", b"unicode_form", "units", b"units"]) -> None: ...
 
 global___TextSettings = TextSettings
 

@@ -77,7 +77,7 @@ class Work:
             encoded = encoder(lines)
         else:
             _check_utf8(lines)
-            parts = self._in_threads(encoder, split_lines(lines))
+            parts = self.in_threads(encoder, split_lines(lines))
             encoded = Encoded._make(map(np.concatenate, zip(*parts, strict=True)))
         words, unknown = len(encoded.ids) // self.folded.factors, int(encoded.unknown_counts.sum())
         self.shared.text_watch.note_text(self.name, self.scorer, lines, words, unknown)
@@ -87,8 +87,7 @@ class Work:
         """Score text with a model that has no word ids."""
         _check_utf8(lines)
         score = functools.partial(self.scorer.score_lines, bos=bos, eos=eos, details=details)
-        slices = list(split_lines(lines))
-        parts = self._in_threads(score, slices) if slices[1:] else [score(lines)]
+        parts = self.in_threads(score, list(split_lines(lines)))
         words = sum(int(each.word_counts.sum()) for each in parts)
         unknown = sum(int(each.unknown_counts.sum()) for each in parts)
         self.count(words, unknown, eos * sum(len(each.totals) for each in parts))
@@ -113,9 +112,13 @@ class Work:
         if len(encoded.ids) + count <= BATCH_IDS:
             return [call(encoded, slice(None))]
         batches = split_ids(encoded.lengths, factors)
-        return self._in_threads(lambda batch: call(encoded.part(*batch), batch[0]), batches)
+        return self.in_threads(lambda batch: call(encoded.part(*batch), batch[0]), batches)
 
-    def _in_threads(self, call: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    def in_threads(self, call: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """Run `call` on each slice of a request, on the shared threads unless there is only one."""
+        if isinstance(items, list) and len(items) == 1:
+            return [call(items[0])]
+
         def attempt(item: Item) -> Result:
             if self.is_cancelled:
                 raise CallError(Status.CANCELLED, "the call was cancelled")

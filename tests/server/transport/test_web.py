@@ -194,6 +194,7 @@ def test_perplexities_and_the_list_of_models(two_models, documents):
     empty, *scored = ask(two_models, body, "/v1/perplexity")[1]["documents"]
     assert ("perplexity" not in empty, empty["words"]) == (True, [])
     assert [each["perplexity"] for each in scored] == pytest.approx(documents.perplexities, 1e-4)
+    assert [each["bits"] for each in scored] == pytest.approx(documents.bits, 1e-4)
     lines = list(filter(None, documents.texts[2].split("\n")))
     terms = [term for line in lines for term in word_log_probabilities(likelihood_model(), line)]
     assert scored[2]["word_log_probabilities"] == pytest.approx(terms, abs=1e-4)

@@ -90,3 +90,27 @@ def test_a_window_of_16(cli, cpp_query, corpus, tmp_path):
         [cpp_query, f"path={tmp_path}/rows"], input=sentence, text=True
     )
     assert float(output.split()[0]) == expected
+
+
+@pytest.mark.parametrize("units", ["char", "sentencepiece"])
+def test_typography_moves_no_score(tmp_path, units):
+    plain = 'The man\'s "dog" rides (a horse), 10 times...'
+    fancy = [
+        "The\u00a0man\u2019s \u201cdog\u201d\u2009rides\u3000(a\u2028horse), 10\u202ftimes\u2026",
+        "The man's \u201edog\" ri\u00addes \uff08a horse\uff09\uff0c \uff11\uff10 times...",
+    ]
+    corpus = write_lines(tmp_path / "text", RAW + fancy * 5)
+    train(corpus, tmp_path / "m", units=units, objective="likelihood", **SMALL)
+    scorer = rbmlm.load(tmp_path / "m")
+    assert scorer.count_words(plain.encode())[1] == 0  # it learned the plain forms
+    expected = pytest.approx([scorer.score(plain)] * 2, abs=1e-4)
+    assert (scorer.score_batch(fancy), list(map(scorer.score, fancy))) == (expected, expected)
+    assert len(set(rbmlm.DocumentScorer(scorer).bits([plain, *fancy]))) == 1
+    assert scorer.words_of("x²") != scorer.words_of("x2")
+
+
+def test_the_count_of_pieces_grows_with_the_alphabet(tmp_path):
+    alphabet = "".join(map(chr, range(0x4E00, 0x4E00 + 9000))) * 2
+    corpus = write_lines(tmp_path / "text", [alphabet[at : at + 30] for at in range(0, 18000, 30)])
+    train(corpus, tmp_path / "m", units="sentencepiece", **SMALL)
+    assert rbmlm.load(tmp_path / "m").count_words(alphabet[:9000].encode())[1] < 50

@@ -15,6 +15,7 @@ from rbmlm.limits import NOT_WORDS
 from rbmlm.text.lines import split_words
 from rbmlm.text.settings import TextSettings
 from rbmlm.text.streams import source_name
+from rbmlm.text.typography import in_plain_type
 from rbmlm.text.units import CHAR, SENTENCEPIECE, WORD, uncut
 from rbmlm_training.data.inputs import InputFiles
 from rbmlm_training.data.word_files import marks_among
@@ -26,9 +27,7 @@ _SAMPLE_LINES = 200_000
 _LINE_CHARACTERS = 1000  # SentencePiece skips a line of over 4,192 bytes
 
 
-def with_units(
-    given: Mapping[str, Any], files: InputFiles, encoding: str, skip_bad_bytes: bool
-) -> dict[str, Any]:
+def with_units(given: Mapping[str, Any], files: InputFiles) -> dict[str, Any]:
     """Return a new model's settings, with its units' defaults and any SentencePiece model."""
     settings = dict(given)
     units, count = settings.get("units", WORD), settings.pop("piece_count", None)
@@ -36,20 +35,24 @@ def with_units(
         raise InputError(f"--piece-count goes with --units {SENTENCEPIECE}")
     if units != WORD and (files.vocab or files.class_files or files.alignments):
         raise InputError(f"--vocab, --class-file and --alignments need --units {WORD}")
+    if units != WORD:
+        settings.setdefault("plain_typography", settings.get("unicode_form") != "none")
     if units == CHAR:
         return {"order": CHAR_ORDER, "spelling": False} | settings
     if units == SENTENCEPIECE and not settings.get("pieces"):
-        words = TextSettings.among(settings | {"units": WORD})
-        sample = _sample(files, encoding, skip_bad_bytes)
-        settings["pieces"] = _learn(sample, words, count or DEFAULT_PIECES, files.corpus[0])
+        words = TextSettings.among(settings | {"units": WORD, "plain_typography": False})
+        sample = _sample(files)
+        if settings["plain_typography"]:
+            sample = list(map(in_plain_type, sample))
+        settings["pieces"] = _learn(sample, words, count, files.corpus[0])
     return settings
 
 
-def _sample(files: InputFiles, encoding: str, skip_bad_bytes: bool) -> list[str]:
+def _sample(files: InputFiles) -> list[str]:
     """Draw lines evenly from all of the files, in one pass."""
     sample: list[str] = []
     generator = random.Random(0)
-    for seen, line in enumerate(_short_lines(files, encoding, skip_bad_bytes)):
+    for seen, line in enumerate(_short_lines(files)):
         if seen < _SAMPLE_LINES:
             sample.append(line)
         elif (index := generator.randrange(seen + 1)) < _SAMPLE_LINES:
@@ -57,7 +60,7 @@ def _sample(files: InputFiles, encoding: str, skip_bad_bytes: bool) -> list[str]
     return sample
 
 
-def _short_lines(files: InputFiles, encoding: str, skip_bad_bytes: bool) -> Iterator[str]:
+def _short_lines(files: InputFiles) -> Iterator[str]:
     targets = [(path, files.format) for path in files.corpus]
     for path, form in targets + [(path, files.source_format) for path in files.source]:
         if path == "-" or not os.path.isfile(path):
@@ -65,14 +68,16 @@ def _short_lines(files: InputFiles, encoding: str, skip_bad_bytes: bool) -> Iter
                 f"{source_name(path)}: --units {SENTENCEPIECE} reads the corpus twice, so it must "
                 "be a file, and not a pipe"
             )
-        blocks = form.read(path, encoding, skip_bad_bytes=skip_bad_bytes, needs_spaces=False)
+        blocks = form.read(
+            path, files.encoding, skip_bad_bytes=files.skip_bad_bytes, needs_spaces=False
+        )
         for block in blocks:
             yield from re.findall(
                 rf"[^\n]{{1,{_LINE_CHARACTERS}}}", block.decode().replace("\r", "")
             )
 
 
-def _learn(sample: list[str], words: TextSettings, count: int, corpus: PathLike) -> str:
+def _learn(sample: list[str], words: TextSettings, count: int | None, corpus: PathLike) -> str:
     import sentencepiece  # few runs need it
 
     normalized = [words.normalize_sentence(uncut(line)) for line in sample]
@@ -82,6 +87,8 @@ def _learn(sample: list[str], words: TextSettings, count: int, corpus: PathLike)
     lines = [" ".join(w for w in split_words(line) if w not in left_out) for line in normalized]
     if not any(lines):
         raise InputError(f"{source_name(corpus)}: the corpus is empty")
+    # Each character is a piece, and must leave room for longer ones.
+    count = count or max(DEFAULT_PIECES, len(set("".join(lines))) + DEFAULT_PIECES // 4)
     _logger.info("learning up to %s pieces", f"{count:,}")
     model = io.BytesIO()
     try:

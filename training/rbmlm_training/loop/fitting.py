@@ -75,7 +75,7 @@ class Run:
         else:
             implied = {"objective": SOURCE_OBJECTIVE} if files.source else {}
             settings = with_language_rules(settings)
-            settings = implied | with_units(settings, files, files.encoding, files.skip_bad_bytes)
+            settings = implied | with_units(settings, files)
         self._settings = dict(settings)
         self._options, self.text = split_settings(settings)
         if self._base:
