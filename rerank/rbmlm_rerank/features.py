@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rbmlm.errors import InputError
 
 UNLABELLED = "Features0"
-_WORD_SCORES = re.compile(r"(?<!\S)WordScores=\S*+(?:\s++[^\s=:]++(?!\S))*+")  # Marian's
+_WORD_SCORES = re.compile(r"(?<!\S)WordScores=\S*+(?:\s++[^\s=:]++(?!\S))*")  # Marian's
 
 
 class Features(NamedTuple):

@@ -58,8 +58,6 @@ def test_a_pandas_index(filtered, name):
 
 def test_views_and_other_types(filtered):
     view = pa.string_view()
-    if int(pa.__version__.partition(".")[0]) < 21:
-        pytest.skip("needs pyarrow 21, to write views")
     table = pa.table(
         {
             "text": pa.array(TEXTS, view),

@@ -176,7 +176,7 @@ def test_a_draining_server_reports_not_serving_and_still_scores(cli, model_path,
 
 @pytest.mark.parametrize("timeout", [None, 0.5], ids=["cancelled", "expired"])
 def test_an_abandoned_call_stops_and_small_calls_pass_it(model_path, monkeypatch, timeout):
-    slices, real_map = [], Work._in_threads
+    slices, real_map = [], Work.in_threads
 
     def held_map(work, call, items):
         def until_abandoned(item):
@@ -186,7 +186,7 @@ def test_an_abandoned_call_stops_and_small_calls_pass_it(model_path, monkeypatch
 
         return real_map(work, until_abandoned, items)
 
-    monkeypatch.setattr(Work, "_in_threads", held_map)
+    monkeypatch.setattr(Work, "in_threads", held_map)
     request = pb.ScoreRequest(lines=(b"a " * 1000 + b"\n") * 1000)  # many slices
     with (
         Server(model_path, LOOPBACK, threads=1) as server,

@@ -15,6 +15,7 @@ from rbmlm_client import Client
 from rbmlm_server import Server
 from support import (
     WORDS,
+    bits_of,
     likelihood_model,
     random_model,
     saved,
@@ -62,11 +63,9 @@ def test_an_arpa_file_serves_in_score_filter_and_nbest(cli, toy, tmp_path):
     for path in (toy.members[2], packed):
         result = cli("score", path, text)
         assert list(map(float, result.lines)) == pytest.approx(expected, abs=1e-4)
-    per_word = [
-        total / (len(x.split()) + 1) if x else -99
-        for total, x in zip(expected, sentences, strict=True)
-    ]
-    assert cli("filter", packed, text, "--keep", 0.25).lines == [SENTENCES[np.argmax(per_word)]]
+    pairs = zip(expected, sentences, strict=True)
+    bits = [bits_of(total, text.split(), COUNTED.__contains__) for total, text in pairs]
+    assert cli("filter", packed, text, "--keep", 0.25).lines == [SENTENCES[np.argmin(bits)]]
     hypotheses = write_lines(tmp_path / "list", [f"0 ||| {SENTENCES[0]} ||| F= 1 ||| 1"])
     added = cli("nbest", "add", hypotheses, "--model", packed).out.split("RBMLM0=")[1].split()[0]
     assert float(added) == pytest.approx(expected[0], abs=1e-4)
