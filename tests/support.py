@@ -464,3 +464,26 @@ def build_cpp(grpc):
         needs(configured.returncode == 0, "the C++ client's libraries: see docs/moses.md")
         subprocess.run(["cmake", "--build", folder], check=True)
     return folder / "rbmlm-query"
+
+
+def typical_gain(scorer, words, general=None, debt=2):
+    """What docs/speech.md says that the logits processor's model gives some words, unweighted."""
+
+    def after(history, word, bos):
+        scores = scorer.score_batch([" ".join(history), " ".join([*history, word])], eos=False)
+        return scores[1] - scores[0] if bos else scorer.score(word, bos=False, eos=False)
+
+    total, history = 0.0, []
+    for word in words:
+        alone = after([], word, False)
+        readings = (after(history, word, True), history), (after([], word, True) - 3, [])
+        score, history = max(readings, key=lambda reading: reading[0])
+        history = [*history, word]
+        if word not in scorer:
+            evidence = 0 if word.isdigit() else -4
+        else:
+            evidence = score - (
+                max(np.log(general.get(word, 1e-6)), alone - 5) if general else alone
+            )
+        total, debt = total + max(evidence - debt, 0), min(max(debt - evidence, 0), 15)
+    return total

@@ -1,6 +1,7 @@
 """A language model for the decoders of flashlight-text, and so for torchaudio's `ctc_decoder`."""
 
 import array
+import copyreg
 import functools
 import weakref
 from typing import Any
@@ -23,7 +24,8 @@ _LEAF = LMState()
 class LanguageModel(LM):  # type: ignore[misc]
     """An rbmlm model for flashlight's decoders. Like flashlight's `KenLM`, it scores in log10.
 
-    Several decoders may share it, and its memory is bounded however long a stream is.
+    Several decoders may share it, and its memory is bounded however long a stream is. A pickle
+    holds the model's path.
 
     Args:
         path: A forward likelihood model, or a sentence model.
@@ -37,9 +39,15 @@ class LanguageModel(LM):  # type: ignore[misc]
     """
 
     def __init__(self, path: PathLike, usr_token_dict: Dictionary) -> None:
+        entries = map(usr_token_dict.get_entry, range(usr_token_dict.index_size()))
+        self.__setstate__((WordModel(path), [*entries, END]))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return copyreg.__newobj__, (type(self),), (self._words, self._tokens)  # type: ignore[attr-defined]
+
+    def __setstate__(self, state: tuple[WordModel, list[str]]) -> None:
         super().__init__()
-        words = self._words = WordModel(path)
-        tokens = [*map(usr_token_dict.get_entry, range(usr_token_dict.index_size())), END]
+        words, tokens = self._words, self._tokens = state
         unpack = functools.lru_cache(_CACHED)(_unpacked)
 
         # A search repeats its queries at every frame, and this cache answers those in C. It also

@@ -1,168 +1,169 @@
-"""Score text while it is being written, whatever its case and punctuation."""
+"""Reward the words of a text, while it is being written, that are typical of a model's own text."""
 
 import bisect
 import functools
+import html
+import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 import regex
 
 from rbmlm.api.decoder import State
+from rbmlm.formulas import FORMULAS
 from rbmlm.text.unspaced import UNSPACED
-from rbmlm_adapters.words import END, UNKNOWN, WordModel
+from rbmlm_adapters.general_language import RAREST_LISTED, general_frequencies
+from rbmlm_adapters.words import WordModel
 
-# The smallest parts of a word: a run of letters, a letter of a script with no spaces, or a sign.
-_ATOM = regex.compile(rf"{UNKNOWN}|[{UNSPACED}]\p{{M}}*|[^\W_{UNSPACED}]+|\S")
+# The smallest parts of a word: a letter of a script with no spaces, or a run of other letters.
+_ATOM = regex.compile(rf"[{UNSPACED}]\p{{M}}*|'?[^\W_{UNSPACED}]+")
+_UNSPACED_LETTER = regex.compile(f"[{UNSPACED}]")
+_BREAK = regex.compile(r"[^\w']+")
 _MAX_ATOMS = 8  # in one word of a vocabulary
-_LETTER = regex.compile(r"[^\W_]")
-_SPACE = regex.compile(r"(\s)")
-_MAY_END_SENTENCE = regex.compile(r"[\p{Sentence_Terminal}\n]")
-_MOSES_ESCAPES = str.maketrans({"'": "&apos;", '"': "&quot;", "&": "&amp;"})
 _COMPLETIONS = 3  # of an unfinished word, the commonest of which are scored
 _CACHED = 1 << 15
-# An n-gram model likes a phrase as much the second time, and so would reward a decoder that loops.
-_REPEATED_WORDS, _REPEAT_COST, _RECENT_CHARACTERS = 4, 10.0, 300
+
+# These are in nats, and were chosen on recorded speech.
+NEW_SENTENCE_COST = 3.0  # a sentence has about e³ words
+MAX_RARITY = 5.0  # how much rarer in general than in the model's text a word may count as
+FIRST_DEBT, MAX_DEBT, UNKNOWN_DEBT = 2.0, 15.0, 4.0
 
 
 class History(NamedTuple):
-    """What the model has read of a sentence."""
+    """What the model has read."""
 
     state: State
-    is_empty: bool = True
-    may_end: bool = False  # whether the next word may start a new sentence
+    debt: float = FIRST_DEBT
 
 
 class Draft(NamedTuple):
     """A text so far."""
 
     history: History
-    tail: str = ""  # the text since the last space, which is not in the history yet
-    advance: float = 0.0  # the estimate of the tail's score that has been given out
-    recent: str = " "  # the last finished words, each with a space after it
+    tail: str = ""  # the unfinished word, which is not in the history yet
+    advance: float = 0.0  # what has been given out for the tail
 
 
 class _Word(NamedTuple):
-    """A part of a text, as the model spells it."""
-
-    spelling: str  # empty for punctuation that the model lacks
-    has_letters: bool
-    may_end: bool
-    length: int = 0  # in the text
+    plain: str
+    spelling: str  # the model's
+    general: float | None  # log P_general, or None if the model does not know the word
 
 
 class RunningText:
-    """Gives out a text's score in steps, which add up to the same however the text is cut.
+    """Gives out a text's gain in steps, which add up to the same however the text is cut.
 
-    That total is `weight` times the model's score, in which each unknown word costs
-    `unknown_penalty` more, plus `word_bonus` for each word. A word that repeats a recent run of
-    four costs more too.
+    A word's evidence is log P(word | history) − log P_general(word). Negative evidence is never
+    charged, but adds to a debt that later words must pay off before they gain. So a model that does
+    not fit the text soon falls silent.
 
-    A search must see a word's score when it chooses the word, and not one step later, when a space
-    shows that the word is whole. So an unfinished word gets the score of its best completion at
-    once, and later steps correct that.
+    Words are read in lower case and without marks, so a text's gain depends on neither. A new
+    sentence may start at any word.
+
+    A search must see a word's gain when it chooses the word, and not one step later, when a space
+    shows that the word is whole. So an unfinished word gets a part of its best completion's gain in
+    advance, and later steps correct that.
     """
 
-    def __init__(
-        self, model: WordModel, weight: float, word_bonus: float, unknown_penalty: float
-    ) -> None:
-        self._model, self._text = model, model.scorer.info.text
-        self._weight, self._bonus, self._penalty = weight, word_bonus, unknown_penalty
+    def __init__(self, model: WordModel) -> None:
+        self._model, info = model, model.scorer.info
+        self._has_whole_words = info.text.has_whole_words
         self.start = Draft(History(model.begin))
-        self._vocabulary = sorted(model.listed_words())
-        self._costs = np.array([-model.step(model.no_context, w)[0] for w in self._vocabulary])
+        listed = sorted((model.score_alone(word), word) for word in model.listed_words())
+        self._listed = {_plain(html.unescape(word)): (score, word) for score, word in listed}
+        self._vocabulary = sorted(self._listed)
+        self._costs = np.array([-self._listed[word][0] for word in self._vocabulary])
+        self._general = (
+            general_frequencies(lambda word: self._likeliest_spelling(word)[0])
+            if FORMULAS[info.formula].is_probability
+            else {}
+        )
+        self._word = functools.lru_cache(_CACHED)(self._look_up)
         self._words_of = functools.lru_cache(_CACHED)(self._cut)
-        self._spelling_of = functools.lru_cache(_CACHED)(self._known_spelling)
         self._completions_of = functools.lru_cache(_CACHED)(self._complete)
-        self._read = functools.lru_cache(_CACHED)(self._read_words)
+        self._read = functools.lru_cache(_CACHED)(self._read_word)
 
     def write(self, draft: Draft, text: str) -> tuple[float, Draft]:
-        """Return what some more text adds to the score, and the longer draft."""
-        history, total, recent = draft.history, -draft.advance, draft.recent
-        *finished, tail = _SPACE.split(draft.tail + text)
-        for part in finished:
-            score, history = self._read(history, self._words_of(part))
-            total += score
-            if word := "".join(_LETTER.findall(part)).lower():
-                recent = f"{recent}{word} "[-_RECENT_CHARACTERS:]
-                total -= self._weight * _REPEAT_COST * _ends_in_a_repeat(recent)
-        words = self._words_of(tail)
+        """Return what some more text gains, and the longer draft. A space finishes a word."""
+        *finished, tail = _BREAK.split(draft.tail + _folded(text))
+        words = [word for part in finished for word in self._words_of(part)]
         # In a script with no spaces the tail would grow. No later text changes its first words.
-        if settled := words[:-_MAX_ATOMS]:
-            score, history = self._read(history, settled)
-            total, tail = total + score, tail[sum(word.length for word in settled) :]
-        advance = self._estimate(history, words[-_MAX_ATOMS:])
-        return total + advance, Draft(history, tail, advance, recent)
-
-    def finish(self, draft: Draft) -> float:
-        """Return what the text's end adds to the score."""
-        score, after = self.write(draft, " ")
-        if not after.history.is_empty:
-            score += self._weight * self._model.step(after.history.state, END)[0]
-        return score
+        if settled := self._words_of(tail)[:-_MAX_ATOMS]:
+            words, tail = [*words, *settled], tail[sum(len(word.plain) for word in settled) :]
+        gain, history = self._read_all(draft.history, words)
+        advance = self._estimate(history, self._words_of(tail))
+        return gain + advance - draft.advance, Draft(history, tail, advance)
 
     def _estimate(self, history: History, words: tuple[_Word, ...]) -> float:
-        if not (words and words[-1].has_letters):
-            return self._read(history, words)[0]
-        score, history = self._read(history, words[:-1])
-        return score + max(
-            self._read_word(history, each)[0] for each in self._completions_of(words[-1])
-        )
+        if not words:
+            return 0.0
+        gain, history = self._read_all(history, words[:-1])
+        completions = self._completions_of(words[-1])
+        return gain + max(share * self._read(history, each)[0] for each, share in completions)
 
-    def _read_words(self, history: History, words: tuple[_Word, ...]) -> tuple[float, History]:
+    def _read_all(self, history: History, words: Iterable[_Word]) -> tuple[float, History]:
         total = 0.0
         for word in words:
-            score, history = self._read_word(history, word)
-            total += score
+            gain, history = self._read(history, word)
+            total += gain
         return total, history
 
     def _read_word(self, history: History, word: _Word) -> tuple[float, History]:
-        if not word.spelling:
-            return 0.0, history._replace(may_end=history.may_end or word.may_end)
-        step = self._model.step
-        score, state, unknown = step(history.state, word.spelling)
-        if history.may_end and word.has_letters and not history.is_empty:
-            # A full stop may also end an abbreviation, so the likelier reading counts.
-            first, fresh, _ = step(self._model.begin, word.spelling)
-            score, state = max((score, state), (step(history.state, END)[0] + first, fresh))
-        score = self._weight * (score - self._penalty * bool(unknown))
-        may_end = word.may_end or (history.may_end and not word.has_letters)
-        return score + self._bonus * word.has_letters, History(state, False, may_end)
+        first, fresh, _ = self._model.step(self._model.begin, word.spelling)
+        going_on = self._model.step(history.state, word.spelling)[:2]
+        score, state = max(going_on, (first - NEW_SENTENCE_COST, fresh))
+        if word.general is not None:
+            evidence = score - word.general
+        else:  # the model's text may spell numbers out, so digits say nothing about its fit
+            evidence = 0.0 if any(map(str.isdigit, word.plain)) else -UNKNOWN_DEBT
+        balance = evidence - history.debt
+        return max(balance, 0.0), History(state, min(max(-balance, 0.0), MAX_DEBT))
 
     def _cut(self, text: str) -> tuple[_Word, ...]:
         """Cut a text with no spaces into the longest parts that the model knows."""
-        if text == "\n":
-            return (_Word("", False, True),)
         atoms, words = _ATOM.findall(text), []
-        longest = _MAX_ATOMS if self._text.has_whole_words else len(atoms)
+        longest = _MAX_ATOMS if self._has_whole_words else len(atoms)
         while atoms:
             for size in range(min(longest, len(atoms)), 0, -1):
-                if spelling := self._spelling_of(part := "".join(atoms[:size])):
+                if (word := self._word("".join(atoms[:size]))).general is not None:
                     break
-            has_letters = bool(_LETTER.search(part))
-            may_end = bool(_MAY_END_SENTENCE.match(part[-1]))
-            words.append(_Word(spelling or part * has_letters, has_letters, may_end, len(part)))
+            words.append(word)
             del atoms[:size]
         return tuple(words)
 
-    def _known_spelling(self, word: str) -> str:
-        plain = word.replace("’", "'")
-        spellings = dict.fromkeys(
-            [word, plain, plain.translate(_MOSES_ESCAPES), plain.lower(), plain.upper()]
-        )
-        step, state = self._model.step, self._model.begin
-        return next((each for each in spellings if not step(state, each)[2]), "")
+    def _look_up(self, plain: str) -> _Word:
+        alone, spelling = self._likeliest_spelling(plain)
+        if alone == -math.inf:
+            return _Word(plain, spelling, None)
+        if not self._has_whole_words and _UNSPACED_LETTER.search(plain):
+            # This is a whole clause, which no list has. Its units' own frequencies stand in.
+            units = self._model.scorer.words_of(spelling)
+            return _Word(plain, spelling, self._model.score_units_alone(units))
+        if not self._general:
+            return _Word(plain, spelling, alone)
+        general = math.log(self._general.get(plain, RAREST_LISTED))
+        return _Word(plain, spelling, max(general, alone - MAX_RARITY))
 
-    def _complete(self, word: _Word) -> tuple[_Word, ...]:
-        """Return a word, and the commonest longer ones that start with it."""
-        for start in (self._text.recase(self._text.fold(word.spelling)), word.spelling.lower()):
-            low = bisect.bisect_right(self._vocabulary, start)
-            if low < (high := bisect.bisect_left(self._vocabulary, start + "\U0010ffff", low)):
-                break
+    def _likeliest_spelling(self, plain: str) -> tuple[float, str]:
+        """Return the score with no context of a word's likeliest spelling, and that spelling."""
+        if self._listed:
+            return self._listed.get(plain, (-math.inf, plain))
+        return max((self._model.score_alone(x), x) for x in {plain, plain.title(), plain.upper()})
+
+    def _complete(self, word: _Word) -> list[tuple[_Word, float]]:
+        """Return a word and the commonest that start with it, each with its share in advance."""
+        low = bisect.bisect_right(self._vocabulary, word.plain)
+        high = bisect.bisect_left(self._vocabulary, word.plain + "\U0010ffff", low)
         commonest = low + np.argsort(self._costs[low:high], kind="stable")[:_COMPLETIONS]
-        return word, *(_Word(self._vocabulary[at], True, False) for at in commonest)
+        longer = (self._word(self._vocabulary[at]) for at in commonest)
+        # With a larger share, the first letters of likely words crowd others out of the beam.
+        return [(each, (len(word.plain) / len(each.plain)) ** 2) for each in (word, *longer)]
 
 
-def _ends_in_a_repeat(words: str) -> bool:
-    """Say whether the last few words have stood together before. Spaces surround each word."""
-    start = len(words.rsplit(" ", _REPEATED_WORDS + 1)[0])
-    return words[start:] in words[:-1]
+def _folded(text: str) -> str:
+    return text.lower().replace("’", "'")
+
+
+def _plain(word: str) -> str:
+    return "".join(_ATOM.findall(_folded(word)))

@@ -5,7 +5,7 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -86,6 +86,15 @@ class WordModel:
             added, state, is_unknown = self._decoder.step_token(state, unit)
             score, unknown = score + added, unknown + is_unknown
         return score, state + mode, unknown
+
+    def score_alone(self, word: str) -> float:
+        """Return a word's score with no context, or minus infinity if it is unknown."""
+        score, _, unknown = self.step(self.no_context, word)
+        return -math.inf if unknown else score
+
+    def score_units_alone(self, units: Iterable[str]) -> float:
+        """Return the summed scores of some units, each with no context."""
+        return sum(self._decoder.step_token(self._decoder.no_context, unit)[0] for unit in units)
 
     def listed_words(self) -> list[str]:
         """Return the whole words that the model knows, or none if it cannot list them."""

@@ -1,282 +1,195 @@
-"""Whisper with no model, with rescoring and with the logits processor, beside a KenLM.
+"""Whisper with and without the logits processor, on recorded and on synthetic speech.
 
-espeak-ng speaks Multi30K's captions. Every weight is chosen on dev. Each search is kept in WORK,
-so a run that was stopped goes on. It needs espeak-ng, lmplz, kenlm, torch and transformers.
+Each search is kept in WORK, so a run that was stopped goes on. It needs the extras `transformers`
+and `speech`, and soundfile. The part `synthetic` also needs espeak-ng and lmplz.
 """
 
-import contextlib
 import functools
 import itertools
-import json
+import re
+import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
-from rapidfuzz.distance import Levenshtein
-from transformers import AutoProcessor, GenerationMixin, WhisperForConditionalGeneration
-from transformers.modeling_outputs import BaseModelOutput
-from whisper_normalizer.english import EnglishTextNormalizer
 
 import rbmlm
-from benchmarks.common.harness import kenlm_model, parser_with_data, print_table
+from benchmarks.common.harness import parser_with_data, print_table, run
 from benchmarks.speech.emissions import RATE, VOICES, speak, spoken_lines
+from benchmarks.speech.searches import Clips, recogniser, search
+from examples.transcribe import samples_of, transcript
 from rbmlm_adapters.transformers import LogitsProcessor
-from rbmlm_adapters.words import WordModel
-from rbmlm_rerank import ListFormat, NBestList, with_features
 from rbmlm_training import train
 
-RECOGNISER = "openai/whisper-tiny"
-PROMPT = "<|startoftranscript|><|en|><|transcribe|><|notimestamps|>"
-KENLM, OURS = "KenLM", "likelihood"
-SEEN = 200  # the first test captions, which showed the need for the charge on repeats
-BEAMS, BATCH, MAX_TOKENS = 5, 10, 60
-normalized = functools.cache(EnglishTextNormalizer())
-
-Lists = list[dict[str, Any]]  # each utterance's hypotheses and scores, the best first
-Point = tuple[float, float]  # a weight and a word bonus
-
-
-class KenlmWords(WordModel):
-    """A KenLM file with a list of its words, so that both models get the same look-ahead."""
-
-    def __init__(self, path: Path, vocabulary: list[str]) -> None:
-        super().__init__(path)
-        self._vocabulary = vocabulary
-
-    def listed_words(self, *, may_be_partial: bool = False) -> list[str]:
-        return self._vocabulary
+TEXTS = {
+    "books": "speech/books.txt.bz2",
+    "prompts": "speech/recorded/prompts/text.txt",
+    "captions": "multi30k/train.en",
+}
+FITTING = {"librispeech": "books", "prompts": "prompts"}
+BEAMS = 5, 1
+WEIGHTS = 0.2, 0.4, 0.6, 0.9  # tried on the synthetic dev set
+Rows = Iterator[list[object]]
 
 
-class Speech:
-    """Some spoken sentences, and Whisper's searches over them."""
+class Bench:
+    """One size of Whisper, with the models and the clips."""
 
-    def __init__(self, references: list[str], folder: Path) -> None:
-        self.references, self._folder = references, folder
-        folder.mkdir(exist_ok=True)
+    def __init__(self, size: str, data: Path, work: Path) -> None:
+        self.size, self.data, self.work = size, data, work
+        self.terms = list(rbmlm.read_lines(data / "speech/recorded/librispeech/terms.txt"))
 
-    def encode(self, number: int) -> torch.Tensor:
-        """Run the encoder on one utterance."""
-        model, processor = recogniser()
-        audio = speak(self.references[number], VOICES[number % len(VOICES)]) / 2**15
-        features = processor(audio, sampling_rate=RATE, return_tensors="pt").input_features
-        return model.model.encoder(features).last_hidden_state
+    def guide(self, model: str | Path | None, **settings: Any) -> LogitsProcessor:
+        """Return a processor, given a model's file or the name of its text."""
+        path = self.work / f"{model}.rbm" if isinstance(model, str) else model
+        if isinstance(model, str) and not path.exists():
+            train(self.data / TEXTS[model], path, objective="likelihood")
+        return LogitsProcessor(path, recogniser(self.size)[1].tokenizer, **settings)
 
-    def batches(self) -> Iterator[torch.Tensor]:
-        """Yield the encoder's outputs."""
-        for start in range(0, len(self.references), BATCH):
-            if not (path := self._folder / f"encoded-{start}.pt").exists():
-                torch.save(torch.cat([*map(self.encode, range(start, start + BATCH))]), path)
-            yield torch.load(path)
+    def maker(self, model: str | Path | None, **settings: Any) -> Any:
+        return functools.partial(self.guide, model, **settings)
 
-    def lists(self, name: str, beams: int, make: Callable[[], list[Any]] = list) -> Lists:
-        """Search with the processors that `make` returns, unless the result is stored."""
-        path = self._folder / f"{name}-{beams}.jsonl"
-        done = len(path.read_text().splitlines()) if path.exists() else 0
-        if done < len(self.references):
-            processors = make()
-            for encoded in itertools.islice(self.batches(), done // BATCH, None):
-                with shared_cross_attention():
-                    found = search(encoded, beams, processors)
-                with path.open("a") as file:
-                    file.write("".join(f"{json.dumps(each)}\n" for each in found))
-        return list(map(json.loads, path.read_text().splitlines()))[: len(self.references)]
+    def recorded(self, name: str) -> Clips:
+        folder = self.data / "speech/recorded" / name
+        lines = (line.split("\t") for line in rbmlm.read_lines(folder / "refs.tsv"))
+        stems, references = zip(*lines, strict=True)
+        files = [next(folder.glob(f"{stem}.*")) for stem in stems]
+        hear = lambda number: samples_of(files[number])  # noqa: E731
+        return Clips(self.size, references, hear, self.work / self.size / name)
 
-    def errors(self, texts: list[str]) -> np.ndarray:
-        """Return each utterance's word errors and words, after Whisper's English normaliser."""
-        pairs = zip(texts, self.references, strict=True)
-        words = [(normalized(heard).split(), normalized(said).split()) for heard, said in pairs]
-        return np.array([(Levenshtein.distance(*pair), len(pair[1])) for pair in words])
+    def spoken(self, part: str, lines: slice) -> Clips:
+        texts = spoken_lines(self.data / f"multi30k/{part}.en")[lines]
+        hear = lambda number: speak(texts[number], VOICES[number % len(VOICES)]) / 2**15  # noqa: E731
+        return Clips(self.size, texts, hear, self.work / self.size / part)
 
-
-@functools.cache
-def recogniser() -> tuple[Any, Any]:
-    model = WhisperForConditionalGeneration.from_pretrained(RECOGNISER)
-    return model, AutoProcessor.from_pretrained(RECOGNISER)
-
-
-@contextlib.contextmanager
-def shared_cross_attention() -> Iterator[None]:
-    """For one search, let an utterance's beams share the keys and values of its audio.
-
-    transformers keeps a copy for each beam. Sharing gives the same result in a fraction of the
-    time, which the weights' search needs. The timed searches do not use it.
-    """
-
-    def attend(layer: Any, kept: list[Any], hidden: Any, key_value_states: Any, **_: Any) -> Any:
-        def heads(states: torch.Tensor) -> torch.Tensor:
-            return states.unflatten(2, (layer.num_heads, -1)).transpose(1, 2).contiguous()
-
-        if not kept:
-            audio = key_value_states.unflatten(0, (BATCH, -1))[:, 0]
-            kept += [heads(layer.k_proj(audio)), heads(layer.v_proj(audio))]
-        queries = heads(layer.q_proj(hidden).view(BATCH, -1, hidden.shape[2]))
-        found = torch.nn.functional.scaled_dot_product_attention(queries, *kept)
-        return layer.out_proj(found.transpose(1, 2).reshape(hidden.shape)), None
-
-    with contextlib.ExitStack() as stack:
-        for layer in (each.encoder_attn for each in recogniser()[0].model.decoder.layers):
-            forward = functools.partial(attend, layer, [])
-            stack.enter_context(mock.patch.object(layer, "forward", forward))
-        yield
-
-
-def search(encoded: torch.Tensor, beams: int, processors: list[Any]) -> Lists:
-    """Whisper's own `generate` wraps this one, but cannot return all the beams."""
-    model, processor = recogniser()
-    prompt = processor.tokenizer.encode(PROMPT, add_special_tokens=False)
-    found = GenerationMixin.generate(
-        model,
-        encoder_outputs=BaseModelOutput(encoded),
-        decoder_input_ids=torch.tensor([prompt] * len(encoded)),
-        logits_processor=processors,
-        num_beams=beams,
-        num_return_sequences=beams,
-        max_new_tokens=MAX_TOKENS,
-        output_scores=True,
-        return_dict_in_generate=True,
-    )
-    texts = processor.batch_decode(found.sequences, skip_special_tokens=True)
-    scores = [0.0] * len(texts)
-    if beams > 1:  # undo the division by the length
-        scores = (found.sequences_scores * (found.beam_indices >= 0).sum(1)).tolist()
-    return [
-        {"hypotheses": texts[at : at + beams], "scores": scores[at : at + beams]}
-        for at in range(0, len(texts), beams)
-    ]
-
-
-def climb(error: Callable[[Point], float]) -> Point:
-    """Hill-climb on a grid of weights and word bonuses, until no neighbour is better."""
-    best, before = (0.2, 1.0), None
-    while best != before:
-        before, (weight, bonus) = best, best
-        near = [(round(weight + step, 1), bonus) for step in (-0.1, 0.1)]
-        best = min([best, *near, (weight, bonus - 0.5), (weight, bonus + 0.5)], key=error)
-    return best
+    def more_terms(self) -> list[str]:
+        """Return 1,000 terms: the list, and rare words of the books that no clip has."""
+        text = itertools.islice(rbmlm.read_lines(self.data / TEXTS["books"]), 300_000)
+        counts = Counter(word for line in text for word in line.split())
+        taken = " ".join([*self.recorded("librispeech").references, *self.terms]).lower().split()
+        rare = sorted({x for x, n in counts.items() if n <= 3 and x.isalpha()} - set(taken))
+        drawn = np.random.default_rng(0).choice(rare, 1000 - len(self.terms), replace=False)
+        return [*self.terms, *map(str.title, drawn)]
 
 
 def wer(errors: np.ndarray) -> Any:
     return 100 * errors[..., 0].sum(-1) / errors[..., 1].sum(-1)
 
 
-def firsts(lists: Lists) -> list[str]:
-    return [each["hypotheses"][0] for each in lists]
+def compared(clips: Clips, texts: list[str], beams: int) -> list[str]:
+    """Return the WER, and the ends of a 95% interval for its change from no model's."""
+    errors, base = clips.errors(texts), clips.errors(clips.transcripts("none", beams))
+    draws = np.random.default_rng(0).choice(len(texts), (10_000, len(texts)))
+    ends = np.percentile(wer(errors[draws]) - wer(base[draws]), [2.5, 97.5])
+    return [f"{wer(errors):.1f}", *(f"{end:+.1f}" for end in ends)]
 
 
-def rescorer(speech: Speech, scorer: Any) -> Callable[[Point], np.ndarray]:
-    """Return a function from weights to the errors after rescoring the beams."""
-    lists = speech.lists("none", BEAMS)
-    texts, scores = ([each[field] for each in lists] for field in ("hypotheses", "scores"))
-    nbest = NBestList.from_hypotheses(texts, scores, form=ListFormat(normalize="speech"))
-    model = with_features(nbest, {"LM0": scorer}).column("LM0").reshape(-1, BEAMS)
-    words = np.array([[len(text.split()) for text in each] for each in texts])
-
-    def errors(point: Point) -> np.ndarray:
-        choices = (np.array(scores) + point[0] * model + point[1] * words).argmax(1)
-        return speech.errors([each[at] for each, at in zip(texts, choices, strict=True)])
-
-    return errors
+def marks(texts: list[str]) -> list[int]:
+    text = " ".join(texts)
+    return [text.count(","), sum(map(str.isupper, text)), sum(map(str.isdigit, text))]
 
 
-class Systems:
-    """The two language models, in each of their uses."""
-
-    def __init__(self, lines: list[str], work: Path) -> None:
-        self._path, counts = work / f"spoken.{OURS}", work / f"spoken.{KENLM}"
-        if not self._path.exists():
-            kenlm_model("\n".join([*lines, ""]).encode(), counts)
-            train(sentences=lines, output=self._path, objective=OURS, threads=1)
-        self._kenlm = KenlmWords(counts, sorted(set(" ".join(lines).split())))
-        self.scorers = {KENLM: self._kenlm.scorer, OURS: rbmlm.load(self._path)}
-
-    def processors(self, name: str, point: Point) -> list[Any]:
-        weights = {"weight": point[0], "word_bonus": point[1]}
-        make = functools.partial(LogitsProcessor, self._path, recogniser()[1].tokenizer, **weights)
-        if name == OURS:
-            return [make()]
-        with mock.patch("rbmlm_adapters.transformers.WordModel", return_value=self._kenlm):
-            return [make()]
-
-    def guided(self, speech: Speech, name: str, beams: int, point: Point) -> np.ndarray:
-        make = functools.partial(self.processors, name, point)
-        return speech.errors(firsts(speech.lists(f"{name}-{point[0]}-{point[1]}", beams, make)))
+def models(bench: Bench) -> Rows:
+    for beams, name in itertools.product(BEAMS, FITTING):
+        clips = bench.recorded(name)
+        for model in ("none", FITTING[name], "captions"):
+            texts = clips.transcripts(model, beams, None if model == "none" else bench.maker(model))
+            yield [beams, name, model, *compared(clips, texts, beams), *marks(texts)]
 
 
-def print_errors(systems: Systems, dev: Speech, test: Speech) -> dict[str, Point]:
-    """Print the table of error rates, and return the processors' weights."""
-    draws = np.random.default_rng(0).choice(len(test.references), (10_000, len(test.references)))
-    fine = list(itertools.product(np.arange(31) / 10, np.arange(-4, 21) / 2))
-    rows, chosen = [], {}
-
-    def interval(errors: np.ndarray, base: np.ndarray | None = None) -> str:
-        samples = wer(errors[draws]) - (0 if base is None else wer(base[draws]))
-        form = "{:.1f} to {:.1f}" if base is None else "{:+.1f} to {:+.1f}"
-        return form.format(*np.percentile(samples, [2.5, 97.5]))
-
-    for beams, use in ((BEAMS, "rescoring"), (BEAMS, "processor"), (1, "processor")):
-        plain, base = (each.errors(firsts(each.lists("none", beams))) for each in (dev, test))
-        if (beams, use) != (BEAMS, "processor"):
-            rows.append([beams, "none", "", "", f"{wer(plain):.2f}", f"{wer(base):.2f}"])
-            rows[-1] += [interval(base), "", ""]
-        found = {}
-        for name, scorer in systems.scorers.items():
-            on_dev, on_test = (
-                rescorer(each, scorer)
-                if use == "rescoring"
-                else functools.partial(systems.guided, each, name, beams)
-                for each in (dev, test)
-            )
-            rate = functools.cache(lambda point, on_dev=on_dev: wer(on_dev(point)))
-            if beams > 1:  # greedy search takes the weights of beam search
-                chosen[name] = min(fine, key=rate) if use == "rescoring" else climb(rate)
-            point = chosen[name]
-            errors = found[name] = on_test(point)
-            rows.append([beams, name, use, "{:g}, {:g}".format(*point), f"{rate(point):.2f}"])
-            rows[-1] += [f"{wer(errors):.2f}", interval(errors), interval(errors, base)]
-            rows[-1] += [interval(errors, found[KENLM]) if name == OURS else ""]
-    header = ["beams", "model", "use", "weight, bonus", "dev WER", "test WER", "95% interval"]
-    print_table([*header, "minus no model's", "minus KenLM's"], rows)
-    return chosen
+def terms(bench: Bench) -> Rows:
+    clips, prompt, many = bench.recorded("librispeech"), " ".join(bench.terms), bench.more_terms()
+    ways = {
+        "none": (None, ""),
+        "100 terms": (bench.maker(None, terms=bench.terms), ""),
+        "1,000 terms": (bench.maker(None, terms=many), ""),
+        "100 terms and the books' model": (bench.maker("books", terms=bench.terms), ""),
+        "the prompt": (None, prompt),
+        "100 terms and the prompt": (bench.maker(None, terms=bench.terms), prompt),
+    }
+    for beams, (name, way) in itertools.product(BEAMS, ways.items()):
+        listed = set(map(str.lower, many if name == "1,000 terms" else bench.terms))
+        texts = clips.transcripts(name, beams, *way)
+        heard, said = (
+            Counter((n, x) for n, y in enumerate(each) for x in re.findall(r"\w+", y.lower()))
+            for each in (texts, clips.references)
+        )
+        counts = (said, heard & said, heard - said)
+        found = [sum(n for (_, word), n in each.items() if word in listed) for each in counts]
+        yield [beams, name, *found, *compared(clips, texts, beams), marks(texts)[0]]
 
 
-def print_times(systems: Systems, test: Speech, points: dict[str, Point], count: int) -> None:
-    """Time the search alone. The sides take turns, and no processor sees an utterance twice."""
-    rows, names = [], list(systems.scorers)
-    utterances = torch.cat(list(itertools.islice(test.batches(), 1 + count // BATCH)))
-    for beams in (1, BEAMS):
-        sides = {"none": []} | {each: systems.processors(each, points[each]) for each in names}
-        totals = dict.fromkeys(sides, 0.0)
-        for number, encoded in enumerate(utterances[: 1 + count].split(1)):
-            for name in np.roll(list(sides), number):
-                started = time.perf_counter()
-                search(encoded, beams, sides[name])
-                totals[name] += (time.perf_counter() - started) * (number > 0)  # after a warm-up
-        ratios = (f"{totals[name] / totals['none']:.2f}" for name in names)
-        rows.append([beams, f"{totals['none'] / count:.2f}", *ratios])
-    print_table(["beams", "seconds an utterance, no model", *(f"× with {n}" for n in names)], rows)
+def no_speech(bench: Bench) -> Rows:
+    """Transcribe as the example does. The long file is 14 clips, with a pause of ten seconds."""
+    clips, noise = bench.recorded("librispeech"), np.random.default_rng(0).normal(size=20 * RATE)
+    parts = [*map(clips.hear, range(7)), np.zeros(10 * RATE), *map(clips.hear, range(7, 14))]
+    sounds = {"silence": 0 * noise, "noise": 0.05 * noise, "long": np.concatenate(parts)}
+    guides = {"none": None, "both": bench.guide("books", terms=bench.terms)}
+    guides |= {"captions": bench.guide("captions")}
+    for beams, (name, samples) in itertools.product(BEAMS, sounds.items()):
+        for label, guide in guides.items():
+            text = transcript(*recogniser(bench.size), samples, guide, beams, "en")
+            words = text.lower().split()
+            trigrams = list(zip(words, words[1:], words[2:], strict=False))
+            yield [beams, name, label, len(text), len(trigrams) - len(set(trigrams))]
+
+
+def times(bench: Bench) -> Rows:
+    """Time the search alone. The sides take turns, and no processor sees a clip twice."""
+    clips = bench.recorded("librispeech").encoded()[::4].split(1)
+    for beams in BEAMS:
+        sides = [None, bench.guide("books"), bench.guide("books", terms=bench.more_terms())]
+        seconds = np.zeros((len(clips), len(sides)))
+        for number, encoded in enumerate(clips):
+            for side in np.roll(range(len(sides)), number):
+                started = time.process_time()
+                search(bench.size, encoded, beams, sides[side])
+                seconds[number, side] = time.process_time() - started
+        yield [beams, *(f"{statistics.median(x):.2f}" for x in (seconds / seconds[:, :1]).T[1:])]
+
+
+def synthetic(bench: Bench) -> Rows:
+    """Both models are of the captions. The weight is chosen on dev."""
+    dev, test = bench.spoken("dev", slice(60)), bench.spoken("test", slice(200, 400))
+    text = "\n".join([*spoken_lines(bench.data / TEXTS["captions"]), ""]).encode()
+    (arpa := bench.work / "captions.arpa").write_bytes(run("lmplz", "-o4", "-S1G", stdin=text))
+    beams = BEAMS[0]
+
+    def guided(clips: Clips, name: str, weight: float) -> list[str]:
+        make = bench.maker(arpa if name == "KenLM" else "captions", weight=weight)
+        return clips.transcripts(f"{name}-{weight}", beams, make)
+
+    yield ["none", "", *compared(test, test.transcripts("none", beams), beams)]
+    for name in ("likelihood", "KenLM"):
+        rates = {weight: wer(dev.errors(guided(dev, name, weight))) for weight in WEIGHTS}
+        for weight in sorted({WEIGHTS[0], min(rates, key=rates.get)}):
+            yield [name, weight, *compared(test, guided(test, name, weight), beams)]
 
 
 def main() -> None:
+    rate = ["WER", "95% low", "95% high"]
+    parts = {
+        "models": (models, ["beams", "clips", "model", *rate, "commas", "capitals", "digits"]),
+        "terms": (terms, ["beams", "list", "spoken", "right", "false", *rate, "commas"]),
+        "no-speech": (no_speech, ["beams", "sound", "guide", "characters", "repeated trigrams"]),
+        "time": (times, ["beams", "time with a model", "time with 1,000 terms too"]),
+        "synthetic": (synthetic, ["model", "weight", *rate]),
+    }
     parser = parser_with_data(__doc__)
     parser.add_argument("work", type=Path)
-    parser.add_argument("--dev", type=int, default=60, help=f"utterances, a multiple of {BATCH}")
-    parser.add_argument("--test", type=int, default=200, help=f"utterances, a multiple of {BATCH}")
-    parser.add_argument("--timed", type=int, default=12, help="utterances")
+    parser.add_argument("parts", nargs="+", choices=list(parts))
+    parser.add_argument("--sizes", nargs="+", default=["tiny", "base"])
     arguments = parser.parse_args()
-    work, folder = arguments.work, arguments.data / "multi30k"
-    work.mkdir(exist_ok=True)
+    arguments.work.mkdir(exist_ok=True)
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
-    systems = Systems(spoken_lines(folder / "train.en"), work)
-    dev = Speech(spoken_lines(folder / "dev.en")[: arguments.dev], work / "dev")
-    test = Speech(spoken_lines(folder / "test.en")[SEEN:][: arguments.test], work / "test")
-    points = print_errors(systems, dev, test)
-    if arguments.timed:
-        print_times(systems, test, points, arguments.timed)
+    benches = [Bench(size, arguments.data, arguments.work) for size in arguments.sizes]
+    for rows, header in map(parts.get, arguments.parts):
+        print_table(["Whisper", *header], ([x.size, *row] for x in benches for row in rows(x)))
 
 
 if __name__ == "__main__":

@@ -166,6 +166,19 @@ def test_flashlight(path):
     assert model() is None
 
 
+def test_flashlights_model_can_be_pickled(path):
+    needs(importlib.util.find_spec("flashlight"), "flashlight-text")
+    from flashlight.lib.text.dictionary import Dictionary
+
+    from rbmlm_adapters.flashlight import LanguageModel
+
+    model = pickle.loads(pickle.dumps(LanguageModel(path, Dictionary(["dog", "the"]))))
+    state, first = model.score(model.start(False), 1)
+    state, second = model.score(state, 0)
+    total = (first + second + model.finish(state)[1]) * math.log(10)
+    assert total == pytest.approx(rbmlm.load(path).score("the dog"), abs=1e-3)
+
+
 def test_flashlight_streams_in_bounded_memory(path, monkeypatch):
     needs(importlib.util.find_spec("flashlight"), "flashlight-text")
     monkeypatch.setattr("rbmlm_adapters.flashlight._CACHED", 16)

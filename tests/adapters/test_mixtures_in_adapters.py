@@ -1,6 +1,7 @@
 """Every adapter takes a mixture with a KenLM member."""
 
 import importlib.util
+import itertools
 import math
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 import rbmlm
 from rbmlm_adapters import kenlm
-from support import likelihood_model, needs, saved, write_arpa
+from support import likelihood_model, needs, saved, typical_gain, write_arpa
 
 SENTENCE = "a dog zebra cat"
 
@@ -73,10 +74,14 @@ def test_flashlight(mixture):
 
 
 def test_the_text_of_the_logits_processor(mixture):
+    needs(importlib.util.find_spec("wordfreq"), "wordfreq")
     from rbmlm_adapters.running_text import RunningText
     from rbmlm_adapters.words import WordModel
 
-    text = RunningText(WordModel(mixture[0]), 1, 0, 0)
-    first, draft = text.write(text.start, "A do")
-    second, draft = text.write(draft, "g, zebra cat")
-    assert first + second + text.finish(draft) == mixture[1]
+    text = RunningText(WordModel(mixture[0]))
+    scorer, gains = rbmlm.load(mixture[0]), []
+    start = text.start._replace(history=text.start.history._replace(debt=0.0))
+    for words in itertools.permutations(SENTENCE.split()):
+        gains.append(text.write(start, f"{', '.join(words).title()}.")[0])
+        assert gains[-1] == pytest.approx(typical_gain(scorer, words, debt=0), abs=1e-4)
+    assert max(gains) > 0

@@ -3,20 +3,16 @@
 import importlib.util
 import itertools
 import json
+import math
+import pickle
 
 import pytest
 
 import rbmlm
 from rbmlm_training import train
-from support import SMALL, likelihood_model, needs, saved, toy_sentences, word_log_probabilities
+from support import SMALL, likelihood_model, needs, saved, toy_sentences, typical_gain
 
-MODULES = ("torch", "transformers")
-PLAIN = likelihood_model(
-    words=["a", "man", "manner", "man's", "café", "犬", "走る", "well", "made"]
-)
-MOSES = likelihood_model(words=["a", "man", "&apos;s", "well-made", ",", "."])
-WEIGHT, BONUS, PENALTY = 0.5, 2.0, 3.0
-SETTINGS = {"weight": WEIGHT, "word_bonus": BONUS, "unknown_penalty": PENALTY}
+MODULES = ("torch", "transformers", "wordfreq")
 START = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
 BARE = {"add_special_tokens": False}
 TIMES = [f"<|{0.02 * step:.2f}|>" for step in range(50)]
@@ -25,7 +21,7 @@ TIMES = [f"<|{0.02 * step:.2f}|>" for step in range(50)]
 @pytest.fixture(scope="module", autouse=True)
 def _libraries():
     """Import them here, so that only the process that runs these tests pays for it."""
-    needs(all(map(importlib.util.find_spec, MODULES)), "torch and transformers")
+    needs(all(map(importlib.util.find_spec, MODULES)), "the extra `transformers`")
     global torch, transformers, LogitsProcessor
     import torch
     import transformers
@@ -65,51 +61,65 @@ def t5_tokenizer():
     return transformers.T5Tokenizer(vocabulary, extra_ids=0)
 
 
-def gain_of(processor, tokenizer, prompt, text):
-    """Return what the processor adds along a text and its end."""
-    tokens = [*prompt, *tokenizer.encode(text, **BARE), tokenizer.eos_token_id]
+def gain_of(processor, tokenizer, text, prompt=""):
+    """Return what the processor adds along a text and its end, if the network is sure of them."""
+    before = tokenizer.encode(prompt, **BARE) + [tokenizer.eos_token_id] * 2
+    return gain_along(
+        processor, before, [*tokenizer.encode(text, **BARE), before[-1]], len(tokenizer)
+    )
+
+
+def gain_along(processor, before, tokens, size):
     total = 0.0
-    for at in range(len(prompt), len(tokens)):
-        scores = torch.full((1, len(tokenizer) + 3), -50.0)
-        scores[0, [tokens[at], -1]] = 0
-        total += processor(torch.tensor([tokens[:at]]), scores)[0, tokens[at]].item()
+    for at, token in enumerate(tokens):
+        scores = torch.full((1, size + 3), -50.0)
+        scores[0, token] = 0
+        total += processor(torch.tensor([before + tokens[:at]]), scores)[0, token].item()
     return total
 
 
-def expected_gain(model, sentences, words, unknown=0):
-    score = sum(word_log_probabilities(model, each).sum() for each in sentences)
-    return pytest.approx(WEIGHT * (score - PENALTY * unknown) + BONUS * words, abs=1e-3)
+@pytest.fixture(scope="module")
+def toy(tmp_path_factory):
+    path = tmp_path_factory.mktemp("toy") / "m"
+    sentences = (line.removesuffix(" .").replace("cat", "café") for line in toy_sentences(4000))
+    train(sentences=sentences, output=path, objective="likelihood", **SMALL)
+    return path
 
 
-@pytest.mark.parametrize("kind", ["whisper", "t5"])
-@pytest.mark.parametrize(
-    ("model", "text", "read", "words", "unknown"),
-    [
-        (PLAIN, "A man's manner, well-made café.", "a man's manner well made café", 6, 0),
-        (PLAIN, "a mann  zebra man", "a mann zebra man", 4, 2),
-        (MOSES, "A man's well-made, man.", "a man &apos;s well-made , man .", 5, 0),
-    ],
-)
-def test_the_gains_add_up_to_the_score(request, tmp_path, kind, model, text, read, words, unknown):
-    tokenizer = request.getfixturevalue(f"{kind}_tokenizer")
-    processor = LogitsProcessor(saved(model, tmp_path / "m"), tokenizer, **SETTINGS)
-    prompt = tokenizer.convert_tokens_to_ids(START if kind == "whisper" else ["<pad>"])
-    found = gain_of(processor, tokenizer, prompt, text)
-    assert found == expected_gain(model, [read], words, unknown)
+@pytest.fixture
+def expected(toy, monkeypatch):
+    """The formula's gain for some words, with no limit on a step's gain."""
+    monkeypatch.setattr("rbmlm_adapters.transformers.MAX_STEP_GAIN", math.inf)
+    monkeypatch.setattr("rbmlm_adapters.running_text.general_frequencies", lambda _: {})
+
+    def gain(*sentences):
+        total = sum(typical_gain(rbmlm.load(toy), each.split()) for each in sentences)
+        assert total > 1
+        return pytest.approx(0.2 * total, abs=1e-3)
+
+    return gain
 
 
-def test_byt5s_bytes_of_one_character(tmp_path):
-    tokenizer = transformers.ByT5Tokenizer()
-    processor = LogitsProcessor(saved(PLAIN, tmp_path / "m"), tokenizer, **SETTINGS)
-    found = gain_of(processor, tokenizer, [0], "a café 犬走る")
-    assert found == expected_gain(PLAIN, ["a café 犬 走る"], 4)
+@pytest.mark.parametrize("kind", ["whisper", "t5", "byt5"])
+def test_the_gains_add_up_to_the_formula(request, toy, expected, kind):
+    made = transformers.ByT5Tokenizer if kind == "byt5" else lambda: None
+    tokenizer = made() or request.getfixturevalue(f"{kind}_tokenizer")
+    found = gain_of(LogitsProcessor(toy, tokenizer), tokenizer, "A man, sees  old café.")
+    assert found == expected("a man sees old café")
 
 
-def test_marians_separate_vocabularies(tmp_path):
+def test_prompts_and_timestamps(whisper_tokenizer, toy, expected):
+    processor = LogitsProcessor(toy, whisper_tokenizer)
+    text = "<|0.00|> A man<|0.40|><|0.40|> sees the dog<|0.90|>"
+    assert gain_of(processor, whisper_tokenizer, text, " old") == expected("a man sees the dog")
+    assert gain_of(processor, whisper_tokenizer, " ...") == 0
+
+
+def test_marians_separate_vocabularies(tmp_path, toy, expected):
     import sentencepiece
 
     files, vocabularies = [], []
-    for name, text in {"source": "x y", "target": "a man's manner well made café"}.items():
+    for name, text in {"source": "x y", "target": "a man sees the café"}.items():
         with open(tmp_path / name, "wb") as file:
             options = {"model_type": "char", "model_writer": file, "minloglevel": 2}
             sentencepiece.SentencePieceTrainer.train(sentence_iterator=iter([text]), **options)
@@ -118,82 +128,109 @@ def test_marians_separate_vocabularies(tmp_path):
         (tmp_path / f"{name}.json").write_text(json.dumps(vocabularies[-1]))
         files += [str(tmp_path / name), str(tmp_path / f"{name}.json")]
     tokenizer = transformers.MarianTokenizer(*files[::2], *files[1::2], separate_vocabs=True)
-    processor = LogitsProcessor(saved(PLAIN, tmp_path / "m"), tokenizer, **SETTINGS)
-    ids, total = vocabularies[1], 0
-    tokens = [ids[each] for each in ["<pad>", *"▁a▁man's▁café", "</s>"]]
-    for at in range(1, len(tokens)):
-        scores = torch.full((1, len(ids)), -50.0)
-        scores[0, tokens[at]] = 0
-        total += processor(torch.tensor([tokens[:at]]), scores)[0, tokens[at]].item()
-    assert total == expected_gain(PLAIN, ["a man's café"], 3)
+    ids = vocabularies[1]
+    tokens = [ids[each] for each in [*"▁a▁man▁sees▁the▁café", "</s>"]]
+    found = gain_along(LogitsProcessor(toy, tokenizer), [ids["<pad>"]], tokens, len(ids))
+    assert found == expected("a man sees the café")
 
 
-def test_prompts_timestamps_sentences_and_scripts(whisper_tokenizer, t5_tokenizer, tmp_path):
-    tokenizer, path = whisper_tokenizer, saved(PLAIN, tmp_path / "m")
-    processor = LogitsProcessor(path, tokenizer, **SETTINGS)
-    prompt = tokenizer.encode(" well made" + "".join(START), **BARE)
+def guided(processor, tokenizer, text, choices):
+    """Return the gains of some equally likely next tokens."""
+    tokens = [tokenizer.encode(each, **BARE)[0] for each in choices]
+    scores = torch.full((1, len(tokenizer)), -torch.inf)
+    scores[0, tokens] = 0
+    after = processor(torch.tensor([tokenizer.encode("".join(START) + text, **BARE)]), scores)
+    assert scores.max() == 0  # the caller's tensor is left alone
+    assert after.isfinite().sum() == len(choices)
+    return after[0, tokens].tolist()
 
-    def gain(text):
-        return gain_of(processor, tokenizer, prompt, text)
 
-    assert gain("<|0.00|> A man<|0.40|><|0.40|> made<|0.90|>") == expected_gain(
-        PLAIN, ["a man made"], 3
+def test_marks_digits_and_the_end_keep_their_odds(toy, whisper_tokenizer):
+    processor, others = (
+        LogitsProcessor(toy, whisper_tokenizer, weight=1),
+        [",", "7", "<|endoftext|>"],
     )
-    assert gain(" “Man’s” 犬走る。") == expected_gain(PLAIN, ["man's 犬 走る"], 3)
-    assert gain("犬走る" * 6) == expected_gain(PLAIN, ["犬 走る " * 6], 12)
-    assert gain(" ...") == 0
-    unknown = gain_of(LogitsProcessor(path, t5_tokenizer, **SETTINGS), t5_tokenizer, [0], "a Ω man")
-    assert unknown == expected_gain(PLAIN, ["a zebra man"], 3, 1)
+    choices = [" dog", " sees", *others]
+    noun, verb, *kept = guided(processor, whisper_tokenizer, " a man sees the", choices)
+    assert noun > verb + 0.5
+    words = math.log((math.exp(noun) + math.exp(verb)) / 2)
+    assert kept == pytest.approx([words] * 3, abs=1e-4)
+    assert words <= 2 + 1e-4
 
 
-@pytest.fixture(scope="module")
-def toy(tmp_path_factory):
-    path = tmp_path_factory.mktemp("toy") / "m"
-    sentences = (line.removesuffix(" .") for line in toy_sentences(4000))
-    train(sentences=sentences, output=path, objective="likelihood", **SMALL)
-    return path
+def test_a_repeat_gains_nothing(toy, whisper_tokenizer):
+    processor, text = LogitsProcessor(toy, whisper_tokenizer), " the dog sees a man the"
+    assert guided(processor, whisper_tokenizer, f"{text} man sees a", [" dog"])[0] > 0.1
+    assert guided(processor, whisper_tokenizer, f"{text} dog sees a", [" man"])[0] <= 0
 
 
-def test_two_sentences_score_as_two(toy, whisper_tokenizer):
-    processor, scorer = LogitsProcessor(toy, whisper_tokenizer, **SETTINGS), rbmlm.load(toy)
-    prompt = whisper_tokenizer.convert_tokens_to_ids(START)
-    found = gain_of(
-        processor, whisper_tokenizer, prompt, " A man sees a dog. The dog sees a Mr. man"
-    )
-    one = gain_of(processor, whisper_tokenizer, prompt, " The dog sees a Mr man")
-    assert found - one == pytest.approx(WEIGHT * scorer.score("a man sees a dog") + 5 * BONUS, 1e-3)
+TERMS = ["Qubert", "New Yurk", "New Yurk Times", "Шуберт", "北京", "cafe\u0301s ", ""]
 
 
-def test_a_word_is_judged_at_its_first_piece(toy, whisper_tokenizer):
-    def encode(text):
-        return whisper_tokenizer.encode(text, **BARE)
+@pytest.mark.parametrize(
+    ("text", "like"),
+    [
+        (" a Qubert's dog", " Qubert"),
+        (" Qubert sees Qubert", " Qubert"),
+        (" New Yurk Tim", " New Yurk"),
+        (" New Qubert", " Qubert"),
+        (" a Шуберта", " Шуберт"),
+        ("在北京的", "北京"),
+        ("在Qubert的", "Qubert"),
+        (" the cafés", " cafés"),
+    ],
+)
+def test_a_whole_term_gains_once(whisper_tokenizer, text, like):
+    processor = LogitsProcessor(None, whisper_tokenizer, terms=TERMS)
+    found, alone = (gain_of(processor, whisper_tokenizer, each) for each in (text, like))
+    assert found == pytest.approx(alone, abs=1e-4)
+    assert 2 < alone <= 7 + 1e-4
 
-    verb, noun = encode(" follows"), encode(" woman")
-    scores = torch.full((2, len(whisper_tokenizer)), -torch.inf)
-    scores[:, [verb[0], noun[0]]] = 0
-    rows = [encode(" a man sees the"), encode(" the old man")]
-    rows = [[whisper_tokenizer.eos_token_id] * (9 - len(row)) + row for row in rows]
-    after = LogitsProcessor(toy, whisper_tokenizer)(torch.tensor(rows), scores)
-    assert after.argmax(1).tolist() == [noun[0], verb[0]]
-    assert after.isfinite().sum() == 4
-    assert scores.max() == scores[0, verb[0]] == 0  # the caller's tensor is left alone
+
+@pytest.mark.parametrize(
+    ("text", "prompt"),
+    [
+        (" Quber", ""),
+        (" New Yu dog", ""),
+        (" qubert", ""),
+        (" aQubert", ""),
+        (" Qubert", " Qubert"),
+    ],
+)
+def test_what_is_not_a_new_term_gains_nothing(whisper_tokenizer, text, prompt):
+    processor = LogitsProcessor(None, whisper_tokenizer, terms=TERMS)
+    assert gain_of(processor, whisper_tokenizer, text, prompt) == pytest.approx(0, abs=1e-4)
 
 
-def test_beam_scores_of_a_translation_model(t5_tokenizer, tmp_path):
-    """Each beam's score is the network's own, by teacher forcing, plus the model's."""
+def test_a_term_is_finished_however_unlikely_its_tokens(t5_tokenizer):
+    processor = LogitsProcessor(None, t5_tokenizer, terms=["Wmanner"], candidates=1)
+    *row, last = t5_tokenizer.encode("a Wm", **BARE)
+    after = processor(torch.tensor([row]), -torch.arange(len(t5_tokenizer))[None] / 100)
+    assert after.argmax() == last
+
+
+def test_it_can_be_pickled(toy, whisper_tokenizer):
+    settings = {"terms": iter(TERMS), "weight": 0.3, "term_weight": 0.4}
+    processor = LogitsProcessor(toy, whisper_tokenizer, **settings)
+    sides = processor, pickle.loads(pickle.dumps(processor))
+    first, second = (gain_of(each, whisper_tokenizer, " a man sees Qubert") for each in sides)
+    assert first == second > 5
+
+
+def test_beam_scores_of_a_translation_model(t5_tokenizer):
+    """Each beam's score is the network's own, by teacher forcing, plus the terms'."""
     torch.manual_seed(0)
     sizes = {"d_model": 8, "d_kv": 4, "d_ff": 8, "num_layers": 1, "num_heads": 2}
     config = transformers.T5Config(vocab_size=len(t5_tokenizer), decoder_start_token_id=0, **sizes)
     network = transformers.T5ForConditionalGeneration(config).eval()
-    path = saved(PLAIN, tmp_path / "m")
-    processor = LogitsProcessor(path, t5_tokenizer, **SETTINGS | {"candidates": 99})
+    processor = LogitsProcessor(None, t5_tokenizer, terms=["well manner"], term_weight=5)
     given = t5_tokenizer(["a man", "well made manner"], return_tensors="pt", padding=True)
     words = t5_tokenizer.convert_tokens_to_ids(["▁a", "▁man", "▁well", "ner"])
     found = network.generate(
         **given,
         logits_processor=[processor],
-        prefix_allowed_tokens_fn=lambda _, row: words if len(row) < 5 else [1],
-        **{"num_beams": 3, "num_return_sequences": 3, "length_penalty": 0.0, "max_new_tokens": 6},
+        prefix_allowed_tokens_fn=lambda _, row: words if len(row) < 6 else [1],
+        **{"num_beams": 8, "num_return_sequences": 3, "length_penalty": 0.0, "max_new_tokens": 7},
         **{"output_scores": True, "return_dict_in_generate": True},
     )
     for number, (row, score) in enumerate(
@@ -201,14 +238,13 @@ def test_beam_scores_of_a_translation_model(t5_tokenizer, tmp_path):
     ):
         source = {name: values[None, number // 3] for name, values in given.items()}
         own = -network(**source, labels=row[None, 1:]).loss.item() * (len(row) - 1)
-        read = t5_tokenizer.decode(row, skip_special_tokens=True).split()
-        unknown = sum(word not in ("a", "man", "manner", "well") for word in read)
-        assert score.item() - own == expected_gain(PLAIN, [" ".join(read)], len(read), unknown)
+        assert "well manner" in t5_tokenizer.decode(row)
+        assert score.item() - own == pytest.approx(70, abs=1e-3)
 
 
 @pytest.mark.parametrize(("beams", "timestamps"), [*itertools.product([1, 3], [False, True])])
-def test_whisper_writes_the_models_sentence(toy, whisper_tokenizer, beams, timestamps):
-    """The network is random, so only the model can put its three words in order."""
+def test_whisper_writes_the_term(whisper_tokenizer, beams, timestamps):
+    """The network is random, so only the list can put its three words in order."""
     tokenizer, ids = whisper_tokenizer, whisper_tokenizer.convert_tokens_to_ids
     start, english, task, untimed = ids(START)
     ends = dict.fromkeys(["pad_token_id", "bos_token_id", "eos_token_id"], tokenizer.eos_token_id)
@@ -239,11 +275,12 @@ def test_whisper_writes_the_models_sentence(toy, whisper_tokenizer, beams, times
         )
         return {text.strip() for text in tokenizer.batch_decode(found, skip_special_tokens=True)}
 
-    guided = LogitsProcessor(toy, tokenizer, weight=3, word_bonus=9)
-    assert transcripts([guided]) == {"the dog sees the dog"} != transcripts([])
+    guide = LogitsProcessor(None, tokenizer, terms=["dog sees the dog"], term_weight=3)
+    assert all("dog sees the dog" in text for text in transcripts([guide]))
+    assert not any("dog sees the dog" in text for text in transcripts([]))
 
 
-def test_what_is_refused(toy, whisper_tokenizer, tmp_path):
+def test_what_is_refused(toy, whisper_tokenizer, t5_tokenizer, tmp_path):
     from tokenizers import decoders, pre_tokenizers
 
     pieces = trained_pieces(pre_tokenizers.Whitespace(), vocab_size=90, end_of_word_suffix="</w>")
@@ -254,14 +291,7 @@ def test_what_is_refused(toy, whisper_tokenizer, tmp_path):
         LogitsProcessor(toy, whisper_tokenizer, weight=float("nan"))
     with pytest.raises(OSError, match="no score of the next word"):
         LogitsProcessor(saved(likelihood_model(backward=True), tmp_path / "m"), whisper_tokenizer)
-
-
-def test_a_loop_is_charged(documents):
-    from rbmlm_adapters.running_text import RunningText
-    from rbmlm_adapters.words import WordModel
-
-    text, scorer = RunningText(WordModel(documents.model), 0.5, 0, 0), rbmlm.load(documents.model)
-    for words, repeats in {"a b cat a b cat": 0, "a b cat a b cat a b": 2, "b b b b b": 1}.items():
-        gain, draft = text.write(text.start, words)
-        expected = 0.5 * (scorer.score(words) - 10 * repeats)
-        assert gain + text.finish(draft) == pytest.approx(expected, abs=1e-4)
+    with pytest.raises(rbmlm.InputError, match="list of strings"):
+        LogitsProcessor(None, whisper_tokenizer, terms="terms.txt")
+    with pytest.raises(rbmlm.InputError, match="cannot write the term 'Ω'"):
+        LogitsProcessor(None, t5_tokenizer, terms=["Ω"])

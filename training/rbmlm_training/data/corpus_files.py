@@ -17,6 +17,7 @@ _logger = logging.getLogger("rbmlm")
 
 _SAMPLE_BYTES = 1 << 16
 _UNSPACED_BYTES = 40  # for each word. Text with spaces has about 6 in English, and 25 in Tamil.
+_LISTED_TERMS = 10  # so many different lines, mostly of one word, may be a list of terms
 _LISTED_WORDS = 40  # so many different lines of one word each are a list of words
 
 
@@ -59,14 +60,8 @@ class CorpusFormat(RecordReader):
                 flags = {"skip_bad_bytes": skip_bad_bytes, "cut_long_lines": not is_parallel}
                 blocks = reader.open_text(path, block_bytes=block_bytes, **flags).blocks
             head = take(blocks, _SAMPLE_BYTES, len)
-            if needs_spaces and not reader.as_is and _lacks_spaces(b"".join(head)[:_SAMPLE_BYTES]):
-                cause = (
-                    f"{name}: its lines have no spaces between words; to learn from their parts, "
-                    "pass --units sentencepiece or --units char"
-                )
-                if not reader.part:
-                    raise InputError(f"{cause}. To train on it as it is, pass --as-is")
-                _logger.warning("%s", cause)
+            if not reader.as_is:
+                _check_words(b"".join(head)[:_SAMPLE_BYTES], name, needs_spaces, bool(reader.part))
             yield from itertools.chain(head, blocks)
         except BadByteError as error:
             raise InputError(f"{error}; or, if few are broken, pass --skip-bad-bytes") from None
@@ -98,11 +93,24 @@ def _sentences(
         dropped[form.name] = empty
 
 
-def _lacks_spaces(sample: bytes) -> bool:
-    """Say whether a model of words would learn whole lines, or long parts of them, as its words."""
+def _check_words(sample: bytes, name: str, needs_spaces: bool, is_of_records: bool) -> None:
+    """Refuse text whose whole lines a model would learn as words, and warn of a list of terms."""
     lines = [words for words in map(bytes.split, sample.split(b"\n")) if words]
-    single = [words[0] for words in lines if len(words) == 1]
-    if len(single) == len(lines) and len(set(single)) >= _LISTED_WORDS:
-        return True
+    distinct, words_in_all = len(set(map(tuple, lines))), sum(map(len, lines))
     unspaced = [words for words in lines if sum(map(len, words)) > _UNSPACED_BYTES * len(words)]
-    return len(unspaced) > len(lines) / 2
+    is_unspaced = len(unspaced) > len(lines) / 2
+    is_list = not is_unspaced and distinct >= _LISTED_TERMS and words_in_all < 2 * len(lines)
+    terms = (
+        "To have Whisper spell a list of terms, train nothing, and pass the list as "
+        "LogitsProcessor(None, tokenizer, terms=...)"
+    )
+    if needs_spaces and (is_unspaced or (words_in_all == len(lines) and distinct >= _LISTED_WORDS)):
+        cause = (
+            f"{name}: its lines have no spaces between words; to learn from their parts, "
+            f"pass --units sentencepiece or --units char{f'. {terms}' if is_list else ''}"
+        )
+        if not is_of_records:
+            raise InputError(f"{cause}. To train on it as it is, pass --as-is")
+        _logger.warning("%s", cause)
+    elif needs_spaces and is_list:
+        _logger.warning("%s: most of its lines are single words. %s", name, terms)
