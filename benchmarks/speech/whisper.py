@@ -102,14 +102,16 @@ def models(bench: Bench) -> Rows:
 
 
 def terms(bench: Bench) -> Rows:
-    clips, prompt, many = bench.recorded("librispeech"), " ".join(bench.terms), bench.more_terms()
+    clips, many = bench.recorded("librispeech"), bench.more_terms()
+    short = ", ".join(bench.terms[::4])
     ways = {
         "none": (None, ""),
         "100 terms": (bench.maker(None, terms=bench.terms), ""),
         "1,000 terms": (bench.maker(None, terms=many), ""),
         "100 terms and the books' model": (bench.maker("books", terms=bench.terms), ""),
-        "the prompt": (None, prompt),
-        "100 terms and the prompt": (bench.maker(None, terms=bench.terms), prompt),
+        "the prompt": (None, " ".join(bench.terms)),
+        "a short prompt": (None, short),
+        "100 terms and that prompt": (bench.maker(None, terms=bench.terms), short),
     }
     for beams, (name, way) in itertools.product(BEAMS, ways.items()):
         listed = set(map(str.lower, many if name == "1,000 terms" else bench.terms))
