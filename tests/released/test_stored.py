@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 
 import rbmlm
@@ -44,19 +45,23 @@ def test_model_version_2():
     assert word_log_probabilities(model, SENTENCE).sum() == LOG_PROBABILITY
 
 
-@pytest.fixture
-def one_rate_a_task(monkeypatch):
-    """Go on as the runs that wrote the stored models did."""
-    monkeypatch.setattr("rbmlm_training.objectives.likelihood._MIN_RATES", 1)
+def assert_goes_on_to(resumed, finished):
+    """The stored run finished under its release's rules, so the weights are only close."""
+    assert resumed.training["history"][0] == finished.training["history"][0]
+    assert len(resumed.training["history"]) == 2
+    for ours, theirs in zip(resumed.sub_blocks, finished.sub_blocks, strict=True):
+        assert np.corrcoef(ours.weights.ravel(), theirs.weights.ravel())[0, 1] > 0.9
 
 
-def test_checkpoint_version_2(tmp_path, one_rate_a_task):
-    shutil.copy(STORED / "checkpoint-v2", tmp_path / "m.checkpoint")
-    # The run that wrote model-v2 took the rate at a task's start, here twice that at its middle.
-    train(STORED / "corpus.txt", tmp_path / "m", resume=True, threads=1, learning_rate=0.4)
-    assert rbmlm.load(tmp_path / "m").score(SENTENCE) == pytest.approx(
-        LOG_PROBABILITY.expected, abs=0.01
-    )
+def test_checkpoint_version_2(tmp_path):
+    def resume(**settings):
+        shutil.copy(STORED / "checkpoint-v2", tmp_path / "m.checkpoint")
+        return train(STORED / "corpus.txt", tmp_path / "m", resume=True, threads=1, **settings)
+
+    resume(epochs=1)  # which the checkpoint has finished; the score is that of release 40ad26d
+    assert rbmlm.load(tmp_path / "m").score(SENTENCE) == pytest.approx(-15.391132, abs=1e-4)
+    resume()
+    assert_goes_on_to(*map(rbmlm.read_model, [tmp_path / "m", STORED / "model-v2"]))
 
 
 def member_scores(folder):
@@ -156,13 +161,16 @@ def test_ensemble_version_1():
     assert member_scores(STORED / "ensemble-v1") == pytest.approx(MEMBERS, abs=1e-4)
 
 
-def test_checkpoint_version_3_in_an_ensembles_run(tmp_path, one_rate_a_task):
+def test_checkpoint_version_3_in_an_ensembles_run(tmp_path):
     (tmp_path / "unfinished").mkdir()
     shutil.copy(STORED / "ensemble-run-v1", tmp_path / "unfinished/run.json")
     shutil.copy(STORED / "checkpoint-v3", tmp_path / "unfinished/source.rbm.checkpoint")
     source = STORED / "source.txt"
     train_ensemble(STORED / "corpus.txt", tmp_path, source=source, resume=True, threads=1)
-    assert member_scores(tmp_path) == pytest.approx(MEMBERS, abs=0.01)
+    scores = member_scores(tmp_path)
+    assert scores.keys() == MEMBERS.keys()
+    assert scores["default"] == pytest.approx(MEMBERS["default"], abs=0.01)
+    assert_goes_on_to(*map(rbmlm.read_model, [tmp_path / "source.rbm", STORED / "model-v3"]))
 
 
 def test_weights_version_1():

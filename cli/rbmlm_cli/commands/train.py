@@ -147,7 +147,8 @@ def _add_training_options(parser: Parser) -> None:
     """Flags not given stay out of the arguments, so --resume and --init can supply them."""
     group = parser.add_argument_group(
         "model and objective",
-        "--objective likelihood sets its own --epochs, --patience, --l2 and --no-average",
+        "A large corpus gets fewer --epochs. --objective likelihood sets its own --epochs, "
+        "--patience, --l2 and --no-average, and --hidden 256 from 100 million words",
         argument_default=argparse.SUPPRESS,
     )
     for field in dataclasses.fields(TrainingOptions):

@@ -1,4 +1,4 @@
-"""exp, softplus and products that cannot overflow, on the vectors of `simd`."""
+"""exp, log, softplus and products that cannot overflow, on the vectors of `simd`."""
 
 import numpy as np
 
@@ -102,3 +102,14 @@ def exp(x: Vector, bound: float) -> Vector:
 def lane_products(mantissas: Vector, exponents: Vector, log_scale: Vector, bound: float) -> Vector:
     """Return each lane's running product times e^log_scale, clipped to about e^±bound."""
     return mantissas * exp(simd.counters_as_floats(exponents) * splat(_LN2) + log_scale, bound)
+
+
+@inlined
+def log(x: Vector) -> Vector:
+    """Return the natural logarithm of positive lanes, to about six decimal places."""
+    fraction = simd.mantissa(x)
+    z = (fraction - splat(1)) / (fraction + splat(1))  # log m = 2 artanh((m − 1) / (m + 1))
+    square = z * z
+    series = splat(2 / 7) + square * (splat(2 / 9) + square * splat(2 / 11))
+    series = splat(2) + square * (splat(2 / 3) + square * (splat(2 / 5) + square * series))
+    return z * series + splat(_LN2) * simd.counters_as_floats(simd.add_exponents(splat(0), x))

@@ -214,3 +214,8 @@ def test_folded_spellings_take_the_commonest_ones_class(trained, tmp_path, spell
     assert class_of["may"] == class_of[like.lower()]
     counts = dict(zip(model.vocabularies[0], model.counts[0], strict=True))
     assert (counts["may"], counts["<unk>"]) == (2 * len(spellings.split()), 0)
+
+
+@pytest.mark.parametrize(("phrases", "status"), [([], 1), (["New York"], 0)])
+def test_a_list_of_terms_is_pointed_to_the_logits_processor(trained, phrases, status):
+    assert "terms=" in trained([f"Name{n}" for n in range(200)] + phrases, status=status).err

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import rbmlm
-from rbmlm_training import evaluate, train
+from rbmlm_training import TrainingOptions, evaluate, train
+from rbmlm_training.objectives.base import Objective
 from support import SMALL, toy_sentences, write_lines
 
 LIKELIHOOD = SMALL | {"objective": "likelihood"}
@@ -89,3 +90,11 @@ def test_multi30k_beats_kneser_ney(data):
     assert result.perplexity < 27
     assert abs(result.log_z_mean) < 0.1
     assert result.log_z_std < 0.3
+
+
+def test_only_a_huge_new_model_trades_an_epoch_for_hidden_units():
+    objective = Objective.of(TrainingOptions(objective="likelihood"))
+    cases = [(4e5, False), (2e7, False), (2e8, False), (2e8, True)]
+    chosen = [objective.defaults(int(words), adapting=adapting) for words, adapting in cases]
+    assert [each.get("hidden") for each in chosen] == [None, None, 256, None]
+    assert [each["epochs"] for each in chosen[:3]] == [5, 2, 1]

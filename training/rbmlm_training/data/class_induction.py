@@ -10,7 +10,8 @@ from rbmlm_training.kernels.exchange import Bigrams, ClassCounts, exchange_pass
 SAMPLE_TOKENS = 8_000_000  # bounds the memory that bigrams take
 _FEW_BIGRAMS = 50_000
 _MAX_PASSES = 20
-_CONVERGED_SHARE = 0.002
+_CONVERGED_SHARE = 0.002  # of the words, which moved in a pass
+_CONVERGED_GAIN = 0.003  # in nats for each token. It ends the search unless there are few bigrams.
 _FIRST_CLASS = len(RESERVED_WORDS)  # each reserved word is a class of its own
 _SMALL_COUNTS = 1 << 16
 
@@ -77,12 +78,13 @@ class ClassInducer:
             gains=np.zeros(count),
             small=_n_log_n(np.arange(_SMALL_COUNTS)),
         )
-        words = movable.astype(np.int32)
+        words, likelihood = movable.astype(np.int32), -np.inf
+        enough = _CONVERGED_GAIN * self._counts.sum() * (len(self._counts) >= _FEW_BIGRAMS)
         for _ in range(_MAX_PASSES):
-            moved = exchange_pass(self._bigrams, state, words, _FIRST_CLASS)
-            if moved <= _CONVERGED_SHARE * len(words):
+            moved, before = exchange_pass(self._bigrams, state, words, _FIRST_CLASS), likelihood
+            likelihood = _n_log_n(state.pairs[0]).sum() - _n_log_n(state.totals).sum()
+            if moved <= _CONVERGED_SHARE * len(words) or likelihood - before < enough:
                 break
-        likelihood = _n_log_n(state.pairs[0]).sum() - _n_log_n(state.totals).sum()
         return float(likelihood), classes[self._unit_of_word]
 
 

@@ -6,7 +6,6 @@ threads share fewer cache lines. Threads update rows without locks (Hogwild), an
 `replicas` of the most used rows.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -150,9 +149,8 @@ def _descend(
     step = optimizer.rate
     if optimizer.adagrad:
         where = np.uint64(row), np.uint64(rows.shape[1] - LANES + optimizer.squares_lane)
-        squares = rows[where] + np.float64(squared_length) / count
-        rows[where] = squares
-        step /= math.sqrt(squares)
+        rows[where] += np.float32(squared_length * (1 / count))
+        step *= np.float32(1) / np.sqrt(rows[where])
     to = row * rows.shape[1] + start
     keep, move = splat(max(0.0, 1 - step * optimizer.l2)), splat(step)
     for lane in range(0, size, LANES):

@@ -13,6 +13,7 @@ import numpy as np
 from rbmlm.errors import RbmlmError
 from rbmlm.progress import progress_bar
 from rbmlm_training.data.corpus import Corpus
+from rbmlm_training.loop.forecast import Forecast, Needs
 from rbmlm_training.loop.state import TrainingState
 from rbmlm_training.loop.workers import Outcome, Schedule, Task, ThreadWorkers
 from rbmlm_training.objectives.base import Objective
@@ -48,10 +49,13 @@ class TrainingLoop:
             _logger.info("the checkpoint had %s, so its epoch starts over", progress.layout)
             progress.start_epoch()
         progress.layout = self.schedule.layout
+        done_steps = len(progress.history) * self.schedule.steps + progress.step
+        left = self.schedule.size * (self.options.epochs - done_steps / self.schedule.steps)
+        forecast = Forecast(round(left), Needs.of(self.state, self.corpus))
         with _deferred_interrupts() as stop:
             while not self._is_finished():
                 epoch, started = len(progress.history) + 1, time.perf_counter()
-                done = self._learn(epoch, stop)
+                done = self._learn(epoch, stop, forecast)
                 seconds = time.perf_counter() - started
                 record = self._finish_epoch(epoch)
                 rates = {"seconds": seconds, "words_per_second": done.words / seconds}
@@ -69,7 +73,7 @@ class TrainingLoop:
         done, patience = len(self.state.progress.history), self.options.patience
         return done >= self.options.epochs or 0 < patience <= done - self.state.progress.best_epoch
 
-    def _learn(self, epoch: int, stop: threading.Event) -> Outcome:
+    def _learn(self, epoch: int, stop: threading.Event, forecast: Forecast) -> Outcome:
         """Finish an epoch's steps."""
         progress, size, steps = self.state.progress, self.schedule.size, self.schedule.steps
         per_round = -(-steps // max(_ROUNDS_PER_EPOCH, size // _MAX_ROUND_TOKENS))
@@ -81,11 +85,18 @@ class TrainingLoop:
         total, about = size * self.options.epochs, f"epoch {epoch}/{self.options.epochs}"
         before = size * (epoch - 1) + size * progress.step // steps
         with progress_bar(total, " words", self.show_progress, about, initial=before) as bar:
+
+            def advance(tokens: int) -> None:
+                bar.update(tokens)
+                if message := forecast.advance(tokens):
+                    bar.clear()
+                    _logger.info("%s", message)
+
             while progress.step < steps:
                 end = min(steps, (progress.step // per_round + 1) * per_round)
                 seed, waiting = (self.options.seed, epoch), range(progress.step, end)
                 for outcome in self.schedule.learn(
-                    self.state.weights, seed, waiting, bar.update, stop
+                    self.state.weights, seed, waiting, advance, stop
                 ):
                     done.append(outcome)
                     progress.step += 1

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rbmlm.analysis.next_words import log_sums, next_word_scores, next_word_windows
-from rbmlm.arrays import Bits, Doubles, Ints, Longs, aligned_zeros
+from rbmlm.arrays import LANES, Bits, Doubles, Ints, Longs, aligned_zeros
 from rbmlm.formulas import BACKWARD, FORWARD
 from rbmlm.limits import BOS, EOS, SOURCE_WINDOW, UNK
 from rbmlm.model import Model, SubBlock
@@ -19,6 +19,7 @@ from rbmlm_training.data.vocabulary import Vocabulary
 from rbmlm_training.kernels.likelihood import nce
 from rbmlm_training.kernels.likelihood.candidates import GROUP, Candidates, Noise
 from rbmlm_training.kernels.likelihood.histories import Histories, lay_out
+from rbmlm_training.kernels.likelihood.ngram_weights import PREFETCH_AHEAD, Lookups
 from rbmlm_training.kernels.likelihood.sources import SourceText
 from rbmlm_training.kernels.weights import FRESH_SQUARES, Weights
 from rbmlm_training.objectives.base import (
@@ -35,14 +36,17 @@ from rbmlm_training.objectives.offsets import make_unknown_typical
 from rbmlm_training.options import TrainingOptions
 
 _HIDDEN_BIAS = -2.0
-_BATCH_POSITIONS = 64
+# These pairs are for few and for many tokens. With many, a larger minibatch saves cache misses, and
+# each hashed n-gram is seen less often, so that it needs larger steps.
+_BATCH_POSITIONS, _NGRAM_RATES, _MANY_TOKENS = (64, 128), (0.09, 0.13), 20_000
 _WARM_UP_SHARE = 0.05  # of a run; full steps from the start would switch hidden units off for good
 _DECAYING_SHARE = 0.7  # the rate falls to 0 over this last part of a run
 _MIN_RATES = 100  # the rate changes at least this often in a run, even if an epoch is one task
 _CUT_PROBABILITY = 0.005  # that a word's history is replaced with NO_HISTORY
 _UNSEEN_SHARE = 0.1  # an unseen word's probability, relative to that of a word seen once
-_CALIBRATION_WINDOWS = 1000
+_CALIBRATION_WINDOWS, _CALIBRATION_WORDS = 1000, 40_000  # the words are draws, many of them alike
 _SIZES = np.log([4e5, 2e7])  # defaults are interpolated between corpora of these many words
+_HUGE_WORDS = 1e8  # from here on, more hidden units gain more in a given time than an epoch does
 ADAPTED_SIZES = np.log([2e4, 2e5])  # the same for the new text of `--init`
 
 
@@ -79,7 +83,7 @@ class Likelihood(Objective):
         def between(small: float, large: float) -> float:
             return float(np.interp(math.log(words), _SIZES, [small, large]))
 
-        epochs = max(3, round(between(6, 2)))
+        epochs = round(between(5, 2))
         defaults = {
             "spelling": True,
             "negatives": 64,
@@ -97,6 +101,8 @@ class Likelihood(Objective):
             effort = float(np.interp(math.log(words), ADAPTED_SIZES, [1, 1.6]))
             defaults["negatives"], defaults["epochs"] = 192, round(epochs * effort)
             defaults["learning_rate"] = round(self.rate * effort, 3)
+        elif words >= _HUGE_WORDS:
+            defaults |= {"epochs": 1, "hidden": 256}
         return defaults
 
     def adagrad_rate(self) -> float:
@@ -171,10 +177,16 @@ def _mean_log_z(model: Model, corpus: Corpus) -> float | None:
     source = corpus.source_windows
     source = None if source is None else corpus.parts_of(source, chunks)
     windows = next_word_windows(folded, sentences, source)
-    windows = np.random.default_rng(0).permutation(windows)[:_CALIBRATION_WINDOWS]
-    parts = np.array_split(windows, -(-len(windows) // 16))
-    log_z = np.concatenate([log_sums(next_word_scores(folded, part)) for part in parts])
-    return float(log_z.mean())
+    generator = np.random.default_rng(0)
+    windows = generator.permutation(windows)[:_CALIBRATION_WINDOWS]
+    # Each part sums over its own sample of the vocabulary, which has all the common words.
+    mass = np.maximum(model.counts[0], 1) ** NOISE_POWER
+    chances = np.minimum(mass * (_CALIBRATION_WORDS / mass.sum()), 1)
+    total = 0.0
+    for part in np.array_split(windows, -(-len(windows) // 16)):
+        words = np.flatnonzero(generator.random(len(chances)) < chances).astype(np.int32)
+        total += log_sums(next_word_scores(folded, part, words) - np.log(chances[words])).sum()
+    return total / len(windows)
 
 
 def _rate_share(done: float) -> float:
@@ -199,11 +211,14 @@ class LikelihoodLearner(Learner):
         self._options, self.cut_probability = options, _CUT_PROBABILITY
         self._rates = [self._optimizer.rate]  # for equal parts of the next text
         dropout = 0.0 if options.class_only else float(options.dropout)
-        self.settings = nce.LikelihoodSettings(noise, count, dropout)
-        positions, groups = _BATCH_POSITIONS, -(-count // GROUP)
+        has_many = len(weights.units) > _MANY_TOKENS
+        self.settings = nce.LikelihoodSettings(noise, count, dropout, _NGRAM_RATES[has_many])
+        positions, groups = _BATCH_POSITIONS[has_many], -(-count // GROUP)
         rows, lanes = positions + 2 * (order - 2), groups * GROUP
         slots = lanes + positions
         direct_order = min(options.direct_order, order) if len(weights.ngrams) else 1
+        picks = positions * (count + 1) + LANES
+        lookups = picks * (direct_order - 1) + PREFETCH_AHEAD
         self._dropped = np.zeros((positions, SOURCE_WINDOW), np.bool_)
         self.work = nce.LikelihoodWork(
             histories=Histories(
@@ -211,10 +226,25 @@ class LikelihoodLearner(Learner):
             ),
             on=aligned_zeros(positions, width),
             off=aligned_zeros(positions, width),
-            keys=np.zeros((positions, direct_order - 1), np.uint64),
+            lookups=Lookups(
+                keys=np.zeros((positions, direct_order - 1), np.uint64),
+                own=np.zeros((positions, direct_order - 1), np.int32),
+                is_new=np.zeros((positions, direct_order - 1), np.bool_),
+                entries=np.zeros(lookups, np.int32),
+                tags=aligned_zeros(lookups),
+                picks=np.zeros(lookups, np.int32),
+            ),
+            picks=nce.Picks(
+                np.zeros(positions + 1, np.int32),
+                *np.zeros((2, picks), np.int32),
+                *aligned_zeros(3, picks),
+            ),
             candidates=Candidates(
                 slot_of=np.full(len(weights.units), -1, np.int32),
                 tokens=np.zeros(slots, np.int32),
+                words=np.zeros(slots, np.int32),
+                wanted=np.zeros(count),
+                drawn=np.zeros(count, np.int32),
                 draws=aligned_zeros(slots),
                 rows=aligned_zeros(slots, width),
                 biases=aligned_zeros(slots),
@@ -224,8 +254,6 @@ class LikelihoodLearner(Learner):
             ),
             odds=aligned_zeros(positions, lanes),
             pick_probs=aligned_zeros(positions, lanes),
-            picks=np.zeros((positions, count + 1), np.int32),
-            pick_counts=np.zeros(positions, np.int32),
             dense_gradient=empty_dense_gradient(weights),
         )
 

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -28,12 +29,16 @@ from rbmlm_training.objectives.offsets import with_offsets
 from rbmlm_training.options import TrainingOptions
 
 _TINY_TOKENS = 20_000
+_AMPLE_WORDS = 200_000  # from here on, epochs after the third gain little or nothing
 
 
 class SentenceObjective(Objective):
     """Fits the sum over a sentence's windows, which is the score that users get."""
 
     own_options = ("negatives", "share_negatives", "edit_weight", "dropout")
+
+    def defaults(self, words: int, *, adapting: bool) -> dict[str, Any]:
+        return {"epochs": 3} if words >= _AMPLE_WORDS else {}
 
     def adagrad_rate(self) -> float:
         return 0.15

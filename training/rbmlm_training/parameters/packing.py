@@ -13,6 +13,7 @@ from rbmlm_training.kernels.replicas import NO_REPLICAS
 from rbmlm_training.kernels.weights import LAST_SQUARES, PADDING_BIAS, SQUARES, Weights, tail_size
 
 PARAMETERS = ("table", "embeddings", "dense")
+_UNPACKED_ENTRIES = 1 << 16  # at a time; the whole table's temporary arrays would be large
 
 
 def pack(model: Model, token_words: Ints, squares: float) -> Weights:
@@ -78,9 +79,11 @@ def unpack_into(model: Model, weights: Weights) -> None:
     """Overwrite a model's weights with these, with no copy on the way."""
     for tensor, view in zip(_tensors(model), _tensors(viewed(weights, model)), strict=True):
         tensor[...] = view
-    model.direct[:, 0] = weights.ngrams[:, TAG]
     with np.errstate(invalid="ignore"):  # the training loop reports weights that have diverged
-        model.direct[:, 1] = np.rint(weights.ngrams[:, WEIGHT] / np.float32(NGRAM_WEIGHT_SCALE))
+        for start in range(0, len(model.direct), _UNPACKED_ENTRIES):
+            part = slice(start, start + _UNPACKED_ENTRIES)
+            model.direct[part, 0] = weights.ngrams[part, TAG]
+            model.direct[part, 1] = np.rint(weights.ngrams[part, WEIGHT] / NGRAM_WEIGHT_SCALE)
 
 
 def adagrad_sums(weights: Weights) -> dict[str, Floats]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from rbmlm.arrays import LANES, Bits, Doubles, Floats, Ints
 from rbmlm.kernels.compiler.jit import inlined
-from rbmlm.kernels.simd import load, store
+from rbmlm.kernels.simd import load, prefetch, store
 from rbmlm.kernels.vector_math import exp
 from rbmlm_training.kernels.draws import uniform
 from rbmlm_training.kernels.likelihood.histories import BIAS_SHARE
@@ -45,6 +45,9 @@ class Candidates(NamedTuple):
 
     slot_of: Ints  # [tokens]: -1 if it has none
     tokens: Ints  # [slots]
+    words: Ints  # [slots]: their word ids
+    wanted: Doubles  # [K]: where each draw falls in the noise distribution
+    drawn: Ints  # [K]
     draws: Floats  # [slots]: how often it was drawn as a negative sample
     rows: Floats  # [slots, width]: E = exp(W) at the last position
     biases: Floats  # [slots]: a − log(K × its share of the noise)
@@ -75,10 +78,19 @@ def claim_slots(
 
     Return how many slots the samples take, and how many are used in all.
     """
-    used = 0
     # Stratified sampling: one draw from each Kth of the distribution lowers the variance.
     for number in range(negatives):
-        token = int(np.searchsorted(noise.cumulative, (number + uniform(stream)) / negatives))
+        candidates.wanted[number] = (number + uniform(stream)) / negatives
+        candidates.drawn[number] = 0
+    # The binary searches run in step and without branches, so that their cache misses overlap.
+    size, used = len(noise.cumulative), 0
+    while size > 1:
+        half = size // 2
+        for number in range(negatives):
+            below = noise.cumulative[np.uint64(candidates.drawn[number] + half - 1)]
+            candidates.drawn[number] += half * (below < candidates.wanted[number])
+        size -= half
+    for token in candidates.drawn:
         used = _claim(candidates, token, used)
         candidates.draws[candidates.slot_of[token]] += 1
     sampled = used
@@ -94,15 +106,19 @@ def fold_candidates(
 ) -> None:
     """Fill the slots from the last position's weights."""
     last, width, log_count = weights.order - 1, weights.width, math.log(negatives)
+    for slot, token in enumerate(candidates.tokens[:used]):  # the cache misses here overlap
+        prefetch(weights.units, token * weights.units.shape[1])
+        candidates.biases[slot] = -noise.log_q[np.uint64(token)] - log_count
+        candidates.words[slot] = weights.word_ids[np.uint64(token)]
     for slot, token in enumerate(candidates.tokens[:used]):
         for unit in weights.units[candidates.tokens[min(slot + _PREFETCH_AHEAD, used - 1)]]:
             prefetch_unit(weights, unit, last, last + 1)
         clear(candidates.rows, slot * width, width)
-        bias = -noise.log_q[token] - log_count
+        bias = 0.0
         for unit in weights.units[token]:
             add_unit(weights, unit, last, last + 1, candidates.rows, slot * width, 1.0)
             bias += unit_bias(weights, unit, last)
-        candidates.biases[slot] = bias
+        candidates.biases[slot] += bias
         for at in range(slot * width, (slot + 1) * width, LANES):
             store(candidates.rows, at, exp(load(candidates.rows, at), _WEIGHT_BOUND))
     for slot in range(sampled):
