@@ -55,13 +55,14 @@ def _low_bytes(text: Bytes, at: int, count: int) -> np.uint64:
 
 
 @inlined
-def _is_blank(byte: int) -> bool:
+def is_blank(byte: int) -> bool:
+    """Say whether a character is a space, a tab or a carriage return."""
     return (byte == 32) | (byte == 9) | (byte == 13)
 
 
 @inlined
 def _next_span(text: Bytes, at: int) -> tuple[int, int]:
-    while _is_blank(text[np.uint64(at)]):
+    while is_blank(text[np.uint64(at)]):
         at += 1
     end = at
     while True:
@@ -73,7 +74,7 @@ def _next_span(text: Bytes, at: int) -> tuple[int, int]:
             if low == 0:
                 continue
         byte = text[np.uint64(end)]
-        if _is_blank(byte) | (byte == LINE_FEED):
+        if is_blank(byte) | (byte == LINE_FEED):
             return at, end
         end += 1
 
@@ -102,7 +103,7 @@ def next_word(text: Bytes, at: int, line_start: int, unwrap: bool) -> tuple[int,
         if marker == UNK or not unwrap:
             return start, end
         after = end
-        while _is_blank(text[after]):
+        while is_blank(text[after]):
             after += 1
         if not (at == line_start if marker == BOS else text[after] == LINE_FEED):
             return start, end
@@ -209,13 +210,13 @@ def _separators(text: Bytes, at: int) -> np.uint64:
     while last > at:
         last = opaque(last - 1)
         byte = text[np.uint64(last)]
-        bits = bits << np.uint64(1) | np.uint64(_is_blank(byte) | (byte == LINE_FEED))
+        bits = bits << np.uint64(1) | np.uint64(is_blank(byte) | (byte == LINE_FEED))
     return bits
 
 
 @inlined
 def _ends_line(text: Bytes, at: int) -> bool:
-    while _is_blank(text[np.uint64(at)]):
+    while is_blank(text[np.uint64(at)]):
         at += 1
     return bool(text[np.uint64(at)] == LINE_FEED)
 

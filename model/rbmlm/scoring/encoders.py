@@ -7,9 +7,10 @@ import collections
 
 import numpy as np
 
+from rbmlm.arrays import Ints
 from rbmlm.errors import InputError
-from rbmlm.kernels.word_cache import expand_words
-from rbmlm.kernels.words import empty_index, index_words
+from rbmlm.kernels.word_cache import expand_words, number_new_words
+from rbmlm.kernels.words import empty_index
 from rbmlm.limits import BOS, EOS, RESERVED_WORDS, UNK
 from rbmlm.tables.folded_model import FoldedModel
 from rbmlm.tables.vocabulary import MISSING, Encoded, Vocabulary
@@ -71,20 +72,23 @@ class _WordCache:
         self._ids = np.empty(_IDS_PER_WORD * CACHED_WORDS, np.int32)
         self._starts = np.zeros(CACHED_WORDS + 1, np.int32)  # of each word's ids
         self._rows = self._bytes = 0
-        ids = np.arange(len(RESERVED_WORDS), dtype=np.int32)
-        self.add(join_lines(list(RESERVED_WORDS)), Encoded(ids, np.ones_like(ids), ids))
+        ids = np.full(len(RESERVED_WORDS), MISSING, np.int32)
+        self.number(join_lines(list(RESERVED_WORDS)), ids)
+        self.keep(Encoded(ids, np.ones_like(ids), ids))
 
-    def add(self, words: bytes, encoded: Encoded) -> bool:
-        """Enter new words, one on each line, and say whether there was room."""
-        first, stop = self._rows, self._rows + len(encoded.lengths)
-        spellings = self._index.spellings[self._bytes :][: len(words)]
-        ids = self._ids[self._starts[first] :][: len(encoded.ids)]
-        if stop > CACHED_WORDS or len(spellings) < len(words) or len(ids) < len(encoded.ids):
+    def number(self, missed: bytes, rows: Ints) -> bytes:
+        """Replace each MISSING row. Return the new words, or nothing if they have no room."""
+        first, text = self._bytes, np.frombuffer(missed, np.uint8)
+        self._rows, self._bytes = number_new_words(self._index, text, rows, self._rows, first)
+        return self._index.spellings[first : self._bytes].tobytes()
+
+    def keep(self, new: Encoded) -> bool:
+        """Enter the ids of the words that `number` returned, and say whether there was room."""
+        starts = self._starts[self._rows - len(new.lengths) : self._rows + 1]
+        if starts[0] + len(new.ids) > len(self._ids):
             return False
-        spellings[:], ids[:] = np.frombuffer(words, np.uint8), encoded.ids
-        self._starts[first + 1 : stop + 1] = self._starts[first] + np.cumsum(encoded.lengths)
-        index_words(self._index, self._bytes, first, stop)
-        self._rows, self._bytes = stop, self._bytes + len(words)
+        starts[1:] = starts[0] + np.cumsum(new.lengths)
+        self._ids[starts[0] : starts[-1]] = new.ids
         return True
 
     def expand(self, rows: Encoded) -> Encoded:
@@ -108,15 +112,14 @@ class UnitEncoder(Encoder):
         except IndexError:
             cache = _WordCache()
         rows, missed = cache.words.encode_and_list_misses(lines, keep_markers)
+        if WORD_START.encode() in missed or b"s>\n" in missed:  # units, or a stray `<s>` or `</s>`
+            self._idle_caches.append(cache)
+            return None
         if missed:
-            new = b"\n".join(dict.fromkeys(missed.split(b"\n")))
-            is_raw = WORD_START.encode() not in new  # a line may already be in units
-            if not (words := is_raw and self._encode_words(self._text.normalize(new))):
-                self._idle_caches.append(cache)
+            new = cache.number(missed, rows.ids)
+            words = new and self._encode_words(self._text.normalize(new))
+            if not (words and cache.keep(words)):
                 return None
-            if not cache.add(new, words):
-                return None
-            rows.ids[rows.ids == MISSING] = cache.words.encode(missed, True).ids
         encoded = cache.expand(rows)
         self._idle_caches.append(cache)
         return encoded

@@ -11,6 +11,7 @@ from rbmlm.api.values import Scores, as_whole_numbers
 from rbmlm.arrays import Ints, Tensors
 from rbmlm.errors import InputError, ModelError
 from rbmlm.limits import UNK
+from rbmlm.scoring.cutting import with_fast_cutting
 from rbmlm.scoring.encoders import encoder_for
 from rbmlm.scoring.fast_path import FastPath
 from rbmlm.storage.cache_folder import cached_arrays
@@ -34,8 +35,9 @@ class Engine:
         arrays = cached_arrays(cache_dir, self.info.hash, self._fold, self.path)
         self._cache_file = arrays.file if isinstance(arrays, MappedArrays) else None
         self.folded = FoldedModel(arrays, self.info.text.factors)
-        self._encoder = encoder_for(self.folded, self.info.text)
-        self.fast_path = FastPath(self.folded, self.info.text)
+        text = with_fast_cutting(self.info.text)
+        self._encoder = encoder_for(self.folded, text)
+        self.fast_path = FastPath(self.folded, text)
 
     def _fold(self) -> Tensors:
         model, model_hash = read_model_and_hash(self.path)

@@ -10,10 +10,13 @@ from rbmlm.formulas import FORWARD, FREE_ENERGY
 from rbmlm.limits import MIN_ORDER, RESERVED_WORDS
 from rbmlm.model import WORDS, Model, SubBlock
 from rbmlm.quantizing.rounding import quantize
+from rbmlm.scoring.cutting import with_fast_cutting
+from rbmlm.scoring.encoders import encoder_for
 from rbmlm.scoring.fast_path import FastPath
 from rbmlm.tables.folded_model import FoldedModel
 from rbmlm.tables.translations import read_translations, score_translations
 from rbmlm.text.settings import TextSettings
+from rbmlm.text.units import CHAR
 
 _DEFAULT_ORDER = 5
 _MAX_COMPILED_ORDER = 8
@@ -52,3 +55,5 @@ def compile_ahead() -> None:
         warm_up(FoldedModel.from_model(model))
         if order == _DEFAULT_ORDER:
             warm_up(FoldedModel.from_model(quantize(model)))
+    units = with_fast_cutting(TextSettings(units=CHAR))
+    encoder_for(FoldedModel.from_model(model), units).encode(b"words to be cut up\n", False)

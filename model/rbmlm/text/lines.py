@@ -13,6 +13,7 @@ from rbmlm.limits import MAX_LINE_BYTES
 Item = TypeVar("Item")
 
 _WORD = re.compile(r"[^ \t\r\n]+")
+_SHORT_RUN = re.compile(r"(?s:.{1,200})[^\n]*")
 _BATCH_SENTENCES = 2000
 _LISTED_NAMES = 12
 _SHORT_TEXT = 4096  # bytes. From here on numpy counts faster, by up to ten times.
@@ -94,3 +95,8 @@ def listed(names: Iterable[str], prefix: str = "") -> str:
     """Return some names from a user's file, for a message."""
     shown = itertools.islice(names, _LISTED_NAMES)
     return ", ".join(printable(f"{prefix}{name}"[:40]) for name in shown)
+
+
+def by_short_runs(convert: Callable[[str], str], text: str) -> str:
+    """Convert a few lines at a time, for a function that one rare character slows down."""
+    return "".join(map(convert, _SHORT_RUN.findall(text)))

@@ -17,7 +17,9 @@ _LONG_RUN = re.compile(r"(?:[^\x00-\u02ff\w]|[\uff9e\uff9f]){64,}+")
 
 def in_form(form: Literal["NFC", "NFKC"], line: str) -> str:
     """Return what `unicodedata.normalize` does."""
-    if len(line) > _HARMLESS_LINE and not unicodedata.is_normalized(form, line):
+    if len(line) > _HARMLESS_LINE:
+        if unicodedata.is_normalized(form, line):
+            return line
         line = _LONG_RUN.sub(lambda run: _decomposed(form, run[0]), line)
     return unicodedata.normalize(form, line)
 

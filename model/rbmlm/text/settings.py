@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -13,6 +12,7 @@ import numpy as np
 from rbmlm.errors import InputError
 from rbmlm.limits import MAX_FACTORS
 from rbmlm.text.case import LetterCase, apply_by_field, to_lower
+from rbmlm.text.lines import by_short_runs
 from rbmlm.text.normal_form import in_form
 from rbmlm.text.tokenizer import tokenize
 from rbmlm.text.typography import BOM, in_plain_type
@@ -132,10 +132,8 @@ class TextSettings:
             self.unicode_form != "NFC"
             or np.frombuffer(lines, np.uint8).max(initial=0) >= _FIRST_MARK
         ):
-            if not unicodedata.is_normalized(self.unicode_form, text := text.replace(BOM, "")):
-                # Line by line, since one combining mark slows the normalisation of a whole string.
-                normalized = functools.partial(in_form, self.unicode_form)
-                text = "\n".join(map(normalized, text.split("\n")))
+            normalized = functools.partial(in_form, self.unicode_form)
+            text = by_short_runs(normalized, text.replace(BOM, ""))
         elif self.keeps_ascii:
             return lines
         return self._finish(text).encode()
@@ -163,7 +161,11 @@ class TextSettings:
         return self.fold(text)
 
     def _cut(self, text: str) -> str:
-        return cut_lines(self.recase(self._as_words(with_plain_marks(text))), self.pieces)
+        return self.cut_words(self.recase(self._as_words(with_plain_marks(text))))
+
+    def cut_words(self, text: str) -> str:
+        """Apply `units` to lines that have had all the other settings."""
+        return cut_lines(text, self.pieces)
 
     def _cut_once(self, line: str) -> str:
         """Keep a line that is in the model's own units, and join any others before cutting."""

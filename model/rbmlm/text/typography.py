@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 BOM = "\ufeff"  # joined files leave byte order marks at the start of inner lines
+_SHORT_TEXT = 1000  # characters. On less, numpy's calls take longer than its work.
 _LAST_SPACE = 0x3000
 _FORMS = range(0xFB50, 0xFFF0)  # full and half widths, Arabic letters' shapes, and the like
 _PLAIN = {
@@ -36,5 +37,7 @@ def _table() -> NDArray[np.uint16]:
 
 def in_plain_type(text: str) -> str:
     """Return a text with plain spaces, quotes and widths. Invisible characters become `BOM`."""
+    if len(text) < _SHORT_TEXT and text.isascii() and text.isprintable():
+        return text
     codes = np.frombuffer(text.encode("utf-16-le"), "<u2")
     return _table().take(codes).tobytes().decode("utf-16-le").replace("\u2026", "...")

@@ -3,6 +3,7 @@
 import re
 
 from rbmlm.limits import NOT_WORDS, RESERVED_WORDS, UNK, UNKNOWN_SPELLINGS
+from rbmlm.text.lines import by_short_runs
 
 BARE_MARK = "UNK"  # among subwords it is none, but the end of TRUNK
 MARKS = (
@@ -29,17 +30,19 @@ def is_unknown_mark(token: str) -> bool:
 
 def with_plain_marks(text: str) -> str:
     """Write each mark in some lines as `<unk>`, which tokenising and cutting leave whole."""
-
-    def replace(match: re.Match[str]) -> str:
-        before, mark, after = match.groups()
-        plain = mark if mark in NOT_WORDS else RESERVED_WORDS[UNK]
-        return " ".join(filter(None, (before, plain, after)))
-
-    lines = text.split("\n")
-    return "\n".join([_MARK_AS_WORD.sub(replace, x) if _may_have_mark(x) else x for x in lines])
+    return by_short_runs(_replace_marks, text) if _may_have_mark(text) else text
 
 
-def _may_have_mark(line: str) -> bool:
-    """Rule out most lines, many times faster than the pattern does."""
-    line = line.lower()
-    return "unk" in line or "oov" in line or "\u2047" in line or "\ufffd" in line
+def _replace_marks(text: str) -> str:
+    return _MARK_AS_WORD.sub(_plain_mark, text) if _may_have_mark(text) else text
+
+
+def _plain_mark(match: re.Match[str]) -> str:
+    before, mark, after = match.groups()
+    plain = mark if mark in NOT_WORDS else RESERVED_WORDS[UNK]
+    return " ".join(filter(None, (before, plain, after)))
+
+
+def _may_have_mark(text: str) -> bool:
+    """Rule out most text, many times faster than the pattern does."""
+    return any(map(text.__contains__, ("unk", "UNK", "Unk", "oov", "OOV", "\u2047", "\ufffd")))
