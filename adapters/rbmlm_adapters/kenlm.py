@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from rbmlm.files import PathLike
 from rbmlm.urls import without_secrets
-from rbmlm_adapters.words import END, LOG10_E, UNKNOWN, WordModel
+from rbmlm_adapters.words import BEGIN, END, LOG10_E, UNKNOWN, WordModel
 
 __all__ = [
     "ARPALoadComplain",
@@ -150,12 +150,15 @@ class Model:
         Yields:
             The fields of `FullScoreReturn` for each word, and with `eos` for `</s>`.
         """
-        state = State()
-        if bos:
-            self.BeginSentenceWrite(state)
+        words, order, length = self._words, self.order, 0
+        state = words.begin if bos else words.no_context
         for word in _split(sentence) + ([END] if eos else []):
-            score, length, oov = self.BaseFullScore(state, word, state)
-            yield score, length, oov
+            if length < order:  # a full context stays full, up to a `<s>` or a `</s>`
+                length = 1 + words.context_length(state)
+            score, state, unknown = words.step(state, word)
+            yield score * LOG10_E, 1 if unknown else length, bool(unknown)
+            if word in (BEGIN, END):
+                length = 0
 
     def BeginSentenceWrite(self, state: State) -> None:
         """Set a state to the start of a sentence.
@@ -228,4 +231,4 @@ def _as_text(text: str | bytes) -> str:
 
 
 def _split(sentence: str | bytes) -> list[str]:
-    return [word.decode() for word in _as_text(sentence).encode().split()]
+    return list(map(bytes.decode, _as_text(sentence).encode().split()))

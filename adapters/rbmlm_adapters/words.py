@@ -54,6 +54,7 @@ class WordModel:
             raise LoadError(f"{name}: this model {fault}; train one with: {remedy(other)}")
         self._decoder = decoder = scorer.decoder()
         self.begin, self.no_context = decoder.begin(), decoder.no_context
+        decoder.end([self.begin])  # loads the kernel, for which a first search should not wait
         self._step = decoder.step
         self._end: Callable[[State], float] = lambda state: decoder.end([state])[0]
         self.context_length: Callable[[State], int] = decoder.context_length

@@ -81,6 +81,9 @@ def test_every_way_to_score_agrees(kenlm, model, text, bos, eos):
 def test_lengths_unknown_words_and_markers(kenlm, model):
     assert [each[1:] for each in model.full_scores("a b")] == [(2, False), (3, False), (3, False)]
     assert [each[1:] for each in model.full_scores("a b", False, False)] == [(1, False), (2, False)]
+    if kenlm is ours:
+        lengths = [each[1] for each in model.full_scores("a b a </s> a b <s> a", eos=False)]
+        assert lengths == [2, 3, 3, 3, 1, 2, 3, 2]
     assert next(model.full_scores("zebra"))[1:] == (1, True)
     assert model.score("a b </s>", eos=False) == pytest.approx(model.score("a b"))
     assert model.score("<s> a b", bos=False) == pytest.approx(model.score("a b"))

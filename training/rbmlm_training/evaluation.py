@@ -46,7 +46,8 @@ _Figures: TypeAlias = "defaultdict[str, array[float]]"  # by name, one for each 
 
 _MISSING = -1
 _WORDS_PER_TASK = 16
-_LIKELIHOOD_CLOZE_WORDS = 1000
+# By default a likelihood model guesses so many words, as far as it tries no more candidates in all.
+_CLOZE_WORDS, _CLOZE_CANDIDATES = 1000, 20_000_000
 # An unknown word is one of this many that share the probability of `<unk>`. The number is the same
 # for every model, so a model cannot gain by leaving a word out of its vocabulary.
 _UNKNOWN_WORDS = 10_000_000
@@ -116,7 +117,7 @@ def evaluate(
         encoding: The encoding of files that have no byte order mark.
         threads: How many threads to use. By default, one for each usable core.
         cloze_words: Guess only this many known words, from the start of the text. By default all,
-            or 1,000 for a likelihood model. A model that reads a source guesses none.
+            or up to 1,000 for a likelihood model. A model that reads a source guesses none.
         source: The file that the text translates, for a model that reads a source.
         alignments: A file of alignment links between the two. By default, the model aligns them.
         field: Read the file as JSON lines or Parquet, and take the text from this field.
@@ -148,7 +149,8 @@ def evaluate(
     model = model if isinstance(model, Model) else read_model(model)
     folded = FoldedModel.from_model(_with_unk_as_one_event(model))
     likelihood = model.formula.is_probability
-    to_guess = cloze_words or (_LIKELIHOOD_CLOZE_WORDS if likelihood else math.inf)
+    affordable = min(_CLOZE_WORDS, 1 + _CLOZE_CANDIDATES // len(model.vocabularies[0]))
+    to_guess = cloze_words or (affordable if likelihood else math.inf)
     blocks: Iterable[tuple[bytes, Sources | None]]
     if source:
         blocks, to_guess = read_with_sources(reader, path, source, alignments), 0

@@ -56,7 +56,7 @@ def register(commands: Commands) -> None:
         type=whole_number(1),
         metavar="N",
         help="the cloze test is slow, so run it on only about N words "
-        "(default: all, or 1,000 under a likelihood model)",
+        "(default: all, or up to 1,000 under a likelihood model)",
     )
     add_threads(parser)
     add_record_flags(parser)

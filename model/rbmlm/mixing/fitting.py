@@ -106,7 +106,8 @@ def _without_token(name: str, member: Member, output: PathLike) -> str:
 
 def _fitted(logs: Doubles) -> Doubles:
     """Return the weights under which words are likeliest, given their logs [members, words]."""
-    relative, weights = np.exp(logs - logs.max(axis=0)), np.full(len(logs), 1 / len(logs))
+    logs, weights = np.ascontiguousarray(logs), np.full(len(logs), 1 / len(logs))
+    relative = np.exp(logs - logs.max(axis=0))
     for _ in range(_MAX_ITERATIONS):
         before, weights = weights, weights * (relative @ (1 / (weights @ relative))) / logs.shape[1]
         if np.abs(weights - before).max() < _TOLERANCE:

@@ -26,7 +26,7 @@ from rbmlm.mixing.word_scorer import WordDecoder, WordScorer
 from rbmlm.text.lines import split_words
 from rbmlm.text.normal_form import in_form
 from rbmlm.text.settings import TextSettings
-from rbmlm.text.subwords import subwords_among
+from rbmlm.text.subwords import are_pieces
 from rbmlm.text.units import WORD_START
 
 _LN_10 = math.log(10)
@@ -49,9 +49,7 @@ class KenlmScorer(WordScorer):
         text = TextSettings(unicode_form="none")
         super().__init__(ModelInfo(model_hash, self.model.order, text, FORWARD.name, {}))
         sample = list(itertools.islice(stored_words(path, self.model), _SAMPLED_WORDS))
-        self._is_in_pieces = (
-            subwords_among(sample) == "sentencepiece" if sample else WORD_START in self.model
-        )
+        self._is_in_pieces = are_pieces(sample) if sample else WORD_START in self.model
         self._stamp = stamp
         if stamp_of(path) != stamp:
             raise ModelError(f"{path}: changed while it was being opened; try again")

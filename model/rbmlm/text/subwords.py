@@ -49,8 +49,13 @@ def subwords_in(lines: list[str], share: float = 0.0) -> str | None:
     return None
 
 
+def are_pieces(vocabulary: Collection[str]) -> bool:
+    """Say whether a model's words are SentencePiece's. In Chinese, few have the word-start mark."""
+    return sum(word.startswith(WORD_START) for word in vocabulary) > _MARKED_WORDS * len(vocabulary)
+
+
 def subwords_among(vocabulary: Collection[str]) -> str | None:
-    """Like `subwords_in`, for a model's words. In Chinese, few pieces have the word-start mark."""
-    if sum(word.startswith(WORD_START) for word in vocabulary) > _MARKED_WORDS * len(vocabulary):
+    """Like `subwords_in`, for a model's words."""
+    if are_pieces(vocabulary):
         return "sentencepiece"
     return subwords_in([f"a {word} a" for word in vocabulary], _MARKED_WORDS)

@@ -3,6 +3,7 @@
 import io
 import itertools
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -20,8 +21,9 @@ from rbmlm_server.limits import LARGE_REQUEST, reply_too_large
 _STRING = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?')
 _BASE64 = re.compile(r"[A-Za-z0-9+/_\r\n-]*=?=?\s*")
 _QUERY_FIELDS = {"model": "name", "model_hash": "hash"}  # and the fields of `model` that they set
+_TEXT_LISTS = ("sentences", "ngrams", "texts", "sources", "alignments")
 _MAX_CONTAINERS = 100
-_PART_BYTES, _PART_ITEMS = 1 << 16, 4096  # of a reply, which are converted at once
+_PART_BYTES, _PART_ITEMS = 1024, 4096  # of a reply, which are converted at once
 _BYTES_PER_STRING = 100
 _dumps = json.JSONEncoder(ensure_ascii=False).encode
 _MAX_VALUES = 4 * MAX_BATCH_ITEMS + 100  # a request has at most four lists
@@ -51,8 +53,10 @@ def request_from_json(
     if isinstance(fields.get("model"), str):
         fields["model"] = {"name": fields["model"]}
     _check_base64(fields, method.input_type)
+    # ParseDict would take as long over each sentence as the model does.
+    texts = {x: fields.pop(x) for x in _TEXT_LISTS if _is_text_list(fields, x, method.input_type)}
     try:
-        request = json_format.ParseDict(fields, getattr(pb, method.input_type.name)())
+        request = json_format.ParseDict(fields, getattr(pb, method.input_type.name)(**texts))
     except Exception as error:  # protobuf raises many kinds, and the body is its only input
         raise InputError(" ".join(str(error).split())[:500]) from None
     for name, value in query:
@@ -60,6 +64,11 @@ def request_from_json(
             raise InputError("this route takes no parameters")
         _set_model_field(request.model, name, value)
     return request
+
+
+def _is_text_list(fields: dict[str, Any], name: str, message: Descriptor) -> bool:
+    is_list = name in message.fields_by_name and isinstance(fields.get(name), list)
+    return is_list and set(map(type, fields[name])) == {str}
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -144,7 +153,10 @@ def _list_pieces(kind: Any, name: str, items: Any) -> Iterator[str]:
     for start in range(0, len(items), _PART_ITEMS):
         yield ", " if start else "["
         part = items[start : start + _PART_ITEMS]
-        if kind.DESCRIPTOR.fields_by_name[name].message_type:
+        field = kind.DESCRIPTOR.fields_by_name[name]
+        if field.type in (field.TYPE_DOUBLE, field.TYPE_UINT32) and math.isfinite(sum(part)):
+            yield _dumps(part)[1:-1]  # as protobuf writes them, but several times faster
+        elif field.message_type:
             for at, item in enumerate(part):
                 yield from itertools.chain([", "] if at else [], _json_pieces(item))
         else:

@@ -57,6 +57,13 @@ def test_kernels_are_kept_until_any_source_changes(probe):
     assert [probe(), probe(), probe(factor=3)] == [(14, True), (14, False), (21, True)]
 
 
+def test_a_stored_kernel_loads_without_numbas_compiler(probe, monkeypatch):
+    probe()
+    check = "import sys; assert 'numba.np.arraymath' not in sys.modules"
+    monkeypatch.setitem(globals(), "PROBE", PROBE + check)
+    assert probe() == (14, False)
+
+
 def test_a_damaged_kernel_is_compiled_again(probe, tmp_path):
     probe()
     (stored,) = (tmp_path / "kernels").rglob("*.nbc")

@@ -98,3 +98,10 @@ def test_only_a_huge_new_model_trades_an_epoch_for_hidden_units():
     chosen = [objective.defaults(int(words), adapting=adapting) for words, adapting in cases]
     assert [each.get("hidden") for each in chosen] == [None, None, 256, None]
     assert [each["epochs"] for each in chosen[:3]] == [5, 2, 1]
+
+
+def test_a_large_vocabulary_guesses_fewer_words_unless_asked(corpus, monkeypatch):
+    model = train(corpus, **LIKELIHOOD)
+    candidates = 7 * len(model.vocabularies[0]) - 1
+    monkeypatch.setattr("rbmlm_training.evaluation._CLOZE_CANDIDATES", candidates)
+    assert [evaluate(model, corpus, cloze_words=n).cloze_words for n in (None, 30)] == [7, 30]

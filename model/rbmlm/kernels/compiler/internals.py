@@ -2,7 +2,8 @@
 
 Those are the option `_nrt`; `numba.core`'s `cgutils` and `JITCodeLibrary`; the target context's
 `make_array`, `data_model_manager`, `get_value_type`, `get_data_type` and `get_abi_sizeof`; the
-fields of an array's data model; the result of `Dispatcher.compile`; and a cache locator's methods.
+fields of an array's data model; the result of `Dispatcher.compile`; a cache locator's methods;
+and a cache's `_load_overload`.
 
 CI tests numba 0.62, the oldest that pyproject.toml allows, and 0.68, that of requirements.lock.
 """
@@ -22,6 +23,7 @@ from numba.extending import NativeValue, box, intrinsic, models, register_model,
 I32, I64, BYTE_POINTER = ir.IntType(32), ir.IntType(64), ir.IntType(8).as_pointer()
 NONE = BYTE_POINTER(None)  # how compiled code returns None
 PINNED_BYTES = 4096  # room for a pinned value's array descriptors, not for their elements
+_LOADED: list[Any] = []  # keeps the code of entry points alive
 
 
 class _LinkOnlyLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
@@ -238,4 +240,9 @@ def entry_point(
         dispatcher = numba.njit(cache=bool(folder), **options)(function)
     finally:
         numba.config.CACHE_LOCATOR_CLASSES = users_locators
+    # `compile` would first import all of numba's compiler, and scipy if it is there. That takes a
+    # third of a short command's time, and code from the cache needs none of it.
+    if folder and (cached := dispatcher._cache._load_overload(signature, dispatcher.targetctx)):
+        _LOADED.append(cached)
+        return cached.entry_point
     return dispatcher.compile(signature)
