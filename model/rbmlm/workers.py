@@ -22,7 +22,8 @@ from rbmlm.errors import RbmlmError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-SERIAL_SECONDS = 1.0  # of work before other processes start, which takes each about as long
+SERIAL_SECONDS = 0.3  # of work before other processes start
+_QUEUED = 4  # items for each process
 
 _logger = logging.getLogger("rbmlm")
 
@@ -77,7 +78,7 @@ def map_in_threads(
 def map_on_cores(
     job: Callable[[Item], Result], items: Iterable[Item], processes: int
 ) -> Iterator[Result]:
-    """Like `map`. If the job turns out to be long, other processes take it over.
+    """Like `map`. If the job turns out to be long, other processes share it.
 
     Threads would not do, since reading records, tokenising and formatting hold the GIL. Each
     process gets one pickled copy of the job.
@@ -99,19 +100,19 @@ def map_on_cores(
 def map_in_processes(
     job: Callable[[Item], Result], items: Iterable[Item], processes: int, *, helps: bool = False
 ) -> Iterator[Result]:
-    """Like `map`, in other processes. If this one `helps`, it works until they have started.
+    """Like `map`, in so many processes. If this one `helps`, it is one of them.
 
-    They end when this process does, and what they log is logged here.
+    The others end when this process does, and what they log is logged here.
     """
     # Unlike those of `multiprocessing`, loky's processes do not run the caller's script again.
     from joblib.externals.loky import ProcessPoolExecutor
 
     lifeline, own_end = multiprocessing.Pipe(duplex=False)
-    pool = ProcessPoolExecutor(processes, initializer=_start, initargs=[job, lifeline])
+    others = processes - helps
+    pool = ProcessPoolExecutor(others, initializer=_start, initargs=[job, lifeline])
     try:
-        if helps:
-            yield from map(job, _until_done(pool.submit(int), items := iter(items)))
-        for result, records in map_in_order(pool, _run, items, 4 * processes):
+        shared = _Sharing(pool, others, job) if helps else pool
+        for result, records in map_in_order(shared, _run, items, 2 * _QUEUED * processes):
             for record in records:
                 _logger.log(record.levelno, record.msg, *record.args or ())
             yield result
@@ -125,11 +126,21 @@ def map_in_processes(
         own_end.close()
 
 
-def _until_done(event: Future[Any], items: Iterator[Item]) -> Iterator[Item]:
-    for item in items:
-        yield item
-        if event.done():
-            return
+class _Sharing(Executor):
+    """Gives an item to a pool if that has started and has room, and otherwise works on it here."""
+
+    def __init__(self, pool: Executor, processes: int, job: Callable[[Any], Any]) -> None:
+        self._pool, self._job, self._started = pool, job, pool.submit(int)
+        self._room = threading.Semaphore(_QUEUED * processes)
+
+    def submit(self, call: Callable[..., Any], /, *item: Any, **_: Any) -> Future[Any]:
+        future: Future[Any] = Future()
+        if self._started.done() and self._room.acquire(blocking=False):
+            future = self._pool.submit(call, *item)
+            future.add_done_callback(lambda _: self._room.release())
+        else:
+            future.set_result((self._job(*item), []))
+        return future
 
 
 def _start(job: Callable[[Any], Any], lifeline: Any) -> None:

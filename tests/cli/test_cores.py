@@ -1,7 +1,7 @@
 """Large input is scored by several processes, with the output that one gives."""
 
 import gc
-import itertools
+import os
 import subprocess
 import sys
 import time
@@ -14,12 +14,19 @@ from support import toy_sentences, write_lines
 LINES = toy_sentences(30_000, seed=3)
 
 
+class SharingOnceStarted(workers._Sharing):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self._started.result()
+
+
 @pytest.fixture
 def processes(monkeypatch):
     """Hand a job over after its first item. Return the list of the pools' sizes."""
     sizes, hand_over = [], workers.map_in_processes
     monkeypatch.setattr(workers, "SERIAL_SECONDS", 0)
-    monkeypatch.setattr(workers, "_until_done", lambda _, items: itertools.islice(items, 1))
+    monkeypatch.setattr(workers, "_QUEUED", 1000)
+    monkeypatch.setattr(workers, "_Sharing", SharingOnceStarted)
     monkeypatch.setattr(
         workers,
         "map_in_processes",
@@ -54,6 +61,22 @@ def test_a_workers_error_names_the_line(cli, model_path, tmp_path, processes):
     arguments = "filter", model_path, records, "--field", "text", "--keep", 0.5, "--threads", 2
     assert f"{records}, line 5001: is not JSON" in cli(*arguments, status=1).err
     assert processes == [2]
+
+
+def test_this_process_works_while_the_others_are_busy(monkeypatch, tmp_path):
+    monkeypatch.setattr(workers, "_Sharing", SharingOnceStarted)
+    last = workers._QUEUED + 1
+
+    def job(number):  # the worker is held until the last item is done
+        if number == last:
+            (tmp_path / "done").touch()
+        while number == 0 and not (tmp_path / "done").exists():
+            time.sleep(0.01)
+        return number, os.getpid()
+
+    results = workers.map_in_processes(job, range(last + 1), 2, helps=True)
+    here = [(number, process == os.getpid()) for number, process in results]
+    assert here == [(number, number >= workers._QUEUED) for number in range(last + 1)]
 
 
 def test_workers_are_not_searched_for_leaks():
