@@ -1,1 +1,1 @@
-"""Run each from the repository's root, such as `python -m benchmarks.speed.scoring --help`."""
+"""Run each from the repository's root, such as `python -m benchmarks.speed.jobs --help`."""

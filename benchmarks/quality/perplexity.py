@@ -23,7 +23,7 @@ from benchmarks.common.harness import (
     side_by_side,
 )
 from benchmarks.reranking.tasks import FLAGS, Bench, NineTenths
-from benchmarks.speed.scoring import afresh
+from benchmarks.speed.jobs.inputs import afresh
 from rbmlm.text.lines import join_lines
 from rbmlm.text.reader import read_blocks
 from rbmlm_rerank import rerank, tune

@@ -15,11 +15,9 @@ from rapidfuzz.distance import Levenshtein
 
 from benchmarks.common.harness import (
     kenlm_model,
-    one_core,
     parser_with_data,
     print_table,
     scratch,
-    side_by_side,
 )
 from benchmarks.speech.emissions import spoken_lines
 from rbmlm_training import train
@@ -116,22 +114,17 @@ def rows(work: Path, models: dict[str, Path], words: list[str]) -> Iterator[list
         f"{dev.errors(greedy).sum():.2f}",
         f"{test.errors(greedy).sum():.2f}",
         "",
-        "",
     ]
     draws = np.random.default_rng(0).choice(len(test.references), (1000, len(test.references)))
     for decoder, maker in (("pyctcdecode", pyctcdecode_maker), ("flashlight", flashlight_maker)):
         makers = {name: maker(name, path, labels, words) for name, path in models.items()}
         decodes = {name: make(*tuned(make, dev)) for name, make in makers.items()}
         errors = {name: test.errors(decode) for name, decode in decodes.items()}
-        with one_core():
-            jobs = {name: functools.partial(dev.errors, each) for name, each in decodes.items()}
-            times = side_by_side(jobs, 5)
         for name, decode in decodes.items():
             low, high = np.percentile((errors[name] - errors[KENLM])[draws].sum(1), [2.5, 97.5])
             yield [
                 *(decoder, name, f"{dev.errors(decode).sum():.2f}", f"{errors[name].sum():.2f}"),
                 "" if name == KENLM else f"{low:+.2f} to {high:+.2f}",
-                f"{times[name] / times[KENLM]:.2f}",
             ]
 
 
@@ -147,7 +140,7 @@ def main() -> None:
                 kenlm_model("\n".join([*lines, ""]).encode(), path)
             elif not path.exists():
                 train(sentences=lines, output=path, objective=name)
-        header = ["decoder", "model", "dev WER", "test WER", "minus KenLM's, 95% interval", "time"]
+        header = ["decoder", "model", "dev WER", "test WER", "minus KenLM's, 95% interval"]
         print_table(header, rows(work, models, sorted(set(" ".join(lines).split()))))
 
 

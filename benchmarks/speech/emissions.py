@@ -34,29 +34,36 @@ def speak(text: str, voice: str) -> np.ndarray:
         return resample_poly(samples.astype(np.float32), RATE, sound.getframerate())
 
 
-def main() -> None:
-    import torch
-    from transformers import AutoModelForCTC, AutoProcessor
+class Listener:
+    """The recogniser."""
 
+    def __init__(self) -> None:
+        from transformers import AutoModelForCTC, AutoProcessor
+
+        self._processor = AutoProcessor.from_pretrained(RECOGNISER)
+        self._model = AutoModelForCTC.from_pretrained(RECOGNISER).requires_grad_(False)
+        numbers = range(self._model.config.vocab_size)
+        self.labels = list(map(str.lower, self._processor.tokenizer.convert_ids_to_tokens(numbers)))
+
+    def emission(self, samples: np.ndarray) -> np.ndarray:
+        """Return each frame's log probabilities."""
+        given = self._processor(samples, sampling_rate=RATE, return_tensors="pt")
+        return self._model(**given).logits[0].log_softmax(1).numpy()
+
+
+def main() -> None:
     parser = parser_with_data(__doc__)
     parser.add_argument("work", type=Path)
     parser.add_argument("--dev", type=int, default=60, help="sentences")
     parser.add_argument("--test", type=int, default=200, help="sentences")
     arguments = parser.parse_args()
-    processor, model = (
-        each.from_pretrained(RECOGNISER) for each in (AutoProcessor, AutoModelForCTC)
-    )
+    listener = Listener()
     arguments.work.mkdir(exist_ok=True)
-    labels = processor.tokenizer.convert_ids_to_tokens(range(model.config.vocab_size))
-    (arguments.work / "labels.json").write_text(json.dumps([each.lower() for each in labels]))
+    (arguments.work / "labels.json").write_text(json.dumps(listener.labels))
     for part in ("dev", "test"):
         lines = spoken_lines(arguments.data / f"multi30k/{part}.en")[: getattr(arguments, part)]
-        emissions = []
-        for number, line in enumerate(lines):
-            samples = speak(line, VOICES[number % len(VOICES)])
-            with torch.inference_mode():
-                logits = model(**processor(samples, sampling_rate=RATE, return_tensors="pt")).logits
-            emissions.append(logits[0].log_softmax(1).numpy())
+        sounds = (speak(line, VOICES[number % len(VOICES)]) for number, line in enumerate(lines))
+        emissions = map(listener.emission, sounds)
         np.savez(arguments.work / f"{part}.npz", *emissions, references=lines)
 
 

@@ -1,7 +1,6 @@
-"""The speed of `nbest add`, and `nbest tune` beside Moses' mert."""
+"""The speed of `nbest tune` beside Moses' mert."""
 
 import re
-import sys
 from pathlib import Path
 
 from benchmarks.common.harness import (
@@ -9,37 +8,15 @@ from benchmarks.common.harness import (
     have,
     one_core,
     parser_with_data,
-    peak_megabytes,
     print_table,
     run,
     scratch,
     seconds,
-    side_by_side,
 )
 from rbmlm_rerank import FeatureWeights, Judge, NBestList, rerank
 from rbmlm_training import train
 
 SEARCHES = 20  # for each tuner, along every axis and as many random directions
-PLAIN_LOOP = """
-import sys
-with open(sys.argv[1]) as lines, open(sys.argv[2], "w") as output:
-    for line in lines:
-        output.write("|||".join(line.split("|||")))
-"""
-
-
-def adding(work: Path, plain: bytes) -> None:
-    """Time a million hypotheses."""
-    (work / "million").write_bytes(b"".join((plain * 11).splitlines(keepends=True)[:1_000_000]))
-    add = [*RBMLM, "nbest", "add", "--model", work / "model", "--merge", "-o", work / "out"]
-    calls = {
-        "add": lambda: run(*add, work / "million"),
-        "loop": lambda: run(sys.executable, "-c", PLAIN_LOOP, work / "million", work / "out2"),
-    }
-    ours, loop = side_by_side(calls, 5).values()
-    print(f"`nbest add`, a million hypotheses: {ours:.2f} s, {ours / loop:.1f}× the plain loop.")
-    large, small = (peak_megabytes(*add, work / name) for name in ("million", "plain"))
-    print(f"It takes {large:.0f} MB, and {small:.0f} MB for a tenth of them.")
 
 
 def tuning(work: Path, folder: Path, system: str) -> list[str]:
@@ -105,9 +82,7 @@ def main() -> None:
     folder = parser_with_data(__doc__).parse_args().data / "multi30k"
     with scratch() as work:
         train(folder / "train.en", work / "model")
-        (work / "plain").write_bytes(run("xz", "-dc", folder / "nbest/indomain.dev.nbest.xz"))
         with one_core():
-            adding(work, (work / "plain").read_bytes())
             if have("extractor", "mert"):
                 header = [
                     "dev list",

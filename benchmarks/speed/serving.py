@@ -1,13 +1,9 @@
-"""The server in operation, on loopback: latency, CPU time and shared memory."""
+"""The server in operation, on loopback: latency and shared memory."""
 
 import argparse
-import asyncio
-import multiprocessing
 import statistics
-import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import grpc
 import numpy as np
@@ -80,67 +76,6 @@ def latency(folder: Path) -> None:
         )
 
 
-def _serve_echo(ports: Any) -> None:
-    async def echo(request: bytes, _: object) -> bytes:
-        return request
-
-    async def serve() -> None:
-        methods = {"Echo": grpc.unary_unary_rpc_method_handler(echo)}
-        server = grpc.aio.server(handlers=[grpc.method_handlers_generic_handler("bare", methods)])
-        port = server.add_insecure_port("127.0.0.1:0")
-        await server.start()
-        ports.put(port)
-        await server.wait_for_termination()
-
-    asyncio.run(serve())
-
-
-def _cpu_seconds(call: Callable[[], object], repeats: int, server: int | None) -> float:
-    """Return the CPU time that one call takes, in this process and the server's together."""
-
-    def used() -> float:
-        # Linux's id for the CPU clock of another process, as from clock_getcpuclockid(3).
-        return time.process_time() + (time.clock_gettime(~server << 3 | 2) if server else 0)
-
-    before = used()
-    for _ in range(repeats):
-        call()
-    return (used() - before) / repeats
-
-
-def overhead(folder: Path) -> None:
-    """Compare the CPU time of scoring through a server with that of a bare grpc.aio echo."""
-    path, text = random_model(folder / "small", 10_000), sentences(1000, 10_000)
-    local, spawn = rbmlm.load(path), multiprocessing.get_context("spawn")
-    bare = spawn.Process(target=_serve_echo, args=[ports := spawn.Queue()], daemon=True)
-    bare.start()
-    with (
-        serving(path) as (address, server),
-        Client(address) as client,
-        grpc.insecure_channel(f"127.0.0.1:{ports.get()}", _OPTIONS) as channel,
-    ):
-        echo: Any = channel.unary_unary("/bare/Echo")
-        calls = {
-            "a bare echo of one sentence": (lambda: echo(text[0].encode()), 100, bare.pid),
-            "`Client.score`": (lambda: client.score(text[0]), 100, server.pid),
-            "1,000 sentences, locally": (lambda: local.score_batch(text), 20, None),
-            "1,000 sentences, by `Client.score_batch`": (
-                lambda: client.score_batch(text),
-                20,
-                server.pid,
-            ),
-        }
-        rounds = [[_cpu_seconds(*each) for each in calls.values()] for _ in range(21)][1:]
-    bare.terminate()
-    medians = np.median(rounds, axis=0)
-    print_table(
-        ["call", "CPU time, µs"], zip(calls, np.rint(1e6 * medians).astype(int), strict=True)
-    )
-    echoed, one, scored, many = medians
-    print(f"\nOne sentence takes {one / echoed:.2f} echoes.")
-    print(f"1,000 take {many / (echoed + scored):.2f} times an echo and their local scoring.")
-
-
 def _private(process: int) -> float:
     """Return the megabytes that no other process shares, whether or not they are of a file."""
     lines = Path(f"/proc/{process}/smaps_rollup").read_text().splitlines()
@@ -169,7 +104,7 @@ def memory(folder: Path) -> None:
 
 
 def main() -> None:
-    parts = {"latency": latency, "overhead": overhead, "memory": memory}
+    parts = {"latency": latency, "memory": memory}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=list(parts))
     arguments = parser.parse_args()

@@ -1,4 +1,4 @@
-"""Training beside lmplz and gensim, threads, the samplers' cost, and growth with the corpus."""
+"""Training's threads, the samplers' cost, and growth with the corpus."""
 
 import functools
 import json
@@ -15,15 +15,11 @@ import numpy as np
 
 from benchmarks.common.harness import (
     RBMLM,
-    kenlm_model,
-    one_core,
     parser_with_data,
     peak_megabytes,
     print_table,
-    run,
     scratch,
     seconds,
-    side_by_side,
 )
 from rbmlm.cores import usable_cores
 from rbmlm_training import train
@@ -39,34 +35,6 @@ def epoch_rate(corpus: Path, **settings: Any) -> float:
     with tempfile.NamedTemporaryFile() as log:
         train(corpus, log=log.name, epochs=1, **settings)
         return float(json.loads(Path(log.name).read_text().splitlines()[-1])["words_per_second"])
-
-
-def skip_gram(corpus: Path) -> None:
-    """Train gensim's word vectors for five epochs."""
-    from gensim.models import Word2Vec
-
-    settings = {"negative": 15, "vector_size": 128, "window": 5, "sample": 0, "min_count": 2}
-    Word2Vec(corpus_file=str(corpus), sg=1, workers=1, epochs=5, **settings)
-
-
-def whole_runs(corpus: Path) -> Iterator[list[str]]:
-    """Yield each program's time from text to a finished model."""
-    jobs = {
-        "`lmplz` and `build_binary`, 4-gram": lambda: kenlm_model(
-            corpus.read_bytes(), corpus.with_name("lm")
-        ),
-        **{
-            f"`rbmlm train --objective {each}`": functools.partial(
-                run, *RBMLM, "train", corpus, "-o", corpus.with_name("m"), "--objective", each
-            )
-            for each in OBJECTIVES
-        },
-        "gensim skip-gram, five epochs": lambda: skip_gram(corpus),
-    }
-    with one_core():
-        times = side_by_side(jobs, 1)
-    for name, taken in times.items():
-        yield [name, f"{taken:.1f}", f"{taken / next(iter(times.values())):.0f}×"]
 
 
 def thread_rates(corpus: Path, threads: int) -> Iterator[list[str]]:
@@ -157,12 +125,10 @@ def growth(folder: Path) -> Iterator[list[str]]:
 
 def main() -> None:
     parser = parser_with_data(__doc__)
-    parser.add_argument("parts", nargs="+", choices=["speed", "threads", "samplers", "growth"])
+    parser.add_argument("parts", nargs="+", choices=["threads", "samplers", "growth"])
     arguments = parser.parse_args()
     with scratch() as folder:
         corpus = Path(shutil.copy(arguments.data / "multi30k/train.en", folder))
-        if "speed" in arguments.parts:
-            print_table(["program", "seconds", "against KenLM"], whole_runs(corpus))
         if "threads" in arguments.parts:
             threads = usable_cores()
             header = [

@@ -1,0 +1,1 @@
+"""Every job through every interface, beside its peer or its floor."""
