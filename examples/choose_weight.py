@@ -30,11 +30,12 @@ def references_of(audio: list[str], path: str) -> list[str]:
     said: dict[str, str] = {}
     for number, line in enumerate(rbmlm.read_lines(path), 1):
         name, tab, text = line.partition("\t")
-        if line.strip() and (not tab or said.setdefault(name, text) != text):
-            cause = (
-                f"{name} already has another text" if tab else "has no tab after the file's name"
-            )
-            sys.exit(f"{path}, line {number}: {cause}")
+        if not line.strip():
+            continue
+        if not tab or "\t" in text.strip():
+            sys.exit(f"{path}, line {number}: needs two columns, with a tab between them")
+        if said.setdefault(name, text) != text:
+            sys.exit(f"{path}, line {number}: {name} already has another text")
     found: dict[str, str] = {}
     for file in audio:
         name = next((x for x in (file, Path(file).name, Path(file).stem) if x in said), None)

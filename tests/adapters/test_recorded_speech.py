@@ -64,6 +64,7 @@ def test_references_are_matched_by_name(example, tmp_path):
     assert references_of(["x/a.wav", "x/b.wav"], path) == ["one", "two"]
     with pytest.raises(SystemExit, match="no line of its own for y/b"):
         references_of(["x/b.wav", "y/b.wav"], path)
-    path.write_text("a\tone\nb two\n")
-    with pytest.raises(SystemExit, match="line 2: has no tab"):
-        references_of(["a.wav"], path)
+    for line in ("b two", "b\ttwo\ta remark"):
+        path.write_text(f"a\tone\t\n{line}\n")
+        with pytest.raises(SystemExit, match="line 2: needs two columns"):
+            references_of(["a.wav"], path)
