@@ -1,4 +1,4 @@
-"""What perplexity costs in speed, size and training time, and what 8 bits lose."""
+"""What perplexity costs in speed, size and epochs, and what 8 bits lose."""
 
 import dataclasses
 import functools
@@ -19,7 +19,6 @@ from benchmarks.common.harness import (
     print_table,
     run,
     scratch,
-    seconds,
     side_by_side,
 )
 from benchmarks.reranking.tasks import FLAGS, Bench, NineTenths
@@ -146,18 +145,13 @@ def treebank(data: Path, work: Path, folder: Path) -> list[str]:
 
 
 def one_epoch(bench: Bench, folder: Path) -> Iterator[list[str]]:
-    """Yield the training time, on all cores, and the perplexity of KenLM and of one epoch."""
-    text, quick = folder / "text", bench.work / f"{bench.name}.one-epoch"
-    text.write_bytes(b"".join(read_blocks(bench.data / bench.task.text)))
-    theirs, flags = bench.work / f"{bench.name}.KenLM", [*FLAGS["likelihood"], "--epochs", 1]
-    jobs = {
-        theirs: lambda: kenlm_model(text.read_bytes(), theirs, bench.task.kenlm_order),
-        quick: lambda: run(*RBMLM, "train", text, "-o", quick, *flags),
-    }
-    lines = list(rbmlm.read_lines(bench.data / bench.task.valid))
-    for path, job in jobs.items():
-        taken = seconds(job)
-        yield [path.suffix[1:], f"{taken:.0f}", f"{perplexity(path, evenly(lines), folder):.0f}"]
+    """Yield the perplexities of a 5-gram, of one epoch and of the default run."""
+    text, quick = bench.data / bench.task.text, bench.work / f"{bench.name}.one-epoch"
+    theirs = kenlm_model(b"".join(read_blocks(text)), folder / "books.KenLM", 5)
+    run(*RBMLM, "train", text, "-o", quick, *FLAGS["likelihood"], "--epochs", 1)
+    lines = evenly(list(rbmlm.read_lines(bench.data / bench.task.valid)))
+    for path in (theirs, quick, bench.model("likelihood")):
+        yield [path.suffix[1:], f"{perplexity(path, lines, folder):.1f}"]
 
 
 def _megabytes(path: Path) -> float:
@@ -200,7 +194,7 @@ def main() -> None:
         if "treebank" in parts:
             print_table(["Kneser-Ney", "likelihood"], [treebank(data, work, folder)])
         if "one-epoch" in parts:
-            print_table(["model", "seconds", "perplexity"], one_epoch(books, folder))
+            print_table(["model", "perplexity"], one_epoch(books, folder))
 
 
 if __name__ == "__main__":
