@@ -75,6 +75,11 @@ def toy_sentences(count, seed=0):
     return [" ".join([*phrase(), generator.choice(VERBS), *phrase(), "."]) for _ in range(count)]
 
 
+def with_other_topics(lines):
+    """Add lines of other words, so that a word's context says much more than its frequency."""
+    return [" ".join(x + end for x in y.split()) for y in lines for end in ("", "x", "y", "z")]
+
+
 def toy_pairs(count, seed=0):
     """Sentences, sources and true alignments. A source spells each word backward, verb last."""
     pairs = []
@@ -479,11 +484,10 @@ def typical_gain(scorer, words, general=None, debt=2):
         readings = (after(history, word, True), history), (after([], word, True) - 3, [])
         score, history = max(readings, key=lambda reading: reading[0])
         history = [*history, word]
-        if word not in scorer:
-            evidence = 0 if word.isdigit() else -4
+        if "'" in word or word not in scorer:
+            evidence = 0 if "'" in word or word.isdigit() else -4
         else:
-            evidence = score - (
-                max(np.log(general.get(word, 1e-6)), alone - 5) if general else alone
-            )
+            usual = max(np.log(general.get(word, 1e-6)), alone - 5) if general else alone
+            evidence = score - usual - 1
         total, debt = total + max(evidence - debt, 0), min(max(debt - evidence, 0), 15)
     return total

@@ -17,7 +17,7 @@ from rbmlm_adapters.general_language import RAREST_LISTED, general_frequencies
 from rbmlm_adapters.words import WordModel
 
 # The smallest parts of a word: a letter of a script with no spaces, or a run of other letters.
-_ATOM = regex.compile(rf"[{UNSPACED}]\p{{M}}*|'?[^\W_{UNSPACED}]+")
+_ATOM = regex.compile(rf"[{UNSPACED}]\p{{M}}*|(?:'?[^\W_{UNSPACED}]+)+")
 _UNSPACED_LETTER = regex.compile(f"[{UNSPACED}]")
 _BREAK = regex.compile(r"[^\w']+")
 _MAX_ATOMS = 8  # in one word of a vocabulary
@@ -26,6 +26,7 @@ _CACHED = 1 << 15
 
 # These are in nats, and were chosen on recorded speech.
 NEW_SENTENCE_COST = 3.0  # a sentence has about e³ words
+MARGIN = 1.0  # what context gives a word under any model, and the recogniser knows already
 MAX_RARITY = 5.0  # how much rarer in general than in the model's text a word may count as
 FIRST_DEBT, MAX_DEBT, UNKNOWN_DEBT = 2.0, 15.0, 4.0
 
@@ -54,9 +55,9 @@ class _Word(NamedTuple):
 class RunningText:
     """Gives out a text's gain in steps, which add up to the same however the text is cut.
 
-    A word's evidence is log P(word | history) − log P_general(word). Negative evidence is never
-    charged, but adds to a debt that later words must pay off before they gain. So a model that does
-    not fit the text soon falls silent.
+    A word's evidence is log P(word | history) − log P_general(word) − MARGIN. Negative evidence is
+    never charged, but adds to a debt that later words must pay off before they gain. So a model
+    that does not fit the text soon falls silent.
 
     Words are read in lower case and without marks, so a text's gain depends on neither. A new
     sentence may start at any word.
@@ -113,8 +114,10 @@ class RunningText:
         first, fresh, _ = self._model.step(self._model.begin, word.spelling)
         going_on = self._model.step(history.state, word.spelling)[:2]
         score, state = max(going_on, (first - NEW_SENTENCE_COST, fresh))
-        if word.general is not None:
-            evidence = score - word.general
+        if "'" in word.plain:  # each text and list splits such a word in its own way
+            evidence = 0.0
+        elif word.general is not None:
+            evidence = score - word.general - MARGIN
         else:  # the model's text may spell numbers out, so digits say nothing about its fit
             evidence = 0.0 if any(map(str.isdigit, word.plain)) else -UNKNOWN_DEBT
         balance = evidence - history.debt

@@ -29,6 +29,8 @@ TEXTS = {
     "books": "speech/books.txt.bz2",
     "prompts": "speech/recorded/prompts/text.txt",
     "captions": "multi30k/train.en",
+    "news": "ptb/train.txt.gz",
+    "Kyoto": "kyoto/train.en.xz",
 }
 FITTING = {"librispeech": "books", "prompts": "prompts"}
 BEAMS = 5, 1
@@ -96,7 +98,7 @@ def marks(texts: list[str]) -> list[int]:
 def models(bench: Bench) -> Rows:
     for beams, name in itertools.product(BEAMS, FITTING):
         clips = bench.recorded(name)
-        for model in ("none", FITTING[name], "captions"):
+        for model in ("none", FITTING[name], "captions", "news", "Kyoto"):
             texts = clips.transcripts(model, beams, None if model == "none" else bench.maker(model))
             yield [beams, name, model, *compared(clips, texts, beams), *marks(texts)]
 

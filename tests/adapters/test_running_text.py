@@ -8,7 +8,7 @@ import pytest
 import rbmlm
 from rbmlm_adapters.words import WordModel
 from rbmlm_training import train
-from support import SMALL, needs, toy_sentences, typical_gain
+from support import SMALL, needs, toy_sentences, typical_gain, with_other_topics
 
 TOY = [line.removesuffix(" .") for line in toy_sentences(4000)]
 
@@ -54,7 +54,7 @@ def test_the_gains_add_up_to_the_formula(english):
     generator, gains = random.Random(1), []
     for seed in range(40):
         words = " ".join(generator.sample(TOY, 2)).split()
-        words.insert(generator.randrange(8), generator.choice(["zebra", "42", "of"]))
+        words.insert(generator.randrange(8), generator.choice(["zebra", "42", "of", "we're"]))
         words = [word for word in words if not word.startswith("rare")]
         gains.append(typical_gain(scorer, words, general))
         marks = [" ", " ", ", ", ". ", "-", " “"]
@@ -69,6 +69,14 @@ def test_a_model_that_does_not_fit_falls_silent(english):
     assert gain_of(
         running, f"Quarterly revenue exceeded forecasts, said {phrase}."
     ) == pytest.approx(0)
+
+
+@pytest.mark.parametrize("spelling", ["it 's", "it &apos;s", "it's"])
+def test_a_contraction_gains_nothing_however_the_models_text_splits_it(tmp_path, spelling):
+    lines = [f"{spelling} {line}" for line in TOY] + drawn("en", 4000)
+    running, _ = trained(tmp_path / "m", lines)
+    assert gain_of(running, "It's") == gain_of(running, "It’s") == pytest.approx(0)
+    assert gain_of(running, f"It's {TOY[0]}") > 3
 
 
 def test_a_word_gains_at_its_first_letters(english):
@@ -100,14 +108,13 @@ def respelled(words):
         (lambda _, word: f"q{word}", str.title),
         (lambda _, word: f"Q{word}", str.lower),
         (lambda _, word: f"q{word},", lambda line: line.replace(",", "")),
-        (lambda _, word: f"q{word} &apos;s", lambda line: line.replace(" &apos;", "’")),
         (lambda at, _: chr(0x9F00 + at) + "龘", lambda line: line.replace(" ", "")),
     ],
-    ids=["lower", "capitals", "attached marks", "Moses", "no spaces"],
+    ids=["lower", "capitals", "attached marks", "no spaces"],
 )
 def test_a_language_with_no_list_in_the_models_own_spelling(tmp_path, spelling, written):
     lines = respelled(spelling)
-    running, scorer = trained(tmp_path / "m", lines)
+    running, scorer = trained(tmp_path / "m", with_other_topics(lines))
     line = " ".join(lines[:3])
     expected = typical_gain(scorer, line.split())
     assert gain_of(running, written(line)) == pytest.approx(expected, abs=1e-3)

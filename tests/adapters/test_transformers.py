@@ -10,7 +10,15 @@ import pytest
 
 import rbmlm
 from rbmlm_training import train
-from support import SMALL, likelihood_model, needs, saved, toy_sentences, typical_gain
+from support import (
+    SMALL,
+    likelihood_model,
+    needs,
+    saved,
+    toy_sentences,
+    typical_gain,
+    with_other_topics,
+)
 
 MODULES = ("torch", "transformers", "wordfreq")
 START = ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
@@ -82,7 +90,7 @@ def gain_along(processor, before, tokens, size):
 def toy(tmp_path_factory):
     path = tmp_path_factory.mktemp("toy") / "m"
     sentences = (line.removesuffix(" .").replace("cat", "café") for line in toy_sentences(4000))
-    train(sentences=sentences, output=path, objective="likelihood", **SMALL)
+    train(sentences=with_other_topics(sentences), output=path, objective="likelihood", **SMALL)
     return path
 
 
@@ -104,8 +112,8 @@ def expected(toy, monkeypatch):
 def test_the_gains_add_up_to_the_formula(request, toy, expected, kind):
     made = transformers.ByT5Tokenizer if kind == "byt5" else lambda: None
     tokenizer = made() or request.getfixturevalue(f"{kind}_tokenizer")
-    found = gain_of(LogitsProcessor(toy, tokenizer), tokenizer, "A man, sees  old café.")
-    assert found == expected("a man sees old café")
+    found = gain_of(LogitsProcessor(toy, tokenizer), tokenizer, "A man, sees  the old café.")
+    assert found == expected("a man sees the old café")
 
 
 def test_prompts_and_timestamps(whisper_tokenizer, toy, expected):
