@@ -484,8 +484,10 @@ def typical_gain(scorer, words, general=None, debt=2):
         readings = (after(history, word, True), history), (after([], word, True) - 3, [])
         score, history = max(readings, key=lambda reading: reading[0])
         history = [*history, word]
-        if "'" in word or word not in scorer:
-            evidence = 0 if "'" in word or word.isdigit() else -4
+        if "'" in word:
+            evidence = 0
+        elif word not in scorer:
+            evidence = 0 if word.isdigit() else -4
         else:
             usual = max(np.log(general.get(word, 1e-6)), alone - 5) if general else alone
             evidence = score - usual - 1

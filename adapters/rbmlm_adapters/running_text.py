@@ -16,7 +16,8 @@ from rbmlm.text.unspaced import UNSPACED
 from rbmlm_adapters.general_language import RAREST_LISTED, general_frequencies
 from rbmlm_adapters.words import WordModel
 
-# The smallest parts of a word: a letter of a script with no spaces, or a run of other letters.
+# The smallest parts of a word: a letter of a script with no spaces, or a run of other letters
+# with any apostrophes before them.
 _ATOM = regex.compile(rf"[{UNSPACED}]\p{{M}}*|(?:'?[^\W_{UNSPACED}]+)+")
 _UNSPACED_LETTER = regex.compile(f"[{UNSPACED}]")
 _BREAK = regex.compile(r"[^\w']+")

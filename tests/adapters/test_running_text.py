@@ -108,9 +108,10 @@ def respelled(words):
         (lambda _, word: f"q{word}", str.title),
         (lambda _, word: f"Q{word}", str.lower),
         (lambda _, word: f"q{word},", lambda line: line.replace(",", "")),
+        (lambda _, word: f"&quot;q{word}", lambda line: line.replace("&quot;", '"')),
         (lambda at, _: chr(0x9F00 + at) + "龘", lambda line: line.replace(" ", "")),
     ],
-    ids=["lower", "capitals", "attached marks", "no spaces"],
+    ids=["lower", "capitals", "attached marks", "Moses", "no spaces"],
 )
 def test_a_language_with_no_list_in_the_models_own_spelling(tmp_path, spelling, written):
     lines = respelled(spelling)
